@@ -1,0 +1,34 @@
+// Package transport listens for clients and dials brokers. It knows TLS, the
+// PROXY protocol, connection limits and draining, and nothing of Kafka or Pulsar.
+package transport
+
+import (
+	"context"
+	"net"
+)
+
+// Dial opens a connection to a broker at host:port, with TLS already
+// negotiated where it is configured. A plain TCP connection is returned
+// unwrapped, so that reads and writes can take the socket's fast path.
+type Dial func(ctx context.Context, address string) (net.Conn, error)
+
+// Client is an accepted connection, past its PROXY header and TLS handshake.
+type Client struct {
+	// Conn is unwrapped for the same reason as the result of a Dial.
+	Conn net.Conn
+	// Source is where the client is, and Destination the address it connected
+	// to. Both come from the PROXY header when there is one.
+	Source, Destination net.Addr
+	// Drain is cancelled when this client should leave: requests in flight are
+	// answered, then the connection is closed. Nil means never.
+	Drain context.Context
+}
+
+// Service is a protocol behind a listener.
+type Service interface {
+	// Run does the service's background work until ctx ends.
+	Run(ctx context.Context)
+	// Serve handles one client and returns once the connection is closed and
+	// its goroutines have ended. The end of ctx closes it at once.
+	Serve(ctx context.Context, client *Client)
+}
