@@ -1,0 +1,162 @@
+package observe
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// FaultKind says what went wrong.
+type FaultKind uint8
+
+// The kinds of fault. The names that String gives them are metric labels.
+const (
+	IdleClose        FaultKind = iota // a broker closed an idle connection
+	ConnectionLost                    // a broker connection broke while in use
+	Resent                            // a request was sent again
+	LeaderMoved                       // a partition's new leader was followed
+	CoordinatorMoved                  // a new coordinator was followed
+	BrokerDown                        // a broker stopped answering
+	BrokerBack                        // it answers again
+	Surfaced                          // Culvert had to give the client an error
+	BadInput                          // a connection was closed for what it sent
+	LoginRefused                      // a client's login failed
+	ReadOnlyRefused                   // a write met a read-only listener
+	KeepAliveExpired                  // a Pulsar client missed its keep-alive
+	GhostEvicted                      // a dead Pulsar connection made way for its successor
+
+	// FaultKinds is the number of kinds, for ranging over them.
+	FaultKinds
+)
+
+var faultNames = [FaultKinds]string{
+	IdleClose:        "idle_close",
+	ConnectionLost:   "connection_lost",
+	Resent:           "resent",
+	LeaderMoved:      "leader_moved",
+	CoordinatorMoved: "coordinator_moved",
+	BrokerDown:       "broker_down",
+	BrokerBack:       "broker_back",
+	Surfaced:         "surfaced",
+	BadInput:         "bad_input",
+	LoginRefused:     "login_refused",
+	ReadOnlyRefused:  "read_only_refused",
+	KeepAliveExpired: "keep_alive_expired",
+	GhostEvicted:     "ghost_evicted",
+}
+
+func (k FaultKind) String() string { return faultNames[k] }
+
+// MarshalText gives the kind's name in JSON.
+func (k FaultKind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// ReachesClient reports whether a client is given an error or is disconnected
+// for a fault of this kind.
+func (k FaultKind) ReachesClient() bool {
+	switch k {
+	case Surfaced, BadInput, LoginRefused, ReadOnlyRefused, KeepAliveExpired:
+		return true
+	default:
+		return false
+	}
+}
+
+// Fault is one thing that went wrong.
+type Fault struct {
+	Kind FaultKind `json:"kind"`
+	// Broker is the Broker.ID of the broker involved, if there is one.
+	Broker string `json:"broker,omitempty"`
+	// Detail is shown to operators. It holds no secret and no record.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Event is a run of faults of one kind, broker and client id, with the detail
+// and the identity of the latest.
+type Event struct {
+	Fault
+	// Client is zero for a fault that belongs to no connection.
+	Client Identity  `json:"client,omitzero"`
+	Count  uint64    `json:"count"`
+	First  time.Time `json:"first"`
+	Last   time.Time `json:"last"`
+}
+
+const (
+	// eventsPerKind is a bound for each kind, so that a stream of routine
+	// faults cannot push out a rare one.
+	eventsPerKind = 16
+	// eventGap is the pause after which the same fault begins a new Event.
+	eventGap       = time.Minute
+	maxDetailBytes = 400
+)
+
+type faultLog struct {
+	mu     sync.Mutex
+	counts [FaultKinds]uint64
+	recent [FaultKinds][]Event // oldest first
+}
+
+func (g *faultLog) add(f Fault, who Identity) {
+	f.Detail = strings.Clone(clip(f.Detail, maxDetailBytes))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	event := Event{Fault: f, Client: who, Count: 1, First: now, Last: now}
+	events := g.recent[f.Kind]
+	run := slices.IndexFunc(events, func(e Event) bool {
+		return e.Broker == f.Broker && e.Client.ID == who.ID && now.Sub(e.Last) < eventGap
+	})
+	if run >= 0 {
+		event.Count, event.First = events[run].Count+1, events[run].First
+		events = slices.Delete(events, run, run+1)
+	} else if len(events) == eventsPerKind {
+		events = slices.Delete(events, 0, 1)
+	}
+	g.recent[f.Kind] = append(events, event)
+	g.counts[f.Kind]++
+}
+
+// Fault records a fault that belongs to no connection.
+func (l *Listener) Fault(f Fault) {
+	if l != nil {
+		l.faults.add(f, Identity{})
+	}
+}
+
+// Fault records a fault that touched this connection.
+func (c *Client) Fault(f Fault) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	if f.Kind.ReachesClient() {
+		c.lastSurfaced = time.Now()
+	} else {
+		c.absorbed++
+	}
+	c.mu.Unlock()
+	c.listener.faults.add(f, c.identity())
+}
+
+// FaultCounts returns the number of faults so far, indexed by kind.
+func (l *Listener) FaultCounts() [FaultKinds]uint64 {
+	if l == nil {
+		return [FaultKinds]uint64{}
+	}
+	l.faults.mu.Lock()
+	defer l.faults.mu.Unlock()
+	return l.faults.counts
+}
+
+// Events returns the recent faults, newest first.
+func (l *Listener) Events() []Event {
+	if l == nil {
+		return nil
+	}
+	l.faults.mu.Lock()
+	events := slices.Concat(l.faults.recent[:]...)
+	l.faults.mu.Unlock()
+	slices.SortStableFunc(events, func(a, b Event) int { return b.Last.Compare(a.Last) })
+	return events
+}

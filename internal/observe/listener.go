@@ -1,0 +1,188 @@
+// Package observe is the one hook that the proxies report to: who is
+// connected, what was asked, and what went wrong. It only counts and
+// remembers; package admin presents what it holds.
+//
+//	client := listener.Connect(source)
+//	defer client.Close()
+//	client.Request(observe.Request{API: "Produce", Broker: 1, Duration: took})
+//
+// Every method of Listener and Client is safe for concurrent use and on a nil
+// receiver. Reporting a request allocates nothing and takes no lock that
+// clients share.
+package observe
+
+import (
+	"cmp"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The protocols that a listener can speak.
+const (
+	Kafka  = "kafka"
+	Pulsar = "pulsar"
+)
+
+// Info identifies a listener.
+type Info struct {
+	// Name is unique in the process, and labels the listener's metrics.
+	Name string `json:"name"`
+	// Protocol is Kafka or Pulsar.
+	Protocol string `json:"protocol"`
+	// Address is where the listener accepts clients.
+	Address string `json:"address"`
+}
+
+// State is a proxy's present view of its cluster.
+type State struct {
+	// Ready is true while at least one broker answers.
+	Ready bool `json:"ready"`
+	// Advertised is the address that clients are given. Empty means the one
+	// they connected to.
+	Advertised string   `json:"advertised,omitempty"`
+	ClusterID  string   `json:"cluster_id,omitempty"`
+	Brokers    []Broker `json:"-"`
+}
+
+// Broker is the health of one broker.
+type Broker struct {
+	// ID is the node id in decimal for Kafka, and host:port for Pulsar.
+	ID      string `json:"id"`
+	Address string `json:"address"`
+	Rack    string `json:"rack,omitempty"`
+	Up      bool   `json:"up"`
+	// Since is when Up last changed. Zero means that it never has.
+	Since time.Time `json:"since,omitzero"`
+	// Problem says why the broker is not up.
+	Problem string `json:"problem,omitempty"`
+	// Leads counts the known partitions that the broker leads.
+	Leads int `json:"leads"`
+}
+
+// Listener gathers the reports of one listener. The zero value works, and
+// logs nothing.
+type Listener struct {
+	info  Info
+	log   *slog.Logger
+	state atomic.Pointer[func() State]
+
+	requests table[string, series]
+	parts    table[route, series]
+	faults   faultLog
+
+	mu      sync.Mutex // guards the fields below
+	clients map[*Client]struct{}
+	// past counts every connection, and the bytes of the closed ones.
+	past Traffic
+}
+
+// NewListener returns a Listener that writes its debug lines to log, which
+// may be nil.
+func NewListener(info Info, log *slog.Logger) *Listener {
+	return &Listener{info: info, log: log}
+}
+
+// Info returns what the listener was created with.
+func (l *Listener) Info() Info {
+	if l == nil {
+		return Info{}
+	}
+	return l.info
+}
+
+// SetState names the function that State calls, from any goroutine.
+func (l *Listener) SetState(state func() State) {
+	if l != nil {
+		l.state.Store(&state)
+	}
+}
+
+// State asks the proxy for its view. Before SetState it is not ready.
+func (l *Listener) State() State {
+	if l == nil {
+		return State{}
+	}
+	if state := l.state.Load(); state != nil {
+		return (*state)()
+	}
+	return State{}
+}
+
+// Connect records a new connection, which the caller must Close.
+func (l *Listener) Connect(source net.Addr) *Client {
+	if l == nil {
+		return nil
+	}
+	c := &Client{listener: l, connected: time.Now()}
+	if source != nil {
+		c.source = source.String()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.clients == nil {
+		l.clients = make(map[*Client]struct{})
+	}
+	l.clients[c] = struct{}{}
+	l.past.Accepted++
+	c.serial = l.past.Accepted
+	return c
+}
+
+func (l *Listener) disconnect(c *Client) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, open := l.clients[c]; open {
+		delete(l.clients, c)
+		l.past.BytesIn += c.bytesIn.Load()
+		l.past.BytesOut += c.bytesOut.Load()
+	}
+}
+
+// Traffic is what a listener has carried since it started.
+type Traffic struct {
+	Open     int    `json:"connections"`
+	Accepted uint64 `json:"connections_accepted"`
+	// BytesIn came from clients, and BytesOut went to them.
+	BytesIn  uint64 `json:"bytes_in"`
+	BytesOut uint64 `json:"bytes_out"`
+}
+
+// Traffic sums over all connections, open and closed.
+func (l *Listener) Traffic() Traffic {
+	if l == nil {
+		return Traffic{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sum := l.past
+	sum.Open = len(l.clients)
+	for c := range l.clients {
+		sum.BytesIn += c.bytesIn.Load()
+		sum.BytesOut += c.bytesOut.Load()
+	}
+	return sum
+}
+
+// Clients describes the open connections, oldest first.
+func (l *Listener) Clients() []ClientStatus {
+	if l == nil {
+		return nil
+	}
+	l.mu.Lock()
+	open := make([]*Client, 0, len(l.clients))
+	for c := range l.clients {
+		open = append(open, c)
+	}
+	l.mu.Unlock()
+
+	slices.SortFunc(open, func(a, b *Client) int { return cmp.Compare(a.serial, b.serial) })
+	statuses := make([]ClientStatus, len(open))
+	for i, c := range open {
+		statuses[i] = c.status()
+	}
+	return statuses
+}

@@ -1,0 +1,204 @@
+package observe
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"net"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var source = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
+
+func kafkaListener(log *slog.Logger) *Listener {
+	return NewListener(Info{Name: "test", Protocol: Kafka}, log)
+}
+
+func TestEveryMethodIsSafeOnNil(t *testing.T) {
+	for _, receiver := range []any{(*Listener)(nil), (*Client)(nil)} {
+		for method, call := range reflect.ValueOf(receiver).Methods() {
+			var args []reflect.Value
+			for in := range call.Type().Ins() {
+				args = append(args, reflect.Zero(in))
+			}
+			for _, result := range call.Call(args) {
+				if !result.IsZero() {
+					t.Errorf("%s on nil returned %v", method.Name, result)
+				}
+			}
+		}
+	}
+}
+
+func report(c *Client, topic []byte) {
+	r := Request{API: "Produce", Version: 11, Broker: 2, Duration: 800 * time.Microsecond}
+	c.SetID("billing")
+	c.Topic(string(topic))
+	c.Bytes(200, 60)
+	c.Part(r)
+	c.Request(r)
+}
+
+func TestReportingAllocatesNothing(t *testing.T) {
+	c := kafkaListener(slog.Default()).Connect(source)
+	topic := []byte("orders")
+	if n := testing.AllocsPerRun(100, func() { report(c, topic) }); n != 0 {
+		t.Errorf("%v allocations per request", n)
+	}
+}
+
+func BenchmarkReport(b *testing.B) {
+	c := kafkaListener(slog.Default()).Connect(source)
+	topic := []byte("orders")
+	b.ReportAllocs()
+	for b.Loop() {
+		report(c, topic)
+	}
+}
+
+func TestClientCostsUnderOneKiB(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	const clients = 2000
+	l := kafkaListener(nil)
+	before := heap()
+	for range clients {
+		c := l.Connect(source)
+		c.SetID(strings.Repeat("x", 10_000))
+		c.SetSoftware("apache-kafka-java 4.4.0")
+		c.SetPrincipal("billing")
+		for i := range 20 {
+			c.Topic(fmt.Sprint("topic-", i))
+		}
+	}
+	if each := (heap() - before) / clients; each >= 1024 {
+		t.Errorf("a client costs %d bytes", each)
+	}
+	if c := l.Clients()[0]; len(c.Topics) != maxTopics || !c.MoreTopics || len(c.ID) != maxNameBytes {
+		t.Errorf("not bounded: %+v", c)
+	}
+}
+
+func TestTotalsOutliveConcurrentClients(t *testing.T) {
+	l := kafkaListener(nil)
+	var wg sync.WaitGroup
+	for range 8 {
+		wg.Go(func() {
+			c := l.Connect(source)
+			for range 100 {
+				report(c, []byte("orders"))
+			}
+			c.Request(Request{API: "Produce", Code: 7})
+			l.Clients()
+			c.Close()
+			c.Close()
+		})
+	}
+	wg.Wait()
+	if got, want := l.Traffic(), (Traffic{Accepted: 8, BytesIn: 160_000, BytesOut: 48_000}); got != want {
+		t.Errorf("traffic = %+v, want %+v", got, want)
+	}
+	if got := l.Requests(); len(got) != 1 || got[0].Latency.Count() != 808 || got[0].Errors["REQUEST_TIMED_OUT"] != 8 {
+		t.Errorf("requests = %+v", got)
+	}
+	if got := l.Parts(); len(got) != 1 || got[0].Broker != "2" || got[0].Latency.Count() != 800 {
+		t.Errorf("parts = %+v", got)
+	}
+}
+
+func TestLabelsAreBounded(t *testing.T) {
+	l := kafkaListener(nil)
+	c := l.Connect(source)
+	for i := range maxAPIs + 5 {
+		c.Request(Request{API: fmt.Sprint(i)})
+	}
+	if all := l.Requests(); len(all) != maxAPIs+1 || all[maxAPIs].API != Other || all[maxAPIs].Latency.Count() != 5 {
+		t.Errorf("%d APIs, the last %+v", len(all), all[len(all)-1])
+	}
+	for code := range int16(maxCodes + 3) {
+		c.Part(Request{API: "Fetch", Code: 1000 + code})
+	}
+	if codes := l.Parts()[0].Errors; len(codes) != maxCodes+1 || codes[Other] != 3 {
+		t.Errorf("codes = %v", codes)
+	}
+}
+
+func TestQuantile(t *testing.T) {
+	var h Histogram
+	if got := h.Quantile(0.5); got != 0 {
+		t.Errorf("median of nothing = %v", got)
+	}
+	h.Buckets[bucketOf(10*time.Millisecond)] = 98
+	h.Buckets[bucketOf(time.Hour)] = 2
+	if got := h.Quantile(0.49); got != 7500*time.Microsecond {
+		t.Errorf("middle of the 5 to 10 ms bucket = %v", got)
+	}
+	if got := h.Quantile(0.99); got != 30*time.Second {
+		t.Errorf("beyond the last bound = %v", got)
+	}
+}
+
+func TestRoutineFaultsDoNotPushOutRareOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := kafkaListener(nil)
+		c := l.Connect(source)
+		l.Fault(Fault{Kind: BrokerDown, Broker: "2"})
+		for range 100 {
+			time.Sleep(eventGap)
+			c.Fault(Fault{Kind: IdleClose, Broker: "1"})
+			c.Fault(Fault{Kind: IdleClose, Broker: "1"})
+		}
+		events := l.Events()
+		if len(events) != eventsPerKind+1 || events[0].Count != 2 || events[eventsPerKind].Kind != BrokerDown {
+			t.Errorf("events = %+v", events)
+		}
+		if n := l.FaultCounts()[IdleClose]; n != 200 {
+			t.Errorf("counted %d idle closes", n)
+		}
+		if status := l.Clients()[0]; status.Absorbed != 200 || !status.LastSurfaced.IsZero() {
+			t.Errorf("client = %+v", status)
+		}
+	})
+}
+
+func TestDebugLine(t *testing.T) {
+	var out bytes.Buffer
+	c := kafkaListener(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug}))).Connect(source)
+	c.SetID("two\nlines")
+	r := Request{API: "Produce", Version: 9, Broker: 2, Duration: time.Millisecond, Code: 7}
+	c.Part(r)
+	c.Request(r)
+	_, got, _ := strings.Cut(out.String(), "msg=")
+	want := `request client=127.0.0.1:50000 client_id="two\nlines" api=Produce version=9 route=broker-2 took=1ms outcome=REQUEST_TIMED_OUT` + "\n"
+	if got != want {
+		t.Errorf("got  %swant %s", got, want)
+	}
+}
+
+func TestLimitedLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		log := NewLimitedLog(slog.New(slog.NewTextHandler(&out, nil)))
+		for i := range 100 {
+			log.With("client", i).Warn("flood")
+		}
+		log.Warn("rare")
+		time.Sleep(time.Second)
+		log.Warn("flood")
+		lines := slices.Collect(strings.Lines(out.String()))
+		if len(lines) != logBurst+2 || !strings.Contains(lines[logBurst], "rare") || !strings.Contains(lines[logBurst+1], "dropped=90") {
+			t.Errorf("logged:\n%s", &out)
+		}
+	})
+}
