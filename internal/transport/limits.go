@@ -1,0 +1,96 @@
+package transport
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// census counts open connections, overall and by source address.
+type census struct {
+	mu       sync.Mutex
+	total    int
+	bySource map[netip.Addr]int
+}
+
+// ticket is what one connection has added to a census. It is counted in two
+// steps, because its source may be known only after a PROXY header.
+type ticket struct {
+	census  *census
+	entered bool
+	source  netip.Addr
+}
+
+func (t *ticket) enter(limit int) bool {
+	c := t.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if limit > 0 && c.total >= limit {
+		return false
+	}
+	c.total++
+	t.entered = true
+	return true
+}
+
+func (t *ticket) enterFrom(source netip.Addr, limit int) bool {
+	if !source.IsValid() {
+		return true
+	}
+	c := t.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if limit > 0 && c.bySource[source] >= limit {
+		return false
+	}
+	if c.bySource == nil {
+		c.bySource = map[netip.Addr]int{}
+	}
+	c.bySource[source]++
+	t.source = source
+	return true
+}
+
+func (t *ticket) release() {
+	c := t.census
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.entered {
+		c.total--
+	}
+	if c.bySource[t.source] > 1 {
+		c.bySource[t.source]--
+	} else {
+		delete(c.bySource, t.source)
+	}
+}
+
+// throttle lets through a burst of warnings each second, and reports with the
+// next one how many it held back.
+type throttle struct {
+	mu               sync.Mutex
+	since            time.Time
+	sent, suppressed int
+}
+
+const warningsPerSecond = 5
+
+func (t *throttle) warn(log *slog.Logger, message string, args ...any) {
+	t.mu.Lock()
+	if now := time.Now(); now.Sub(t.since) >= time.Second {
+		t.since, t.sent = now, 0
+	}
+	if t.sent == warningsPerSecond {
+		t.suppressed++
+		t.mu.Unlock()
+		return
+	}
+	if t.suppressed > 0 {
+		args = append(args, "suppressed", t.suppressed)
+	}
+	t.sent++
+	t.suppressed = 0
+	t.mu.Unlock()
+	log.Warn(message, args...)
+}

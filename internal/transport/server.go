@@ -1,0 +1,166 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// acceptPause is the wait after a failed accept, which usually means that the
+// process is out of file descriptors.
+const acceptPause = 100 * time.Millisecond
+
+// Options configure a Server. Only Service is required.
+type Options struct {
+	// Service must be comparable, as a pointer is.
+	Service Service
+	// TLS makes clients speak TLS. Nil means plaintext.
+	TLS *Keyring
+	// ProxyProtocolFrom lists the networks whose connections begin with a PROXY
+	// header. Nobody else's header is read.
+	ProxyProtocolFrom []netip.Prefix
+	// MaxConnections and MaxPerSource limit open connections, overall and for
+	// one client address. Zero means no limit.
+	MaxConnections, MaxPerSource int
+	// DrainTimeout is how long clients that were asked to leave may stay.
+	DrainTimeout time.Duration
+	// Log may be nil.
+	Log *slog.Logger
+}
+
+// Server accepts clients for a Service.
+type Server struct {
+	listener  net.Listener
+	ctx       context.Context // parent of every shift
+	abort     context.CancelFunc
+	accepting chan struct{} // closed when the accept loop has ended
+	work      sync.WaitGroup
+	census    census
+	refusals  throttle
+
+	mu      sync.Mutex // guards the fields below
+	options Options
+	shift   *shift
+}
+
+// Start runs the service and accepts its clients until Drain or Close. The
+// Server owns the listener.
+func Start(listener net.Listener, options Options) *Server {
+	s := &Server{listener: listener, accepting: make(chan struct{})}
+	s.ctx, s.abort = context.WithCancel(context.Background())
+	s.Update(options)
+	go s.accept()
+	return s
+}
+
+// Update applies options to the connections still to come. If it brings a new
+// Service, the clients of the old one are drained in the background. It must
+// not be called once Drain or Close has been.
+func (s *Server) Update(options Options) {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.shift; old == nil || s.options.Service != options.Service {
+		next := newShift(s.ctx)
+		s.shift = next
+		s.work.Go(func() { options.Service.Run(next.ctx) })
+		if old != nil {
+			s.work.Go(func() { old.drain(options.DrainTimeout) })
+		}
+	}
+	s.options = options
+}
+
+// Drain stops accepting, asks clients to leave one after another, and closes
+// those that remain after DrainTimeout. It returns when all work has ended.
+func (s *Server) Drain() {
+	s.stopAccepting()
+	s.mu.Lock()
+	current, timeout := s.shift, s.options.DrainTimeout
+	s.mu.Unlock()
+	current.drain(timeout)
+	s.work.Wait()
+}
+
+// Close ends every connection at once, also in the middle of a Drain, and
+// returns when all work has ended.
+func (s *Server) Close() {
+	s.abort()
+	s.stopAccepting()
+	s.work.Wait()
+}
+
+func (s *Server) stopAccepting() {
+	_ = s.listener.Close()
+	<-s.accepting
+}
+
+func (s *Server) accept() {
+	defer close(s.accepting)
+	for {
+		conn, err := s.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		s.mu.Lock()
+		options := s.options
+		if err == nil {
+			seat := s.shift.seat()
+			s.work.Go(func() { s.serve(conn, seat, &options) })
+		}
+		s.mu.Unlock()
+		if err != nil {
+			s.refusals.warn(options.Log, "cannot accept a client", "error", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (s *Server) serve(conn net.Conn, seat *seat, options *Options) {
+	defer seat.vacate()
+	defer conn.Close()
+	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: seat.drain}
+	release, err := s.admit(client, options)
+	defer release()
+	switch {
+	case err == nil:
+		options.Service.Serve(seat.shift.ctx, client)
+	case !hungUp(err) && seat.drain.Err() == nil:
+		s.refusals.warn(options.Log, "client refused", "client", client.Source.String(), "reason", err)
+	}
+}
+
+// admit takes a client past the limits, its PROXY header and its TLS
+// handshake. The caller must call release whatever the error.
+func (s *Server) admit(client *Client, options *Options) (release func(), err error) {
+	ticket := &ticket{census: &s.census}
+	if !ticket.enter(options.MaxConnections) {
+		return ticket.release, fmt.Errorf("%d connections are open: raise --max-connections", options.MaxConnections)
+	}
+
+	conn := client.Conn
+	ctx, cancel := context.WithTimeout(client.Drain, handshakeTimeout)
+	defer cancel()
+	return ticket.release, interruptible(ctx, conn, func() error {
+		if listed(options.ProxyProtocolFrom, client.Source) {
+			if err := readProxyHeader(client); err != nil {
+				return err
+			}
+		}
+		if !ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource) {
+			return fmt.Errorf("%d connections are open from this address: raise --max-connections-per-source, "+
+				"or add --proxy-protocol-from if it is a load balancer", options.MaxPerSource)
+		}
+		if options.TLS != nil {
+			return secureClient(client, options.TLS)
+		}
+		return nil
+	})
+}
