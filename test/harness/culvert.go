@@ -1,0 +1,68 @@
+package harness
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var build = sync.OnceValues(func() (string, error) {
+	// A fixed place lets the go command skip the link when nothing has changed.
+	binary := Path("bin", "test", "culvert")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/culvert")
+	cmd.Dir = Path()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build culvert: %w\n%s", err, output)
+	}
+	return binary, nil
+})
+
+// Binary builds culvert from this checkout, once, and returns its path.
+func Binary(t testing.TB) string {
+	t.Helper()
+	binary, err := build()
+	Check(t, err)
+	return binary
+}
+
+// Culvert is a running culvert process.
+type Culvert struct {
+	*Process
+	// Addr is where it listens for clients.
+	Addr string
+	args []string
+}
+
+// StartCulvert runs culvert with args plus a --listen on a free port.
+func StartCulvert(t testing.TB, args ...string) *Culvert {
+	t.Helper()
+	addr := FreeAddr(t)
+	return StartCulvertAt(t, addr, append(args[:len(args):len(args)], "--listen", addr)...)
+}
+
+// StartCulvertAt runs culvert with exactly args, which make it listen on addr,
+// and waits until it does. A panic in it fails the test.
+func StartCulvertAt(t testing.TB, addr string, args ...string) *Culvert {
+	t.Helper()
+	c := &Culvert{Addr: addr, args: args}
+	c.Restart(t)
+	return c
+}
+
+// Restart kills the process, if it still runs, and starts another with the same arguments.
+func (c *Culvert) Restart(t testing.TB) {
+	t.Helper()
+	if c.Process != nil {
+		c.Kill()
+	}
+	p := Start(t, exec.Command(Binary(t), c.args...))
+	t.Cleanup(func() {
+		if _, trace, found := strings.Cut(p.Output(), "panic: "); found {
+			t.Errorf("culvert panicked: %.4000s", trace)
+		}
+	})
+	c.Process = p
+	p.AwaitListening(t, c.Addr)
+}
