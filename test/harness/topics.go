@@ -1,11 +1,15 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,12 +44,23 @@ func (k *Kafka) Admin(t testing.TB) *kadm.Client {
 // broker knows the topic, so that a client need not retry.
 func (k *Kafka) Topic(t testing.TB, partitions int32, configs ...string) string {
 	t.Helper()
+	var replicas [][]int32
+	for p := range partitions {
+		replicas = append(replicas, []int32{Leader(p), Leader(p + 1), Leader(p + 2)})
+	}
+	return k.TopicOn(t, replicas, configs...)
+}
+
+// TopicOn is Topic with the replicas of each partition given, the leader first.
+func (k *Kafka) TopicOn(t testing.TB, replicas [][]int32, configs ...string) string {
+	t.Helper()
 	name, client := Name(t), Client(t, k.Direct())
+	defer client.Close()
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, -1, -1
-	for p := range partitions {
+	for p, ids := range replicas {
 		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{
-			Partition: p, Replicas: []int32{Leader(p), Leader(p + 1), Leader(p + 2)},
+			Partition: int32(p), Replicas: ids,
 		})
 	}
 	for _, config := range configs {
@@ -57,7 +72,7 @@ func (k *Kafka) Topic(t testing.TB, partitions int32, configs ...string) string 
 	response, err := request.RequestWith(Context(t), client)
 	Check(t, err)
 	Check(t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
-	k.AwaitTopic(t, name, partitions)
+	k.AwaitTopic(t, name, int32(len(replicas)))
 	return name
 }
 
@@ -97,4 +112,34 @@ func (k *Kafka) AwaitTopic(t testing.TB, name string, partitions int32) {
 		}
 		return nil
 	})
+}
+
+// Stored reads without Culvert what a topic holds now, leaving out aborted
+// transactions, in the order of partition and offset.
+func (k *Kafka) Stored(t testing.TB, topic string) []*kgo.Record {
+	t.Helper()
+	ctx := Context(t)
+	client := Client(t, k.Direct(), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	defer client.Close()
+	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topic)
+	Check(t, errors.Join(err, ends.Error()))
+	unread := ends[topic]
+	maps.DeleteFunc(unread, func(_ int32, end kadm.ListedOffset) bool { return end.Offset == 0 })
+
+	var records []*kgo.Record
+	for len(unread) > 0 {
+		fetches := client.PollFetches(ctx)
+		Check(t, fetches.Err())
+		fetches.EachRecord(func(record *kgo.Record) {
+			if !record.Attrs.IsControl() {
+				records = append(records, record)
+			}
+			if record.Offset+1 >= unread[record.Partition].Offset {
+				delete(unread, record.Partition)
+			}
+		})
+	}
+	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return cmp.Compare(a.Partition, b.Partition) })
+	return records
 }
