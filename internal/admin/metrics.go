@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"culvert/internal/observe"
+)
+
+func (s *Server) metrics() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{s})
+	prometheus.WrapRegistererWithPrefix("culvert_", registry).MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError,
+		ErrorLog:      slog.NewLogLogger(s.options.Log.Handler(), slog.LevelWarn),
+	})
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+// requestMetrics are the three families that observe.Stats fill.
+type requestMetrics struct{ total, duration, errors *prometheus.Desc }
+
+var (
+	buildInfo   = describe("culvert_build_info", "Always 1, labelled with the version.", "version")
+	draining    = describe("culvert_draining", "1 once shutdown has begun.")
+	ready       = describe("culvert_ready", "1 while a broker answers.", "listener")
+	connections = describe("culvert_connections", "Open client connections.", "listener")
+	accepted    = describe("culvert_connections_accepted_total", "Client connections accepted.", "listener")
+	clientBytes = describe("culvert_client_bytes_total", "Bytes read from clients (in) and written to them (out).", "listener", "direction")
+	brokerUp    = describe("culvert_broker_up", "1 while the broker answers.", "listener", "broker")
+	faults      = describe("culvert_faults_total", "Faults met, by kind.", "listener", "kind")
+
+	clientRequests = requestMetrics{
+		describe("culvert_requests_total", "Client requests finished.", "listener", "api"),
+		describe("culvert_request_duration_seconds", "Time from reading a client's request to its answer.", "listener", "api"),
+		describe("culvert_request_errors_total", "Client requests answered with an error code.", "listener", "api", "error"),
+	}
+	brokerRequests = requestMetrics{
+		describe("culvert_broker_requests_total", "Requests to brokers finished.", "listener", "api", "broker"),
+		describe("culvert_broker_request_duration_seconds", "Time that a broker took over a request.", "listener", "api", "broker"),
+		describe("culvert_broker_request_errors_total", "Requests to brokers that ended in an error code.", "listener", "api", "broker", "error"),
+	}
+)
+
+// collector reads the listeners at each scrape, so a request never touches a label.
+type collector struct{ *Server }
+
+// Describe sends nothing, which lets the set of series change between scrapes.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (s collector) Collect(metrics chan<- prometheus.Metric) {
+	out := scrape(metrics)
+	out.gauge(buildInfo, 1, s.options.Version)
+	out.flag(draining, s.draining.Load())
+	for _, w := range s.listeners() {
+		name, state, traffic := w.Info().Name, w.State(), w.Traffic()
+		out.flag(ready, state.Ready, name)
+		out.gauge(connections, traffic.Open, name)
+		out.counter(accepted, traffic.Accepted, name)
+		out.counter(clientBytes, traffic.BytesIn, name, "in")
+		out.counter(clientBytes, traffic.BytesOut, name, "out")
+		for _, broker := range state.Brokers {
+			out.flag(brokerUp, broker.Up, name, broker.ID)
+		}
+		for kind, count := range w.FaultCounts() {
+			out.counter(faults, count, name, observe.FaultKind(kind).String())
+		}
+		for _, stats := range w.Requests() {
+			out.requests(clientRequests, stats, name, stats.API)
+		}
+		for _, stats := range w.Parts() {
+			out.requests(brokerRequests, stats, name, stats.API, stats.Broker)
+		}
+	}
+}
+
+type scrape chan<- prometheus.Metric
+
+func (out scrape) send(metric prometheus.Metric, err error) {
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+	}
+	out <- metric
+}
+
+func (out scrape) gauge(desc *prometheus.Desc, value int, labels ...string) {
+	out.send(prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
+}
+
+func (out scrape) flag(desc *prometheus.Desc, set bool, labels ...string) {
+	value := 0
+	if set {
+		value = 1
+	}
+	out.gauge(desc, value, labels...)
+}
+
+func (out scrape) counter(desc *prometheus.Desc, value uint64, labels ...string) {
+	out.send(prometheus.NewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
+}
+
+func (out scrape) requests(family requestMetrics, stats observe.Stats, labels ...string) {
+	buckets := make(map[float64]uint64, len(observe.Bounds))
+	var below uint64
+	for i, bound := range observe.Bounds {
+		below += stats.Latency.Buckets[i]
+		buckets[bound.Seconds()] = below
+	}
+	count := stats.Latency.Count()
+	out.counter(family.total, count, labels...)
+	out.send(prometheus.NewConstHistogram(family.duration, count, stats.Latency.Sum.Seconds(), buckets, labels...))
+	for name, count := range stats.Errors {
+		out.counter(family.errors, count, append(labels, name)...)
+	}
+}
