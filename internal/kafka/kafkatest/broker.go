@@ -1,0 +1,149 @@
+package kafkatest
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/memnet"
+)
+
+// Broker is one broker of a Cluster. Like Kafka, it serves one request at a
+// time on each connection, and closes a connection without a word when the idle
+// limit passes, even while a request is parked on it.
+type Broker struct {
+	ID int32
+
+	cluster    *Cluster
+	door       *door
+	idleCloses atomic.Int64
+
+	machines int          // how many IP addresses it has had
+	listener net.Listener // nil while stopped
+	conns    map[net.Conn]func()
+}
+
+func (c *Cluster) startBroker(d *door) *Broker {
+	b := &Broker{ID: d.id, cluster: c, door: d, conns: map[net.Conn]func(){}}
+	c.Brokers = append(c.Brokers, b)
+	b.Renumber()
+	return b
+}
+
+func (b *Broker) String() string { return fmt.Sprint("broker ", b.ID) }
+
+// Address returns the host:port that the broker advertises.
+func (b *Broker) Address() string { return b.door.String() }
+
+// Endpoint returns the broker's place on the network, where faults are set.
+func (b *Broker) Endpoint() *memnet.Endpoint { return b.cluster.Net.At(b.Address()) }
+
+// IdleCloses counts the connections that the broker has closed for being idle.
+func (b *Broker) IdleCloses() int { return int(b.idleCloses.Load()) }
+
+// Stop kills the broker's process. It stays in the metadata and keeps what it leads.
+func (b *Broker) Stop() {
+	b.cluster.mu.Lock()
+	defer b.cluster.mu.Unlock()
+	if b.listener != nil {
+		_ = b.listener.Close()
+		b.listener = nil
+	}
+	for _, hangUp := range b.conns {
+		hangUp()
+	}
+}
+
+// Start brings a stopped broker back.
+func (b *Broker) Start() {
+	c := b.cluster
+	listener, err := c.Net.Listen(b.Address())
+	c.must(err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b.listener = listener
+	c.serving.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			c.serving.Go(func() { b.serve(listener, conn) })
+		}
+	})
+}
+
+// Renumber restarts the broker under the same name at another IP address.
+func (b *Broker) Renumber() {
+	b.Stop()
+	b.machines++
+	b.cluster.Net.SetName(b.door.host(), fmt.Sprintf("10.1.%d.%d", b.ID, b.machines%256))
+	b.Start()
+}
+
+// Relocate restarts the broker under the same id with another name and IP address.
+func (b *Broker) Relocate() {
+	b.door.moves.Add(1)
+	b.Renumber()
+}
+
+func (b *Broker) serve(from net.Listener, conn net.Conn) {
+	c, node := b.cluster, b.door.enter()
+	hangUp := func() { _, _ = conn.Close(), node.Close() }
+	defer hangUp()
+
+	c.mu.Lock()
+	running := b.listener == from
+	b.conns[conn] = hangUp
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(b.conns, conn)
+	}()
+
+	idle := time.AfterFunc(c.IdleLimit(), func() {
+		b.idleCloses.Add(1)
+		hangUp()
+	})
+	defer idle.Stop()
+	touch := func() bool { return idle.Stop() && !idle.Reset(c.IdleLimit()) }
+
+	for running {
+		frame, err := readFrame(conn)
+		if err != nil || !touch() {
+			return
+		}
+		call := &Call{Broker: b, At: time.Now(), Link: memnet.LinkOf(conn), node: node}
+		correlation, err := call.decode(frame)
+		if err != nil {
+			c.t.Errorf("%v got a request that it cannot read: %v", b, err)
+			return
+		}
+		response := c.handle(call)
+		if !answered(call.Request) {
+			continue
+		}
+		if response == nil {
+			return
+		}
+		_, err = conn.Write(encodeResponse(correlation, response))
+		running = err == nil && touch()
+	}
+}
+
+// describeIdleLimit adds connections.max.idle.ms, which kfake lacks, to a broker's description.
+func (b *Broker) describeIdleLimit(response *kmsg.DescribeConfigsResponse) {
+	for i, resource := range response.Resources {
+		if resource.ResourceType == kmsg.ConfigResourceTypeBroker && resource.ResourceName != "" && resource.ErrorCode == 0 {
+			config := kmsg.NewDescribeConfigsResponseResourceConfig()
+			config.Name = "connections.max.idle.ms"
+			config.Value = new(strconv.FormatInt(b.cluster.IdleLimit().Milliseconds(), 10))
+			response.Resources[i].Configs = append(resource.Configs, config)
+		}
+	}
+}
