@@ -1,0 +1,88 @@
+package buffer
+
+import "sync"
+
+// Message is outgoing data: bytes of our own with stretches of frames spliced
+// in. It holds those frames until it is written or released.
+type Message struct {
+	// B is our own bytes. Append to it freely; a Splice lands at its current end.
+	B []byte
+
+	splices      []splice
+	splicedBytes int
+}
+
+type splice struct {
+	at       int // within B
+	frame    *Frame
+	from, to int
+}
+
+var messagePool = sync.Pool{New: func() any { return new(Message) }}
+
+// NewMessage returns an empty Message.
+func NewMessage() *Message { return messagePool.Get().(*Message) }
+
+// Len returns the bytes that the message puts on the wire.
+func (m *Message) Len() int { return len(m.B) + m.splicedBytes }
+
+// Splice appends the stretch [from, to) of f without copying it.
+func (m *Message) Splice(f *Frame, from, to int) {
+	if from == to {
+		return
+	}
+	m.splicedBytes += to - from
+	if n := len(m.splices); n > 0 {
+		if last := &m.splices[n-1]; last.frame == f && last.to == from && last.at == len(m.B) {
+			last.to = to
+			return
+		}
+	}
+	f.Retain()
+	m.splices = append(m.splices, splice{at: len(m.B), frame: f, from: from, to: to})
+}
+
+// Pieces appends the message's bytes to dst, in order and without copying.
+func (m *Message) Pieces(dst [][]byte) [][]byte {
+	at := 0
+	for _, s := range m.splices {
+		dst = appendPiece(dst, m.B[at:s.at])
+		at = s.at
+		for offset := s.from; offset < s.to; {
+			piece := s.frame.At(offset)
+			piece = piece[:min(len(piece), s.to-offset)]
+			dst = appendPiece(dst, piece)
+			offset += len(piece)
+		}
+	}
+	return appendPiece(dst, m.B[at:])
+}
+
+// appendPiece joins pieces that are neighbours in memory, as frames from one
+// read are.
+func appendPiece(dst [][]byte, piece []byte) [][]byte {
+	if len(piece) == 0 {
+		return dst
+	}
+	if len(dst) > 0 {
+		last := dst[len(dst)-1]
+		if joined := len(last) + len(piece); joined <= cap(last) && &last[:joined][len(last)] == &piece[0] {
+			dst[len(dst)-1] = last[:joined]
+			return dst
+		}
+	}
+	return append(dst, piece)
+}
+
+// Release gives up a message that will not be queued.
+func (m *Message) Release() {
+	for _, s := range m.splices {
+		s.frame.Release()
+	}
+	clear(m.splices)
+	m.B, m.splices, m.splicedBytes = m.B[:0], m.splices[:0], 0
+	if cap(m.B) > maxChunkBytes {
+		m.B = nil
+	}
+	messagePool.Put(m)
+}

@@ -1,0 +1,226 @@
+package buffer
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// SmallFrameBytes is the size up to which a frame never waits for the budget.
+// Its owner bounds how many of them a connection holds.
+const SmallFrameBytes = 64 << 10
+
+// ErrStalled means that the peer stopped in the middle of a frame, or stopped
+// taking what we write.
+var ErrStalled = errors.New("peer stalled in mid-frame")
+
+// SizeError is a size prefix that is negative or beyond the limit.
+type SizeError struct {
+	Prefix   [PrefixBytes]byte
+	MaxBytes int
+}
+
+// Error names what the peer most likely spoke instead.
+func (e *SizeError) Error() string {
+	size := int32(binary.BigEndian.Uint32(e.Prefix[:]))
+	switch string(e.Prefix[:]) {
+	case "GET ", "POST", "PUT ", "HEAD", "DELE", "OPTI", "PATC", "CONN", "PRI ", "HTTP":
+		return "the peer speaks HTTP; check the port"
+	case "SSH-":
+		return "the peer speaks SSH; check the port"
+	case "PROX", "\r\n\r\n":
+		return "the peer sent a PROXY protocol header, which is not accepted from its network"
+	}
+	switch {
+	case (e.Prefix[0] == 0x15 || e.Prefix[0] == 0x16) && e.Prefix[1] == 3:
+		return "the peer speaks TLS, but TLS is off on this side of Culvert; use it on both ends or neither"
+	case size < 0:
+		return fmt.Sprintf("negative frame size %d; the peer speaks another protocol", size)
+	}
+	return fmt.Sprintf("frame of %d bytes exceeds the limit of %d", size, e.MaxBytes)
+}
+
+// Reader cuts a connection into frames. It holds no buffer while a plain
+// socket is idle, and takes memory only as bytes arrive. It owns the
+// connection's read deadline. Its fields may be changed between calls to Next.
+type Reader struct {
+	// MaxBytes limits the announced size of a frame. Zero means no limit.
+	MaxBytes int
+	// Stall is how long the peer may pause inside a frame. Zero means for ever.
+	Stall time.Duration
+	// Share pays for the frames.
+	Share *Share
+	// Trusted reserves a frame's whole size at once, which keeps the share from
+	// filling with half-read frames. Otherwise a size counts for nothing until
+	// bytes back it up.
+	Trusted bool
+
+	conn   net.Conn
+	socket *socketReader // nil unless conn is a plain socket
+
+	chunk      *chunk
+	start, end int // chunk.bytes[start:end] is read but not yet in a frame
+	nextChunk  int // the size of the next chunk, from recent traffic
+	deadline   time.Time
+
+	received atomic.Int64
+	paused   atomic.Bool
+}
+
+// NewReader returns a Reader for conn.
+func NewReader(conn net.Conn) *Reader {
+	r := &Reader{conn: conn}
+	r.socket = newSocketReader(conn, r)
+	return r
+}
+
+// Received returns the bytes read so far. Any goroutine may call it.
+func (r *Reader) Received() int64 { return r.received.Load() }
+
+// Paused reports whether Next waits for the budget, so that silence is not the
+// peer's. Any goroutine may call it.
+func (r *Reader) Paused() bool { return r.paused.Load() }
+
+// Buffered reports whether Next can return a frame without waiting, so that a
+// caller can gather several before it flushes.
+func (r *Reader) Buffered() bool {
+	if r.end-r.start < PrefixBytes {
+		return false
+	}
+	size := int64(binary.BigEndian.Uint32(r.chunk.bytes[r.start:])) + PrefixBytes
+	return size <= int64(min(r.end-r.start, SmallFrameBytes))
+}
+
+// Next returns the next frame, which the caller must release. It returns
+// io.EOF only between frames. ctx ends a wait for the budget; to end a read,
+// close the connection. After an error the Reader is of no further use.
+func (r *Reader) Next(ctx context.Context) (*Frame, error) {
+	f := newFrame()
+	if err := r.readFrame(ctx, f); err != nil {
+		if f.size > 0 && errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		f.Release()
+		r.dropChunk()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
+	if err := r.readTo(f, PrefixBytes); err != nil {
+		return err
+	}
+	prefix := [PrefixBytes]byte(f.Bytes(0, PrefixBytes))
+	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
+	if size < 0 || r.MaxBytes > 0 && size > r.MaxBytes {
+		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
+	}
+	size += PrefixBytes
+	for f.size < size {
+		step := size - f.reserved
+		if !r.Trusted {
+			step = min(step, max(f.reserved, SmallFrameBytes))
+		}
+		if err := r.reserve(ctx, f, step); err != nil {
+			return err
+		}
+		r.nextChunk = max(r.nextChunk, f.reserved)
+		if err := r.readTo(f, f.reserved); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Reader) reserve(ctx context.Context, f *Frame, bytes int) error {
+	if f.reserved+bytes <= SmallFrameBytes {
+		r.Share.charge(f, bytes)
+		return nil
+	}
+	if r.Share.tryReserve(f, bytes) {
+		return nil
+	}
+	r.paused.Store(true)
+	defer r.paused.Store(false)
+	return r.Share.reserve(ctx, f, bytes)
+}
+
+// readTo extends f until it has size bytes.
+func (r *Reader) readTo(f *Frame, size int) error {
+	for f.size < size {
+		if r.start == r.end {
+			if err := r.fill(f.size > 0); err != nil {
+				return err
+			}
+		}
+		n := min(size-f.size, r.end-r.start)
+		f.extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
+		r.start += n
+	}
+	return nil
+}
+
+// fill reads at least one byte into the chunk.
+func (r *Reader) fill(inFrame bool) error {
+	for {
+		if inFrame && r.Stall > 0 && time.Until(r.deadline) < r.Stall {
+			// The slack lets one deadline serve many reads.
+			r.setDeadline(time.Now().Add(r.Stall + r.Stall/8))
+		}
+		n, err := r.read(inFrame)
+		switch {
+		case n > 0:
+			r.end += n
+			r.received.Add(int64(n))
+			if !inFrame {
+				r.nextChunk = max(n+1, r.nextChunk/2)
+			}
+			return nil
+		case err == nil:
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return err
+		case inFrame && r.Stall > 0:
+			return ErrStalled
+		default: // left over from an earlier frame
+			r.setDeadline(time.Time{})
+		}
+	}
+}
+
+func (r *Reader) read(inFrame bool) (int, error) {
+	if r.socket != nil {
+		return r.socket.read(inFrame)
+	}
+	if !inFrame && (r.chunk == nil || r.chunk.class > 0 || r.end == minChunkBytes) {
+		// This read may block for long with the chunk in its hands.
+		r.dropChunk()
+		r.chunk = newChunk(minChunkBytes)
+	}
+	return r.conn.Read(r.room())
+}
+
+// room returns where the next bytes go.
+func (r *Reader) room() []byte {
+	if r.chunk == nil || r.end == len(r.chunk.bytes) {
+		r.dropChunk()
+		r.chunk = newChunk(r.nextChunk)
+	}
+	return r.chunk.bytes[r.end:]
+}
+
+func (r *Reader) dropChunk() {
+	r.chunk.release()
+	r.chunk, r.start, r.end = nil, 0, 0
+}
+
+func (r *Reader) setDeadline(t time.Time) {
+	r.deadline = t
+	_ = r.conn.SetReadDeadline(t) // fails only on a closed connection, which the read reports
+}

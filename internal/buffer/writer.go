@@ -1,0 +1,235 @@
+package buffer
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Writer sends messages in the order they were queued. Queue and Flush never
+// block: Flush writes from the caller's goroutine what the socket takes at
+// once, and leaves the rest to a goroutine that lives only until the queue is
+// empty. The queue's owner bounds it, with Pending or WaitBelow. Any goroutine
+// may call any method. The Writer owns the connection's write deadline.
+//
+// A failed write discards the queue. It closes the connection only on a stall,
+// since otherwise the reader finds out by itself, after the bytes that are
+// still there to read.
+type Writer struct {
+	conn   net.Conn
+	socket *socketWriter // nil unless conn is a plain socket
+	stall  time.Duration
+
+	written atomic.Int64
+
+	mu       sync.Mutex // guards what follows; never held during a write
+	progress sync.Cond
+	queue    []*Message
+	queued   int64 // bytes ever queued
+	busy     bool  // some goroutine is writing, and owns batch and pieces
+	err      error
+
+	batch  []*Message
+	pieces [][]byte
+	next   int // pieces[next:] is unwritten
+}
+
+// NewWriter returns a Writer for conn that gives up when the peer takes nothing
+// for the length of stall. Zero means never.
+func NewWriter(conn net.Conn, stall time.Duration) *Writer {
+	w := &Writer{conn: conn, socket: newSocketWriter(conn), stall: stall}
+	w.progress.L = &w.mu
+	return w
+}
+
+// Queue takes over m. It returns the value that Written will have once the
+// last byte of m has left.
+func (w *Writer) Queue(m *Message) int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.queued += int64(m.Len())
+	if w.err != nil {
+		m.Release()
+	} else {
+		w.queue = append(w.queue, m)
+	}
+	return w.queued
+}
+
+// Written returns the bytes that the connection has accepted.
+func (w *Writer) Written() int64 { return w.written.Load() }
+
+// Pending returns the bytes that are queued and still to be written.
+func (w *Writer) Pending() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return 0
+	}
+	return int(w.queued - w.written.Load())
+}
+
+// Err returns what ended the Writer, or nil.
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+// WaitBelow flushes, then waits until at most so many bytes are pending or the
+// Writer has ended.
+func (w *Writer) WaitBelow(bytes int) error {
+	w.Flush()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.err == nil && w.queued-w.written.Load() > int64(bytes) {
+		w.progress.Wait()
+	}
+	return w.err
+}
+
+// Flush starts writing what is queued.
+func (w *Writer) Flush() {
+	w.mu.Lock()
+	mine := !w.busy && len(w.queue) > 0 && w.takeBatch()
+	w.mu.Unlock()
+	if !mine {
+		return
+	}
+
+	for w.socket != nil {
+		n, err := w.socket.write(w.pieces[w.next:], false)
+		if !w.advance(n, err) {
+			return
+		}
+		if n == 0 {
+			break
+		}
+	}
+	go w.drain()
+}
+
+// Close closes the connection, discards the queue and waits for a write in
+// progress. From then on Written is final.
+func (w *Writer) Close() {
+	Hangup(w.conn)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.end(net.ErrClosed)
+	for w.busy {
+		w.progress.Wait()
+	}
+}
+
+// Hangup closes conn without the farewell of TLS, which can block.
+func Hangup(conn net.Conn) {
+	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		conn = wrapper.NetConn()
+	}
+	_ = conn.Close() // nothing is left to do with a connection that fails to close
+}
+
+// drain writes with blocking calls until the queue is empty.
+func (w *Writer) drain() {
+	for more := true; more; {
+		w.setDeadline(w.stall)
+		n, err := w.writeBlocking(w.pieces[w.next:])
+		w.setDeadline(0)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = ErrStalled
+			Hangup(w.conn)
+		}
+		more = w.advance(n, err)
+	}
+}
+
+func (w *Writer) setDeadline(after time.Duration) {
+	if w.stall == 0 {
+		return
+	}
+	var t time.Time
+	if after > 0 {
+		t = time.Now().Add(after)
+	}
+	_ = w.conn.SetWriteDeadline(t) // fails only on a closed connection, which the write reports
+}
+
+// writeBlocking writes some of pieces. Without a vectored write, short pieces
+// are gathered first, or each would cost a TLS record and a system call.
+func (w *Writer) writeBlocking(pieces [][]byte) (int, error) {
+	const recordBytes = 16 << 10
+	if w.socket != nil {
+		return w.socket.write(pieces, true)
+	}
+	first := pieces[0]
+	if len(pieces) == 1 && len(first) < recordBytes {
+		return w.conn.Write(first)
+	}
+	if len(first) >= recordBytes {
+		return w.conn.Write(first[:min(len(first)/recordBytes*recordBytes, SmallFrameBytes)])
+	}
+	c := newChunk(recordBytes)
+	defer c.release()
+	n := 0
+	for i := 0; i < len(pieces) && n < len(c.bytes); i++ {
+		n += copy(c.bytes[n:], pieces[i])
+	}
+	return w.conn.Write(c.bytes[:n])
+}
+
+// advance records the result of a write and reports whether more is to be
+// written. If not, the caller has stopped being the busy goroutine.
+func (w *Writer) advance(n int, err error) bool {
+	w.written.Add(int64(n))
+	for n > 0 {
+		taken := min(n, len(w.pieces[w.next]))
+		n -= taken
+		if w.pieces[w.next] = w.pieces[w.next][taken:]; len(w.pieces[w.next]) == 0 {
+			w.next++
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.progress.Broadcast()
+	if err != nil {
+		w.end(err)
+	}
+	if w.err == nil && w.next < len(w.pieces) {
+		return true
+	}
+	w.batch = releaseAll(w.batch)
+	return w.takeBatch()
+}
+
+// takeBatch moves the queue into pieces, and reports whether there are any.
+func (w *Writer) takeBatch() bool {
+	clear(w.pieces)
+	w.batch, w.queue, w.pieces, w.next = w.queue, w.batch, w.pieces[:0], 0
+	for _, m := range w.batch {
+		w.pieces = m.Pieces(w.pieces)
+	}
+	if w.busy = len(w.pieces) > 0; !w.busy {
+		w.batch = releaseAll(w.batch)
+	}
+	return w.busy
+}
+
+func (w *Writer) end(err error) {
+	if w.err == nil {
+		w.err = err
+	}
+	w.queue = releaseAll(w.queue)
+	w.progress.Broadcast()
+}
+
+func releaseAll(messages []*Message) []*Message {
+	for _, m := range messages {
+		m.Release()
+	}
+	clear(messages)
+	return messages[:0]
+}
