@@ -1,0 +1,131 @@
+package wire
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/buffer"
+)
+
+// MaxResponseBytes bounds a broker's frame. It lies below the size that a TLS
+// alert appears to announce, so that a TLS listener is recognised as one.
+const MaxResponseBytes = 320 << 20
+
+// Conn is a broker connection that carries one request at a time, for
+// handshakes, logins and probes. It is not safe for concurrent use.
+type Conn struct {
+	// Address is the host:port that was dialled.
+	Address string
+	// ClientID goes into each request's header.
+	ClientID string
+	// Versions is the broker's answer to Handshake.
+	Versions *kmsg.ApiVersionsResponse
+
+	// Reader and Writer let an owner pipeline requests between calls to Request.
+	Reader *buffer.Reader
+	Writer *buffer.Writer
+}
+
+// NewConn wraps a connection to the broker at address.
+func NewConn(conn net.Conn, address, clientID string) *Conn {
+	c := &Conn{Address: address, ClientID: clientID, Reader: buffer.NewReader(conn), Writer: buffer.NewWriter(conn, 0)}
+	c.Reader.MaxBytes = MaxResponseBytes
+	return c
+}
+
+// Close closes the connection. Any goroutine may call it.
+func (c *Conn) Close() { c.Writer.Close() }
+
+// Request sends req in the version that it has and returns the answer. The end
+// of ctx closes the connection.
+func (c *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	const correlation = 0
+	defer context.AfterFunc(ctx, c.Close)()
+	api := APIOf(req)
+	m := NewRequest(api, c.ClientID)
+	m.B = req.AppendTo(m.B)
+	SealRequest(m, correlation)
+	c.Writer.Queue(m)
+	c.Writer.Flush()
+
+	frame, err := c.Reader.Next(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return nil, fmt.Errorf("%s to %s: %w", api.Name(), c.Address, err)
+	}
+	defer frame.Release()
+	body, err := ReadResponse(frame, api, correlation)
+	if err != nil {
+		return nil, fmt.Errorf("%s to %s: %w", api.Name(), c.Address, err)
+	}
+	return body.DecodeResponse()
+}
+
+// Ask is Request in the newest version that the broker shares with us.
+func (c *Conn) Ask(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	if !Negotiate(c.Versions, req) {
+		return nil, fmt.Errorf("%s offers no usable version of %s", c.Address, kmsg.NameForKey(req.Key()))
+	}
+	return c.Request(ctx, req)
+}
+
+// Software is what a client says about itself in ApiVersions. The zero value
+// stands for Culvert.
+type Software struct{ Name, Version string }
+
+// VersionsRequest returns an ApiVersions request in the given version.
+func (s Software) VersionsRequest(version int16) *kmsg.ApiVersionsRequest {
+	if s == (Software{}) {
+		s = Software{Name: "culvert", Version: "unknown"}
+	}
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = version, s.Name, s.Version
+	return req
+}
+
+// Handshake asks for the broker's versions and keeps them in Versions.
+func (c *Conn) Handshake(ctx context.Context, software Software) error {
+	// Version 5 only adds a check of the node's identity, which we do not want.
+	for version := int16(4); ; {
+		resp, err := c.Request(ctx, software.VersionsRequest(version))
+		if err != nil {
+			return err
+		}
+		versions := resp.(*kmsg.ApiVersionsResponse)
+		if versions.ErrorCode == 0 {
+			c.Versions = versions
+			return nil
+		}
+		_, newest, _ := Range(versions, versions.Key())
+		if versions.ErrorCode != kerr.UnsupportedVersion.Code || newest >= version {
+			return fmt.Errorf("ApiVersions to %s: %w", c.Address, kerr.ErrorForCode(versions.ErrorCode))
+		}
+		version = max(newest, 0)
+	}
+}
+
+// Range returns the versions of an API key that a broker offers.
+func Range(versions *kmsg.ApiVersionsResponse, key int16) (oldest, newest int16, ok bool) {
+	if versions != nil {
+		for i := range versions.ApiKeys {
+			if k := &versions.ApiKeys[i]; k.ApiKey == key {
+				return k.MinVersion, k.MaxVersion, true
+			}
+		}
+	}
+	return 0, 0, false
+}
+
+// Negotiate gives req the newest version that is offered and that kmsg knows.
+// It reports whether there is one.
+func Negotiate(versions *kmsg.ApiVersionsResponse, req kmsg.Request) bool {
+	oldest, newest, ok := Range(versions, req.Key())
+	req.SetVersion(min(newest, req.MaxVersion()))
+	return ok && req.GetVersion() >= oldest
+}

@@ -1,0 +1,176 @@
+package wire
+
+import (
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"culvert/internal/buffer"
+)
+
+// FetchHeader is the part of a Fetch response that is about no partition.
+type FetchHeader struct {
+	ThrottleMillis int32
+	Code           int16
+	SessionID      int32
+}
+
+// Watermarks are a partition's bounds. Each is -1 when unknown.
+type Watermarks struct{ High, LastStable, LogStart int64 }
+
+// NoWatermarks is what is known of a partition before a broker has answered.
+var NoWatermarks = Watermarks{High: -1, LastStable: -1, LogStart: -1}
+
+// Divergence tells a consumer where the log that it has read was truncated (KIP-320).
+type Divergence struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// Fetched is one partition of a Fetch response.
+type Fetched struct {
+	TopicPartition
+	Code int16
+	Watermarks
+	// Preferred is the replica to read from instead, or -1 (KIP-392). It is
+	// never written out again.
+	Preferred int32
+	Leader    Leader
+	Diverging *Divergence
+
+	// Frame holds Records and the aborted transactions that belong to them. It
+	// is nil when there are none.
+	Frame   *buffer.Frame
+	Records Span
+	aborted Span
+}
+
+// Nothing returns the entry of a partition that has no records to give.
+func Nothing(partition TopicPartition, code int16, marks Watermarks) Fetched {
+	return Fetched{TopicPartition: partition, Code: code, Watermarks: marks, Preferred: -1, Leader: NoLeader}
+}
+
+// ScanFetchResponse appends the partitions of body to dst. They point into the
+// body's frame, without holding it.
+func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error) {
+	var header FetchHeader
+	s, version := body.scanner(), body.Version
+	if version >= 1 {
+		header.ThrottleMillis = s.int32()
+	}
+	if version >= 7 {
+		header.Code, header.SessionID = s.int16(), s.int32()
+	}
+	s.partitions(version >= fetchByID, func(topic Topic) {
+		p := Nothing(TopicPartition{topic, s.int32()}, s.int16(), NoWatermarks)
+		p.High = s.int64()
+		if version >= 4 {
+			p.LastStable = s.int64()
+			if version >= 5 {
+				p.LogStart = s.int64()
+			}
+			p.aborted.From = s.offset
+			for n := s.count(); n > 0 && !s.bad; n-- {
+				s.skip(16)
+				s.tags(nil)
+			}
+			p.aborted.To = s.offset
+		}
+		if version >= 11 {
+			p.Preferred = s.int32()
+		}
+		if p.Records = s.bytes(); p.Records.Len() > 0 {
+			p.Frame = body.Frame
+		}
+		s.tags(func(tag int) {
+			switch tag {
+			case 0:
+				p.Diverging = &Divergence{Epoch: s.int32(), EndOffset: s.int64()}
+			case 1:
+				p.Leader = s.leader()
+			}
+		})
+		dst = append(dst, p)
+	})
+	s.tags(nil)
+	return header, dst, s.err()
+}
+
+// Endpoint is the address of a broker that a leader hint names.
+type Endpoint struct {
+	ID   int32
+	Host string
+	Port int32
+}
+
+// AppendFetchResponse appends a response. Partitions with records must have
+// been scanned from a version with the same encoding, classic or flexible.
+func AppendFetchResponse(m *buffer.Message, api API, header FetchHeader, partitions []Fetched, endpoints []Endpoint) {
+	e, version := encoder{m, api.flexible()}, api.Version
+	if version >= 1 {
+		e.int32(header.ThrottleMillis)
+	}
+	if version >= 7 {
+		e.int16(header.Code)
+		e.int32(header.SessionID)
+	}
+	e.partitions(version >= fetchByID, len(partitions),
+		func(i int) *Topic { return &partitions[i].Topic },
+		func(i int) { e.fetched(version, &partitions[i]) })
+	if version < 16 || len(endpoints) == 0 {
+		e.noTags()
+		return
+	}
+	field := kbin.AppendCompactArrayLen(nil, len(endpoints))
+	for _, endpoint := range endpoints {
+		field = kbin.AppendCompactString(kbin.AppendInt32(field, endpoint.ID), endpoint.Host)
+		field = append(kbin.AppendInt32(field, endpoint.Port), 0, 0) // no rack, no tags
+	}
+	e.uvarint(1)
+	e.tag(0, len(field))
+	e.B = append(e.B, field...)
+}
+
+func (e encoder) fetched(version int16, p *Fetched) {
+	e.int32(p.Partition)
+	e.int16(p.Code)
+	e.int64(p.High)
+	if version >= 4 {
+		e.int64(p.LastStable)
+		if version >= 5 {
+			e.int64(p.LogStart)
+		}
+		if p.Frame == nil {
+			e.count(0)
+		} else {
+			e.B = append(e.B, p.Frame.Bytes(p.aborted.From, p.aborted.To)...)
+		}
+	}
+	if version >= 11 {
+		e.int32(-1)
+	}
+	e.count(p.Records.Len())
+	e.splice(p.Frame, p.Records)
+	if !e.flexible {
+		return
+	}
+	tags := len(e.B)
+	e.uvarint(0)
+	if p.Diverging != nil {
+		e.B[tags]++
+		e.tag(0, 4+8+1)
+		e.int32(p.Diverging.Epoch)
+		e.int64(p.Diverging.EndOffset)
+		e.noTags()
+	}
+	if p.Leader != NoLeader {
+		e.B[tags]++
+		e.tag(1, 4+4+1)
+		e.int32(p.Leader.ID)
+		e.int32(p.Leader.Epoch)
+		e.noTags()
+	}
+}
+
+func (e encoder) tag(tag, size int) {
+	e.uvarint(tag)
+	e.uvarint(size)
+}
