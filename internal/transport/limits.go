@@ -1,10 +1,8 @@
 package transport
 
 import (
-	"log/slog"
 	"net/netip"
 	"sync"
-	"time"
 )
 
 // census counts open connections, overall and by source address.
@@ -64,33 +62,4 @@ func (t *ticket) release() {
 	} else {
 		delete(c.bySource, t.source)
 	}
-}
-
-// throttle lets through a burst of warnings each second, and reports with the
-// next one how many it held back.
-type throttle struct {
-	mu               sync.Mutex
-	since            time.Time
-	sent, suppressed int
-}
-
-const warningsPerSecond = 5
-
-func (t *throttle) warn(log *slog.Logger, message string, args ...any) {
-	t.mu.Lock()
-	if now := time.Now(); now.Sub(t.since) >= time.Second {
-		t.since, t.sent = now, 0
-	}
-	if t.sent == warningsPerSecond {
-		t.suppressed++
-		t.mu.Unlock()
-		return
-	}
-	if t.suppressed > 0 {
-		args = append(args, "suppressed", t.suppressed)
-	}
-	t.sent++
-	t.suppressed = 0
-	t.mu.Unlock()
-	log.Warn(message, args...)
 }

@@ -29,7 +29,8 @@ type Options struct {
 	MaxConnections, MaxPerSource int
 	// DrainTimeout is how long clients that were asked to leave may stay.
 	DrainTimeout time.Duration
-	// Log may be nil.
+	// Log gets a line for each refused client, so it should limit their rate.
+	// It may be nil.
 	Log *slog.Logger
 }
 
@@ -41,7 +42,6 @@ type Server struct {
 	accepting chan struct{} // closed when the accept loop has ended
 	work      sync.WaitGroup
 	census    census
-	refusals  throttle
 
 	mu      sync.Mutex // guards the fields below
 	options Options
@@ -117,7 +117,7 @@ func (s *Server) accept() {
 		}
 		s.mu.Unlock()
 		if err != nil {
-			s.refusals.warn(options.Log, "cannot accept a client", "error", err)
+			options.Log.Warn("cannot accept a client", "error", err)
 			time.Sleep(acceptPause)
 		}
 	}
@@ -133,7 +133,7 @@ func (s *Server) serve(conn net.Conn, seat *seat, options *Options) {
 	case err == nil:
 		options.Service.Serve(seat.shift.ctx, client)
 	case !hungUp(err) && seat.drain.Err() == nil:
-		s.refusals.warn(options.Log, "client refused", "client", client.Source.String(), "reason", err)
+		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -16,8 +17,36 @@ type BrokerTLS struct {
 	Keys *Keyring
 	// ServerName replaces each broker's own host name in verification and SNI.
 	ServerName string
+	// AnyHostName verifies a certificate's issuer but not its name.
+	AnyHostName bool
 	// Insecure accepts any certificate.
 	Insecure bool
+}
+
+func (b *BrokerTLS) config(address string) *tls.Config {
+	host, _, _ := net.SplitHostPort(address)
+	config := &tls.Config{
+		ServerName:         cmp.Or(b.ServerName, host),
+		InsecureSkipVerify: b.Insecure || b.AnyHostName,
+	}
+	if b.Keys != nil {
+		keys := b.Keys.current()
+		config.RootCAs = keys.Authorities
+		if keys.Certificate != nil {
+			config.Certificates = []tls.Certificate{*keys.Certificate}
+		}
+	}
+	if b.AnyHostName && !b.Insecure {
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, certificate := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(certificate)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			return err
+		}
+	}
+	return config
 }
 
 func secureClient(client *Client, keyring *Keyring) error {
@@ -45,20 +74,9 @@ func (d *Dialer) Secure(ctx context.Context, conn net.Conn, address string) (net
 	if d.TLS == nil {
 		return conn, nil
 	}
-	config := &tls.Config{ServerName: d.TLS.ServerName, InsecureSkipVerify: d.TLS.Insecure} //nolint:gosec // The operator asked for it.
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(address)
-	}
-	if d.TLS.Keys != nil {
-		keys := d.TLS.Keys.current()
-		config.RootCAs = keys.Authorities
-		if keys.Certificate != nil {
-			config.Certificates = []tls.Certificate{*keys.Certificate}
-		}
-	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secured := brokerConn{tls.Client(conn, config), address}
+	secured := brokerConn{tls.Client(conn, d.TLS.config(address)), address}
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, secured.explain(err)
@@ -125,7 +143,7 @@ func brokerTLSAdvice(err error) string {
 		return "its certificate is for another name; set --broker-tls-server-name to a name in it"
 	case is[x509.UnknownAuthorityError](err):
 		return "its certificate has an unknown issuer; give that authority's certificate in --broker-tls-ca"
-	case is[*tls.CertificateVerificationError](err):
+	case is[*tls.CertificateVerificationError](err) || is[x509.CertificateInvalidError](err):
 		return "its certificate is not valid; renew it, or check --broker-tls-ca and this machine's clock"
 	case is[tls.RecordHeaderError](err) || hungUp(err):
 		return "it did not answer in TLS; if this port is plaintext, remove --broker-tls and its options or use the TLS port"
