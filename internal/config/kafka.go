@@ -1,0 +1,45 @@
+package config
+
+import (
+	"errors"
+	"time"
+)
+
+// KafkaCluster says where a Kafka cluster is and how to get in.
+type KafkaCluster struct {
+	Brokers Addresses `placeholder:"HOST:PORT,..." help:"Any of the cluster's brokers. Culvert finds the others."`
+
+	Dialing `embed:"" group:"Reaching brokers"`
+}
+
+// Check completes the settings and validates them.
+func (c *KafkaCluster) Check() error {
+	if len(c.Brokers) == 0 {
+		return problem("brokers", "it is required; name at least one broker, as in kafka-1:9092")
+	}
+	return c.Dialing.Check()
+}
+
+// Kafka holds the settings of one Kafka listener.
+type Kafka struct {
+	KafkaCluster `embed:""`
+	Listener     `embed:"" group:"Accepting clients" set:"listen=127.0.0.1:9092"`
+
+	ReadOnly       bool          `help:"Refuse requests that write records or change the cluster. Consumer groups still work."`
+	Rack           string        `help:"Culvert's own rack. Fetches go to a replica in it where the cluster allows."`
+	VirtualBrokers int           `default:"1" help:"Broker ids to show at the one address. More give a Java client more connections."`
+	MaxFrame       Size          `default:"100MiB" help:"Largest request accepted."`
+	BrokerTimeout  time.Duration `default:"5s" help:"How long a broker may be silent before its requests fail."`
+}
+
+// Protocol implements Endpoint.
+func (*Kafka) Protocol() string { return "kafka" }
+
+// Check implements Endpoint.
+func (k *Kafka) Check() error {
+	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()))
+	if setting := k.identity(); setting != "" {
+		err = errors.Join(err, k.guardIdentity(setting))
+	}
+	return err
+}
