@@ -1,0 +1,189 @@
+package topology
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/wire"
+)
+
+// maxRoutes bounds the topics, and the coordinator keys, that are remembered.
+// A full table is emptied and fills again with what is in use.
+const maxRoutes = 200_000
+
+// table is a map that readers do not lock.
+type table[K comparable, V any] struct {
+	entries sync.Map
+	stored  atomic.Int32
+}
+
+func (t *table[K, V]) get(key K) (V, bool) {
+	entry, ok := t.entries.Load(key)
+	value, _ := entry.(V)
+	return value, ok
+}
+
+func (t *table[K, V]) put(key K, value V) {
+	if _, replaced := t.entries.Swap(key, value); !replaced && t.stored.Add(1) > maxRoutes {
+		t.clear()
+		t.entries.Store(key, value)
+	}
+}
+
+func (t *table[K, V]) clear() {
+	t.stored.Store(0)
+	t.entries.Clear()
+}
+
+type routes struct {
+	byName       table[string, *topic]
+	byID         table[[16]byte, *topic]
+	coordinators table[CoordinatorKey, int32]
+}
+
+func (r *routes) forgetRoutes() {
+	r.byName.clear()
+	r.byID.clear()
+	r.coordinators.clear()
+}
+
+type topic struct {
+	wire.Topic
+	leaders []atomic.Uint64 // packed, by partition
+}
+
+// forgotten marks a route that a broker has refused. It is no leader's id.
+const forgotten = NoBroker - 1
+
+func pack(l wire.Leader) uint64   { return uint64(uint32(l.ID))<<32 | uint64(uint32(l.Epoch)) }
+func unpack(v uint64) wire.Leader { return wire.Leader{ID: int32(v >> 32), Epoch: int32(v)} }
+
+var noRoute = pack(wire.Leader{ID: forgotten, Epoch: -1})
+
+func (r *routes) topic(name wire.Topic) (*topic, bool) {
+	if name.Name != "" {
+		return r.byName.get(name.Name)
+	}
+	return r.byID.get(name.ID)
+}
+
+func (r *routes) route(p wire.TopicPartition) *atomic.Uint64 {
+	if t, ok := r.topic(p.Topic); ok && p.Partition >= 0 && int(p.Partition) < len(t.leaders) {
+		return &t.leaders[p.Partition]
+	}
+	return nil
+}
+
+// TopicName returns a topic's name, or "" for an id that is not known.
+func (r *routes) TopicName(name wire.Topic) string {
+	if name.Name == "" {
+		if t, ok := r.byID.get(name.ID); ok {
+			return t.Name
+		}
+	}
+	return name.Name
+}
+
+// Leader returns a partition's leader, whose ID is NoBroker when it has none.
+// It reports false when the route must be looked up.
+func (r *routes) Leader(p wire.TopicPartition) (wire.Leader, bool) {
+	if route := r.route(p); route != nil {
+		leader := unpack(route.Load())
+		return leader, leader.ID != forgotten
+	}
+	return wire.NoLeader, false
+}
+
+// LeaderRefused notes that a broker denied leading a partition, or the epoch.
+// A hint in its answer (KIP-951) spares the next request a lookup.
+func (r *routes) LeaderRefused(p wire.TopicPartition, by int32, hint wire.Leader) {
+	route := r.route(p)
+	if route == nil {
+		return
+	}
+	if old := route.Load(); hint.ID >= 0 && hint.Epoch > unpack(old).Epoch {
+		learnLeader(route, hint)
+	} else if unpack(old).ID == by {
+		route.CompareAndSwap(old, noRoute)
+	}
+}
+
+// learnLeader keeps the highest epoch, because brokers lag differently.
+func learnLeader(route *atomic.Uint64, leader wire.Leader) {
+	for {
+		old := route.Load()
+		known := unpack(old)
+		newer := leader.Epoch >= known.Epoch
+		if leader.Epoch < 0 { // an old version of Metadata, which has no epochs
+			newer = leader.ID != known.ID
+		}
+		if !newer || leader == known || route.CompareAndSwap(old, pack(leader)) {
+			return
+		}
+	}
+}
+
+func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic) {
+	name := wire.Topic{Name: *m.Topic, ID: m.TopicID}
+	hasID := name.ID != [16]byte{}
+	t, _ := r.byName.get(name.Name)
+	if t != nil && hasID && t.ID != name.ID {
+		// A new topic under an old name starts its epochs again.
+		r.byID.entries.Delete(t.ID)
+		t = nil
+	}
+	if t == nil || len(t.leaders) < len(m.Partitions) {
+		grown := &topic{Topic: name, leaders: make([]atomic.Uint64, len(m.Partitions))}
+		for i := range grown.leaders {
+			if grown.leaders[i].Store(noRoute); t != nil && i < len(t.leaders) {
+				grown.Topic = t.Topic
+				grown.leaders[i].Store(t.leaders[i].Load())
+			}
+		}
+		t = grown
+		r.byName.put(t.Name, t)
+	}
+	if known, _ := r.byID.get(t.ID); known != t && t.ID != [16]byte{} {
+		r.byID.put(t.ID, t)
+	}
+	for i := range m.Partitions {
+		if p := &m.Partitions[i]; p.Partition >= 0 && int(p.Partition) < len(t.leaders) {
+			learnLeader(&t.leaders[p.Partition], wire.Leader{ID: max(p.Leader, NoBroker), Epoch: p.LeaderEpoch})
+		}
+	}
+}
+
+// Leaderships counts the known partitions that each broker leads.
+func (r *routes) Leaderships() map[int32]int {
+	counts := make(map[int32]int)
+	for _, t := range r.byName.entries.Range {
+		for i := range t.(*topic).leaders {
+			counts[unpack(t.(*topic).leaders[i].Load()).ID]++
+		}
+	}
+	return counts
+}
+
+// CoordinatorKey is a group or a transactional id, with the type that
+// FindCoordinator gives it.
+type CoordinatorKey struct {
+	Type int8
+	Key  string
+}
+
+// Coordinator returns a key's coordinator. It reports false when that must be
+// looked up.
+func (r *routes) Coordinator(key CoordinatorKey) (int32, bool) { return r.coordinators.get(key) }
+
+func (r *routes) setCoordinator(key CoordinatorKey, id int32) {
+	if known, ok := r.coordinators.get(key); !ok || known != id {
+		r.coordinators.put(key, id)
+	}
+}
+
+// CoordinatorRefused notes that a broker denied coordinating a key.
+func (r *routes) CoordinatorRefused(key CoordinatorKey, by int32) {
+	r.coordinators.entries.CompareAndDelete(key, by)
+}
