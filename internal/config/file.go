@@ -60,7 +60,7 @@ func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
 	config := new(Config)
 	process := r.section(&config.Process, root)
 	var listeners []*section
-	for _, entry := range r.entries(root) {
+	for _, entry := range process.entries {
 		create, ok := protocols[entry.key.Value]
 		if !ok {
 			process.set(entry)
@@ -69,7 +69,7 @@ func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
 		for _, node := range items(entry.value) {
 			endpoint := create()
 			listener := r.section(endpoint, node)
-			for _, entry := range r.entries(node) {
+			for _, entry := range listener.entries {
 				listener.set(entry)
 			}
 			listener.check(endpoint.Check)
@@ -164,7 +164,9 @@ func (r *reader) section(settings any, node *yaml.Node) *section {
 	if _, top := settings.(*Process); top {
 		s.keys = append(s.keys, slices.Sorted(maps.Keys(protocols))...)
 	}
-	s.broken = dealias(node).Kind != yaml.MappingNode
+	before := len(r.problems)
+	s.entries = r.entries(node)
+	s.broken = len(r.problems) > before
 	return s
 }
 

@@ -19,12 +19,13 @@ import (
 // section fills one struct of settings from a YAML mapping, by the same
 // decoders that read its flags.
 type section struct {
-	reader *reader
-	flags  map[string]*kong.Flag
-	keys   []string // all that may stand here
-	line   int
-	lines  map[string]int
-	broken bool // a value is missing, so Check would report only consequences
+	reader  *reader
+	entries []entry
+	flags   map[string]*kong.Flag
+	keys    []string // all that may stand here
+	line    int
+	lines   map[string]int
+	broken  bool // a value is missing, so Check would report only consequences
 }
 
 func (s *section) fail(line int, format string, args ...any) {
