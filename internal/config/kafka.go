@@ -9,6 +9,11 @@ import (
 type KafkaCluster struct {
 	Brokers Addresses `placeholder:"HOST:PORT,..." help:"Any of the cluster's brokers. Culvert finds the others."`
 
+	KafkaAccess `embed:""`
+}
+
+// KafkaAccess says how to get into a Kafka cluster.
+type KafkaAccess struct {
 	Dialing `embed:"" group:"Reaching brokers"`
 }
 
