@@ -36,6 +36,7 @@ type commands struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
 	Kafka      kafkaCommand      `cmd:"" help:"Put one address in front of a Kafka cluster."`
+	Pulsar     pulsarCommand     `cmd:"" help:"Put one address in front of a Pulsar cluster."`
 	File       runCommand        `cmd:"" name:"run" help:"Serve the listeners in a YAML file."`
 	Check      checkCommand      `cmd:"" help:"Validate a YAML file."`
 	Completion completionCommand `cmd:"" help:"Print a completion script for bash, zsh or fish."`

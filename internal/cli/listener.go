@@ -33,6 +33,8 @@ func newService(endpoint config.Endpoint, env environment) (transport.Service, e
 	switch settings := endpoint.(type) {
 	case *config.Kafka:
 		return newKafka(settings, env)
+	case *config.Pulsar:
+		return newPulsar(settings, env)
 	default:
 		panic("no service for " + endpoint.Protocol())
 	}

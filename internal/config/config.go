@@ -33,7 +33,8 @@ type Endpoint interface {
 
 // protocols makes empty settings for each section of a file.
 var protocols = map[string]func() Endpoint{
-	"kafka": func() Endpoint { return new(Kafka) },
+	"kafka":  func() Endpoint { return new(Kafka) },
+	"pulsar": func() Endpoint { return new(Pulsar) },
 }
 
 // minMemory leaves room for a few ordinary requests and responses at once.

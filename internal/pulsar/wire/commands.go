@@ -20,6 +20,7 @@ type Code uint64
 
 // The codes that Culvert sends or reacts to.
 const (
+	MetadataError       Code = 1
 	AuthenticationError Code = 3
 	AuthorizationError  Code = 4
 	ConsumerBusy        Code = 5
@@ -32,7 +33,7 @@ const (
 )
 
 var codeNames = map[Code]string{
-	AuthenticationError: "AuthenticationError", AuthorizationError: "AuthorizationError",
+	MetadataError: "MetadataError", AuthenticationError: "AuthenticationError", AuthorizationError: "AuthorizationError",
 	ConsumerBusy: "ConsumerBusy", ServiceNotReady: "ServiceNotReady", TooManyRequests: "TooManyRequests",
 	ProducerBusy: "ProducerBusy", ConsumerAssignError: "ConsumerAssignError",
 	NotAllowedError: "NotAllowedError", ProducerFenced: "ProducerFenced",

@@ -135,7 +135,7 @@ const (
 	SubKeyShared = 3
 )
 
-// Fields of UNSUBSCRIBE, CLOSE_PRODUCER, CLOSE_CONSUMER and TOPIC_MIGRATED.
+// Fields of UNSUBSCRIBE, CLOSE_PRODUCER and CLOSE_CONSUMER.
 // Only a broker sets the URLs.
 const (
 	CloseID     Varint = 1

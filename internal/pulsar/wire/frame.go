@@ -16,6 +16,8 @@ import (
 	"io"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"culvert/internal/buffer"
 )
 
 const (
@@ -102,32 +104,13 @@ func Read(r io.Reader, limit int) (Command, error) {
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return Command{}, err
 	}
-	size, err := Size(head[:], limit)
-	if err != nil {
-		return Command{}, err
+	size := binary.BigEndian.Uint32(head[:])
+	if int64(size) > int64(limit) {
+		return Command{}, &buffer.SizeError{Prefix: head, MaxBytes: limit}
 	}
 	frame := make([]byte, size)
 	if _, err := io.ReadFull(r, frame); err != nil {
 		return Command{}, err
 	}
 	return Parse(frame)
-}
-
-// Size decodes the size at the start of a frame. Where it exceeds the limit,
-// the error says what the peer seems to be speaking instead.
-func Size(head []byte, limit int) (int, error) {
-	size := binary.BigEndian.Uint32(head)
-	if int64(size) <= int64(limit) {
-		return int(size), nil
-	}
-	switch string(head[:SizeBytes]) {
-	case "GET ", "PUT ", "POST", "HEAD", "DELE", "OPTI", "PRI ", "HTTP":
-		return 0, errors.New("the peer speaks HTTP, and this is Pulsar's binary protocol: use a pulsar:// URL and its port")
-	case "PROX", "\r\n\r\n":
-		return 0, errors.New("the peer sent a PROXY protocol header, and its network is not listed as one that may")
-	}
-	if (head[0] == 0x15 || head[0] == 0x16) && head[1] == 3 {
-		return 0, errors.New("the peer speaks TLS, and this side is plaintext: use pulsar+ssl:// with TLS on both ends, or pulsar:// on both")
-	}
-	return 0, fmt.Errorf("a frame of %d bytes exceeds the limit of %d", size, limit)
 }

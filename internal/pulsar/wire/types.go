@@ -42,7 +42,6 @@ const (
 	WatchTopicsSuccess          Type = 65
 	WatchTopicsUpdate           Type = 66
 	WatchTopicsClose            Type = 67
-	TopicMigrated               Type = 68
 )
 
 // kind is what is known about a command type.
@@ -103,7 +102,6 @@ var kinds = [...]kind{
 	WatchTopicsSuccess:          {name: "WATCH_TOPIC_LIST_SUCCESS", reply: 1, last: 2},
 	WatchTopicsUpdate:           {name: "WATCH_TOPIC_UPDATE"},
 	WatchTopicsClose:            {name: "WATCH_TOPIC_LIST_CLOSE", request: 1, last: 2},
-	TopicMigrated:               {name: "TOPIC_MIGRATED", last: 4},
 }
 
 func (t Type) kind() *kind {

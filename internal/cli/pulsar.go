@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"context"
+
+	"culvert/internal/config"
+	"culvert/internal/pulsar"
+	"culvert/internal/transport"
+)
+
+type pulsarCommand struct {
+	Settings config.Pulsar  `embed:""`
+	Process  config.Process `embed:"" group:"The process"`
+}
+
+func (pulsarCommand) Help() string {
+	return `Examples:
+
+	# A whole cluster at pulsar://127.0.0.1:6650
+	culvert pulsar --brokers pulsar://pulsar-1:6650,pulsar-2:6650
+
+	# Notice a dead client within 10 seconds
+	culvert pulsar --brokers pulsar://pulsar-1:6650 --keep-alive 5s
+
+	# One of several replicas behind a load balancer
+	culvert pulsar --brokers pulsar://pulsar-1:6650 --listen 0.0.0.0:6650 --allow-brokers 10.0.0.0/24:6650`
+}
+
+func (c *pulsarCommand) Run(ctx context.Context, console *Console) error {
+	return serveOne(ctx, console, c.Process, &c.Settings)
+}
+
+func newPulsar(settings *config.Pulsar, env environment) (transport.Service, error) {
+	dial, err := env.dial(&settings.Dialing)
+	if err != nil {
+		return nil, err
+	}
+	return pulsar.New(pulsar.Options{
+		Seeds:          settings.Brokers.Strings(),
+		Dial:           dial,
+		BrokerTLS:      settings.BrokerTLS,
+		BrokerListener: settings.BrokerListener,
+		Advertise:      string(settings.Advertise),
+		Allowed:        settings.Allowed(),
+		KeepAlive:      settings.Policy(),
+		Login:          settings.Login(),
+		Budget:         env.budget,
+		Observer:       env.observer,
+		Log:            env.log,
+	})
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"os"
+	"strings"
+
+	"culvert/internal/pulsar/login"
+)
+
+// PulsarLogin says how clients of a Pulsar listener log in.
+type PulsarLogin struct {
+	RoleClaim string `placeholder:"NAME" help:"Token claim that holds the role, usually sub. Without --proxy-role, give it only if brokers verify every token: a client then keeps its identity when its token changes."`
+
+	ProxyRole      bool   `help:"Verify clients here and log in under a role in the brokers' proxyRoles, as Pulsar's own proxy does. By default credentials pass through."`
+	ProxyTokenFile Path   `placeholder:"FILE" help:"The token of that role, read for each connection. Without it Culvert logs in with --broker-tls-cert."`
+	TokenSecretKey Path   `placeholder:"FILE" help:"Secret key that verifies clients' tokens, as in the brokers' tokenSecretKey."`
+	TokenPublicKey Path   `placeholder:"FILE" help:"Public key that does so, in DER or PEM, as in the brokers' tokenPublicKey."`
+	TokenAudience  string `placeholder:"NAME" help:"Audience that clients' tokens must have, as in the brokers' tokenAudience."`
+
+	key any
+}
+
+func (p *Pulsar) checkLogin() error {
+	switch keyed := p.TokenSecretKey != "" || p.TokenPublicKey != ""; {
+	case !p.ProxyRole && (keyed || p.ProxyTokenFile != "" || p.TokenAudience != ""):
+		return problem("proxy-role", "token files and keys are used only in this mode; turn it on, or remove them to pass credentials through")
+	case !p.ProxyRole:
+		return nil
+	case p.ProxyTokenFile == "" && p.identity() == "":
+		return problem("proxy-role", "Culvert needs a login of its own; add --proxy-token-file or --broker-tls-cert")
+	case !keyed && p.TLSClientCA == "":
+		return problem("proxy-role", "Culvert could verify no client; add --token-secret-key, --token-public-key or --tls-client-ca")
+	case p.TokenSecretKey != "" && p.TokenPublicKey != "":
+		return problem("token-public-key", "give it or --token-secret-key, not both")
+	}
+	if p.ProxyTokenFile != "" {
+		if _, err := p.proxyToken(); err != nil {
+			return problem("proxy-token-file", "%w", err)
+		}
+	}
+	return p.loadKey()
+}
+
+func (l *PulsarLogin) loadKey() error {
+	const minSecretBytes = 32 // for HS256
+	path, setting := cmp.Or(l.TokenSecretKey, l.TokenPublicKey), "token-secret-key"
+	if path == "" {
+		return nil
+	}
+	if l.TokenPublicKey != "" {
+		setting = "token-public-key"
+	}
+	raw, err := os.ReadFile(string(path))
+	if err != nil {
+		return problem(setting, "%w", err)
+	}
+	der := raw
+	if block, _ := pem.Decode(raw); block != nil {
+		der = block.Bytes
+	}
+	l.key, err = x509.ParsePKIXPublicKey(der)
+	switch {
+	case l.TokenPublicKey != "" && err != nil:
+		return problem(setting, "%s holds no public key in DER or PEM", path)
+	case l.TokenPublicKey != "":
+	case err == nil: // taken for a secret, it would let anybody sign tokens
+		return problem(setting, "%s is a public key; give it as --token-public-key", path)
+	case len(raw) < minSecretBytes:
+		return problem(setting, "%s has %d bytes, and a secret key has at least %d", path, len(raw), minSecretBytes)
+	default:
+		l.key = raw
+	}
+	return nil
+}
+
+func (l *PulsarLogin) proxyToken() (string, error) {
+	token, err := readText(l.ProxyTokenFile)
+	if token = strings.TrimSpace(token); err == nil && token == "" {
+		err = errors.New(string(l.ProxyTokenFile) + " is empty")
+	}
+	return token, err
+}
+
+// Login maps settings that have passed Check.
+func (l *PulsarLogin) Login() login.Options {
+	options := login.Options{RoleClaim: l.RoleClaim}
+	if l.ProxyRole {
+		options.ProxyRole = &login.ProxyRole{Key: l.key, Audience: l.TokenAudience}
+		if l.ProxyTokenFile != "" {
+			options.ProxyRole.Token = l.proxyToken
+		}
+	}
+	return options
+}

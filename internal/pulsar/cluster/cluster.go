@@ -1,0 +1,172 @@
+// Package cluster knows the brokers of a Pulsar cluster: which exist, which may
+// be dialled and which answer. It opens the connections to them.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"culvert/internal/buffer"
+	"culvert/internal/observe"
+	"culvert/internal/pulsar/keepalive"
+	"culvert/internal/pulsar/target"
+	"culvert/internal/transport"
+)
+
+const (
+	maxBrokers = 1024
+	// forgetAfter is how long a broker stays allowed after the cluster last named it.
+	forgetAfter = time.Hour
+)
+
+// Options describes a cluster. All but Allowed, Share and Observer must be set.
+type Options struct {
+	Seeds []target.Address
+	// Allowed brokers may be dialled without the cluster having named them,
+	// and then no others may.
+	Allowed target.Rules
+	Dial    transport.Dial
+	// Share pays for the frames that brokers send.
+	Share    *buffer.Share
+	Observer *observe.Listener
+	Log      *slog.Logger
+}
+
+// Cluster is safe for concurrent use.
+type Cluster struct {
+	Options
+	interval atomic.Int64
+	added    chan struct{}
+
+	mu      sync.Mutex // guards the map and the fields of its brokers
+	brokers map[target.Address]*broker
+}
+
+// health orders brokers by how promising they are.
+type health int
+
+const (
+	up health = iota
+	untried
+	down
+)
+
+type broker struct {
+	address target.Address
+	seed    bool
+	named   time.Time
+	forget  context.CancelFunc // ends its monitor; nil until that starts
+
+	health  health
+	since   time.Time
+	problem string
+	// fell is closed, and replaced, each time the broker goes down.
+	fell chan struct{}
+}
+
+// New returns a cluster that knows only its seeds.
+func New(options Options) *Cluster {
+	c := &Cluster{Options: options, added: make(chan struct{}, 1), brokers: map[target.Address]*broker{}}
+	c.interval.Store(int64(keepalive.DefaultInterval))
+	for _, seed := range options.Seeds {
+		c.add(seed).seed = true
+	}
+	return c
+}
+
+func (c *Cluster) add(address target.Address) *broker {
+	b := &broker{address: address, health: untried, problem: "not tried yet", fell: make(chan struct{})}
+	c.brokers[address] = b
+	select {
+	case c.added <- struct{}{}:
+	default:
+	}
+	return b
+}
+
+// Learn records an address that a broker has named, which allows it from now
+// on. It must never be given what a client sent.
+func (c *Cluster) Learn(address target.Address) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.brokers[address]
+	if b == nil {
+		if _, err := c.Allowed.Check(address); err != nil {
+			return err
+		}
+		if len(c.brokers) >= maxBrokers {
+			return errors.New("the cluster has named too many brokers")
+		}
+		b = c.add(address)
+	}
+	b.named = time.Now()
+	return nil
+}
+
+// Run monitors every known broker until ctx ends.
+func (c *Cluster) Run(ctx context.Context) {
+	var monitors sync.WaitGroup
+	defer monitors.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.added:
+		case <-time.After(time.Minute):
+		}
+		c.mu.Lock()
+		for address, b := range c.brokers {
+			if b.forget == nil {
+				known, forget := context.WithCancel(ctx)
+				b.forget = forget
+				monitors.Go(func() { c.monitor(known, b) })
+			}
+			if !b.seed && time.Since(b.named) > forgetAfter {
+				b.forget()
+				delete(c.brokers, address)
+			}
+		}
+		c.mu.Unlock()
+	}
+}
+
+// candidates lists the brokers that answer first, and among equals the seeds,
+// in an order that spreads the clients.
+func (c *Cluster) candidates() []target.Address {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var ranks [2 * (down + 1)][]target.Address
+	for address, b := range c.brokers {
+		rank := 2 * b.health
+		if !b.seed {
+			rank++
+		}
+		ranks[rank] = slices.Insert(ranks[rank], rand.IntN(len(ranks[rank])+1), address)
+	}
+	return slices.Concat(ranks[:]...)
+}
+
+// Interval returns the brokers' own keep-alive interval, as far as it has shown.
+func (c *Cluster) Interval() time.Duration { return time.Duration(c.interval.Load()) }
+
+// State reports the brokers' health.
+func (c *Cluster) State() observe.State {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var state observe.State
+	for address, b := range c.brokers {
+		state.Ready = state.Ready || b.health == up
+		state.Brokers = append(state.Brokers, observe.Broker{
+			ID: address.String(), Address: address.String(), Up: b.health == up, Since: b.since, Problem: b.problem,
+		})
+	}
+	slices.SortFunc(state.Brokers, func(a, b observe.Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return state
+}

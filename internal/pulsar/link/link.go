@@ -1,0 +1,179 @@
+// Package link is one Pulsar connection, to a client or to a broker, as a
+// stream of commands. Payloads stay in the buffers they were read into.
+package link
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"culvert/internal/buffer"
+	"culvert/internal/observe"
+	"culvert/internal/pulsar/wire"
+)
+
+const (
+	// backlogBytes is how much may wait for a peer before its source is paused.
+	backlogBytes = 256 << 10
+	// longPause is a pause in reading that distorts the timing of what follows.
+	longPause = 100 * time.Millisecond
+)
+
+// InputError means that the peer broke the protocol.
+type InputError struct{ error }
+
+// BadInput marks err as the peer's breach of the protocol.
+func BadInput(err error) error { return &InputError{err} }
+
+// Packet is a command together with the frame it came in. Its Body is valid
+// until the link's next call to Next.
+type Packet struct {
+	wire.Command
+	frame *buffer.Frame
+}
+
+// Len returns the bytes that the packet took on the wire.
+func (p Packet) Len() int { return p.frame.Len() }
+
+// Keep returns the command with a body that outlives the frame.
+func (p Packet) Keep() wire.Command {
+	return wire.Command{Type: p.Type, Body: append(wire.Message{}, p.Body...)}
+}
+
+// Link is a connection with one reading goroutine, which alone calls Next,
+// Trust, Limit and Yield. Any goroutine may call the other methods, and no
+// write ever blocks.
+type Link struct {
+	conn   net.Conn
+	reader *buffer.Reader
+	writer *buffer.Writer
+	meter  *observe.Client
+	frame  *buffer.Frame // behind the last packet
+
+	paused atomic.Bool
+	pauses atomic.Int64
+	pongs  atomic.Int64
+
+	mu      sync.Mutex // guards what follows
+	pingEnd int64      // where in the output the last PING ends
+	backlog backlog
+}
+
+// New returns a link that reads within the limit for a login. Frames are paid
+// from share and counted on meter; either may be nil.
+func New(conn net.Conn, share *buffer.Share, meter *observe.Client) *Link {
+	l := &Link{conn: conn, reader: buffer.NewReader(conn), writer: buffer.NewWriter(conn, 0), meter: meter}
+	l.reader.Share, l.reader.MaxBytes = share, wire.MaxLoginFrameBytes
+	return l
+}
+
+// Limit sets the largest frame that Next accepts.
+func (l *Link) Limit(bytes int) { l.reader.MaxBytes = bytes }
+
+// Trust lets a frame reserve its announced size before its bytes arrive.
+func (l *Link) Trust() { l.reader.Trusted = true }
+
+// Next releases the previous packet and returns the following one.
+func (l *Link) Next(ctx context.Context) (Packet, error) {
+	l.Release()
+	frame, err := l.reader.Next(ctx)
+	if err != nil {
+		if _, ok := errors.AsType[*buffer.SizeError](err); ok {
+			err = BadInput(err)
+		}
+		return Packet{}, err
+	}
+	l.meter.Bytes(frame.Len(), 0)
+
+	end := int64(2 * wire.SizeBytes)
+	if int64(frame.Len()) >= end {
+		end += int64(binary.BigEndian.Uint32(frame.Bytes(wire.SizeBytes, int(end))))
+	}
+	cmd, err := wire.Parse(frame.Bytes(wire.SizeBytes, int(min(end, int64(frame.Len())))))
+	if err != nil {
+		frame.Release()
+		return Packet{}, BadInput(err)
+	}
+	if cmd.Type == wire.Pong {
+		l.pongs.Add(1)
+	}
+	l.frame = frame
+	return Packet{cmd, frame}, nil
+}
+
+// Release gives up the last packet. A reader that stops before Next has failed calls it.
+func (l *Link) Release() {
+	if l.frame != nil {
+		l.frame.Release()
+		l.frame = nil
+	}
+}
+
+// Relay queues a packet of another link as the bytes that came in.
+func (l *Link) Relay(p Packet) {
+	m := buffer.NewMessage()
+	m.Splice(p.frame, 0, p.Len())
+	l.meter.Bytes(0, p.Len())
+	l.writer.Queue(m)
+}
+
+// Yield is called after each packet that was relayed to another link. Once the
+// frames of one read are used up it sends them together, and pauses reading
+// for as long as the other side is behind.
+func (l *Link) Yield(to *Link) {
+	if l.reader.Buffered() {
+		return
+	}
+	l.Release()
+	if to.writer.Flush(); to.writer.Pending() <= backlogBytes {
+		return
+	}
+	start := time.Now()
+	l.paused.Store(true)
+	to.Throttle()
+	l.paused.Store(false)
+	if time.Since(start) > longPause {
+		l.pauses.Add(1)
+	}
+}
+
+// Throttle waits until the peer has taken most of what is queued for it.
+func (l *Link) Throttle() {
+	_ = l.writer.WaitBelow(backlogBytes) // the link's reader reports a broken connection
+}
+
+// Send writes a command of our own behind whatever is queued.
+func (l *Link) Send(cmd wire.Command) { l.send(cmd) }
+
+func (l *Link) send(cmd wire.Command) (end int64) {
+	m := buffer.NewMessage()
+	m.B = append(m.B, cmd.Frame()...)
+	l.meter.Bytes(0, len(m.B))
+	end = l.writer.Queue(m)
+	l.writer.Flush()
+	return end
+}
+
+// Written returns the bytes that the connection has accepted.
+func (l *Link) Written() int64 { return l.writer.Written() }
+
+// Flush waits until all that is queued has been written, but closes the link
+// when that takes longer than the timeout.
+func (l *Link) Flush(timeout time.Duration) {
+	defer time.AfterFunc(timeout, l.Close).Stop()
+	_ = l.writer.WaitBelow(0) // a peer that has gone needs nothing more
+}
+
+// CloseWrite tells the peer that nothing more will come, and leaves reading open.
+func (l *Link) CloseWrite() {
+	if conn, ok := l.conn.(interface{ CloseWrite() error }); ok {
+		_ = conn.CloseWrite() // as in Flush
+	}
+}
+
+// Close ends the connection at once. It may be called twice.
+func (l *Link) Close() { l.writer.Close() }

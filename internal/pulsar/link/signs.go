@@ -1,0 +1,54 @@
+package link
+
+import "culvert/internal/pulsar/wire"
+
+// Signs is what a link shows of its peer's life. The numbers only grow.
+type Signs struct {
+	Received int64 // bytes
+	Pongs    int64
+	// Drained grows while the peer takes in data that had to wait for it. A
+	// PING behind that data cannot have been answered yet.
+	Drained int64
+	// Paused is set while we are not reading, so silence is not the peer's.
+	Paused bool
+}
+
+// backlog follows the data that waits for the peer.
+type backlog struct {
+	waiting        bool
+	written, taken int64
+	drained        int64
+}
+
+// Signs samples the link.
+func (l *Link) Signs() Signs {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b, written, pending := &l.backlog, l.writer.Written(), l.writer.Pending() > 0
+	if b.waiting || pending || written != b.written {
+		taken, unsent, known := socketProgress(l.conn)
+		if !known {
+			taken = written
+		}
+		if b.waiting {
+			b.drained += taken - b.taken
+		}
+		b.waiting, b.written, b.taken = pending || unsent, written, taken
+	}
+	return Signs{
+		Received: l.reader.Received(), Pongs: l.pongs.Load(), Drained: b.drained,
+		Paused: l.paused.Load() || l.reader.Paused(),
+	}
+}
+
+// Pauses counts the times that reading stopped for long.
+func (l *Link) Pauses() int64 { return l.pauses.Load() }
+
+// Ping sends a PING, unless the last one has yet to leave.
+func (l *Link) Ping() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.writer.Written() >= l.pingEnd {
+		l.pingEnd = l.send(wire.Command{Type: wire.Ping})
+	}
+}

@@ -1,0 +1,31 @@
+package link
+
+import (
+	"crypto/tls"
+	"net"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketProgress asks the kernel how much the peer has acknowledged and
+// whether more waits to be sent. A send buffer holds megabytes, so our own
+// writes show a slow reader's progress too coarsely.
+func socketProgress(conn net.Conn) (taken int64, unsent, known bool) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return 0, false, false
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return 0, false, false
+	}
+	_ = raw.Control(func(fd uintptr) { // fails only on a closed socket
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			taken, unsent, known = int64(info.Bytes_acked), info.Notsent_bytes > 0, info.Bytes_acked > 0
+		}
+	})
+	return taken, unsent, known
+}

@@ -1,0 +1,171 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"culvert/internal/pulsar/cluster"
+	"culvert/internal/pulsar/target"
+	"culvert/internal/pulsar/wire"
+)
+
+var errBrokerDown = errors.New("it has stopped answering")
+
+// lookupLeg is one client's connection to one broker, for lookups. Legs are
+// never shared, so the broker judges every request by its client's login.
+type lookupLeg struct {
+	// ready is closed once leg is set.
+	ready chan struct{}
+	leg   *cluster.Leg
+	// life ends, with the reason as its cause, when the leg is lost or fails to open.
+	life context.Context
+
+	calls    map[uint64]chan wire.Command
+	watchers map[uint64]struct{}
+}
+
+// call sends a request to a broker and awaits the reply. Any reply but a
+// LOOKUP_RESPONSE has by then been passed to the client.
+func (l *lookups) call(ctx context.Context, broker target.Address, request wire.Command) (wire.Command, error) {
+	id, replied := request.RequestID(), make(chan wire.Command, 1)
+	l.mu.Lock()
+	ll := l.legs[broker]
+	if ll == nil {
+		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(broker) })
+	}
+	ll.calls[id] = replied
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(ll.calls, id)
+	}()
+
+	for ready := ll.ready; ; {
+		select {
+		case <-ready:
+			ready = nil
+			l.trackWatcher(ll, request)
+			ll.leg.Send(request)
+		case reply := <-replied:
+			return reply, nil
+		case <-ll.life.Done():
+			if len(replied) > 0 {
+				return <-replied, nil
+			}
+			return wire.Command{}, blame(broker, context.Cause(ll.life))
+		case <-ctx.Done():
+			return wire.Command{}, context.Cause(ctx)
+		}
+	}
+}
+
+func (l *lookups) trackWatcher(ll *lookupLeg, request wire.Command) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch id := request.Body.Uint(wire.WatcherID); {
+	case request.Type == wire.WatchTopics && len(ll.watchers) < maxLookups:
+		ll.watchers[id] = struct{}{}
+	case request.Type == wire.WatchTopicsClose:
+		delete(ll.watchers, id)
+	}
+}
+
+// reopen logs the client in at one more broker. Its credential may have
+// expired since it connected, so a refusal earns it one chance to renew.
+func (l *lookups) reopen(broker target.Address) (*cluster.Leg, error) {
+	leg, err := l.open(l.ending, broker)
+	if refusal := cluster.Refused(err); refusal != nil && refusal.Code == wire.AuthenticationError && l.credentials.renew(l.ending) == nil {
+		leg, err = l.open(l.ending, broker)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if leg.Greeting.Type != wire.Connected {
+		leg.Close()
+		return nil, &wire.Refusal{Code: wire.AuthenticationError, Message: "a login of several rounds cannot follow a lookup to another broker"}
+	}
+	leg.Limit(wire.FrameLimit(leg.Greeting.Body))
+	return leg, nil
+}
+
+// start adds a leg, which opens in the background. The caller holds l.mu.
+func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)) *lookupLeg {
+	life, lose := context.WithCancelCause(l.ending)
+	ll := &lookupLeg{ready: make(chan struct{}), life: life, calls: map[uint64]chan wire.Command{}, watchers: map[uint64]struct{}{}}
+	l.legs[broker] = ll
+	l.tasks.Go(func() {
+		var err error
+		if ll.leg, err = open(); err == nil {
+			err = fmt.Errorf("broker %v: %w", ll.leg.Address, l.serveLeg(ll))
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for address, other := range l.legs {
+			if other == ll {
+				delete(l.legs, address)
+			}
+		}
+		lose(err)
+		if len(ll.watchers) > 0 {
+			// Only a new connection makes the client register its watchers again.
+			l.end(blame(ll.leg.Address, err))
+		}
+	})
+	return ll
+}
+
+// serveLeg reads an open leg until it is lost.
+func (l *lookups) serveLeg(ll *lookupLeg) error {
+	leg := ll.leg
+	ctx, lose := context.WithCancelCause(ll.life)
+	l.tasks.Go(func() { lose(leg.Watch(ctx)) })
+	l.tasks.Go(func() {
+		select {
+		case <-leg.Fell:
+			lose(errBrokerDown)
+		case <-ctx.Done():
+		}
+		leg.Close()
+	})
+	l.mu.Lock()
+	if l.legs[leg.Address] == nil { // so that a redirect to the home broker finds this leg
+		l.legs[leg.Address] = ll
+	}
+	l.mu.Unlock()
+	close(ll.ready)
+
+	for {
+		p, err := leg.NextAnswer(ctx)
+		if err != nil {
+			lose(err)
+			return context.Cause(ctx)
+		}
+		switch {
+		case p.Type == wire.AuthChallenge:
+			l.credentials.challenge(p.Command, leg.Link)
+		case p.Type.ReplyField() != 0:
+			l.deliver(ll, p.Keep())
+		case p.Type != wire.Pong:
+			l.client.Relay(p)
+		}
+		leg.Yield(l.client)
+	}
+}
+
+// deliver passes a reply on from the leg's own goroutine, which keeps a
+// watcher's first list ahead of its updates.
+func (l *lookups) deliver(ll *lookupLeg, reply wire.Command) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	replied := ll.calls[reply.ReplyID()]
+	if replied == nil {
+		return
+	}
+	delete(ll.calls, reply.ReplyID())
+	if reply.Type != wire.LookupResponse {
+		l.client.Send(reply)
+	}
+	replied <- reply
+}

@@ -1,0 +1,96 @@
+// Package pulsar serves a whole Pulsar cluster at one address.
+//
+// A client opens two kinds of connection. On a lookup connection Culvert
+// follows the brokers' redirects and tells the client to come back through it.
+// A data connection names a broker and is relayed to it frame by frame, while
+// Culvert keeps the client's keep-alive and evicts its ghosts.
+//
+// Only the binary protocol is served: no admin API, HTTP lookup or WebSocket.
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"culvert/internal/buffer"
+	"culvert/internal/observe"
+	"culvert/internal/pulsar/cluster"
+	"culvert/internal/pulsar/keepalive"
+	"culvert/internal/pulsar/login"
+	"culvert/internal/pulsar/owners"
+	"culvert/internal/pulsar/target"
+	"culvert/internal/transport"
+)
+
+// Options configures a Proxy. Only Seeds is required.
+type Options struct {
+	// Seeds are the bootstrap brokers, as host:port.
+	Seeds []string
+	// Dial reaches brokers. Nil means plain TCP.
+	Dial transport.Dial
+	// BrokerTLS says that Dial speaks TLS, and so which of a broker's two URLs is ours.
+	BrokerTLS bool
+	// BrokerListener is the advertised listener to ask for. Empty means the brokers' default.
+	BrokerListener string
+	// Advertise is the host:port that clients dial, where that is not the
+	// listener's own. It matters only if a broker may have the same.
+	Advertise string
+	// Allowed brokers may be dialled before the cluster has named them, and no
+	// others. Empty allows whatever the cluster names.
+	Allowed   target.Rules
+	KeepAlive keepalive.Policy
+	Login     login.Options
+	// Budget bounds the frames in memory. Nil means a default budget of its own.
+	Budget   *buffer.Budget
+	Observer *observe.Listener
+	Log      *slog.Logger
+}
+
+// Proxy is a transport.Service for Pulsar.
+type Proxy struct {
+	options Options
+	log     *slog.Logger // rate-limited, since strangers cause its lines
+	cluster *cluster.Cluster
+	owners  owners.Registry
+}
+
+// New returns a proxy. It dials nothing before Run or Serve.
+func New(options Options) (*Proxy, error) {
+	if len(options.Seeds) == 0 {
+		return nil, errors.New("no bootstrap broker is given")
+	}
+	seeds := make([]target.Address, len(options.Seeds))
+	for i, seed := range options.Seeds {
+		var err error
+		if seeds[i], err = target.Parse(seed); err != nil {
+			return nil, fmt.Errorf("bootstrap broker: %w", err)
+		}
+	}
+	if options.Dial == nil {
+		options.Dial = new(transport.Dialer).Dial
+	}
+	if options.Budget == nil {
+		options.Budget = buffer.NewBudget(0)
+	}
+	p := &Proxy{options: options, log: observe.NewLimitedLog(options.Log)}
+	p.cluster = cluster.New(cluster.Options{
+		Seeds: seeds, Allowed: options.Allowed, Dial: options.Dial,
+		Share: &options.Budget.Responses, Observer: options.Observer, Log: p.log,
+	})
+	return p, nil
+}
+
+// Run checks the brokers' health until ctx ends.
+func (p *Proxy) Run(ctx context.Context) {
+	p.options.Observer.SetState(p.cluster.State)
+	p.cluster.Run(ctx)
+}
+
+// Serve handles one client until its connection is closed.
+func (p *Proxy) Serve(ctx context.Context, client *transport.Client) {
+	s := newSession(ctx, p, client)
+	defer s.close()
+	s.report(s.serve())
+}

@@ -1,0 +1,265 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"culvert/internal/observe"
+	"culvert/internal/pulsar/keepalive"
+	"culvert/internal/pulsar/link"
+	"culvert/internal/pulsar/target"
+	"culvert/internal/pulsar/wire"
+	"culvert/internal/transport"
+)
+
+const (
+	// watchPrecision is how late a dead client may be noticed.
+	watchPrecision = 500 * time.Millisecond
+	// drainTimeout bounds the wait for the answers that a departing client is owed.
+	drainTimeout = 5 * time.Second
+	// farewellTimeout bounds each step of closing a connection in good order.
+	farewellTimeout = 2 * time.Second
+)
+
+var errDrained = errors.New("the listener is draining")
+
+// brokerError is the loss of, or the failure to reach, the broker that a session needs.
+type brokerError struct {
+	broker string
+	err    error
+}
+
+func (e *brokerError) Error() string { return e.err.Error() }
+
+// session is one client connection, of either kind.
+type session struct {
+	*Proxy
+	peer     *transport.Client
+	client   *link.Link
+	observed *observe.Client
+	log      *slog.Logger
+
+	// ctx lasts until the session is torn down, and tasks are its goroutines.
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+	// ending is done, with the reason as its cause, once the client is to go.
+	ending context.Context
+	end    context.CancelCauseFunc
+	// hungUp is closed when reading from the client has ended.
+	hungUp chan struct{}
+
+	// Set by the handshake.
+	version     string
+	credentials *credentials
+	watch       *keepalive.Watch
+	cadence     *keepalive.Cadence // nil if the interval was stated
+}
+
+func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session {
+	s := &session{
+		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source),
+		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
+	}
+	s.client = link.New(peer.Conn, &p.options.Budget.Requests, s.observed)
+	s.ctx, s.cancel = context.WithCancel(ctx)
+	s.ending, s.end = context.WithCancelCause(s.ctx)
+	context.AfterFunc(s.ctx, s.client.Close)
+	return s
+}
+
+// serve returns the reason why the connection ends.
+func (s *session) serve() error {
+	leg, relayed, err := s.handshake()
+	if err != nil {
+		return err
+	}
+	s.tasks.Go(func() { s.end(s.watch.Run(s.ending)) })
+	if !s.credentials.Expires().IsZero() {
+		s.tasks.Go(func() { s.end(s.credentials.keepFresh(s.ending)) })
+	}
+	if relayed {
+		newRelay(s, leg).run()
+	} else {
+		newLookups(s, leg).run()
+	}
+	return context.Cause(s.ending)
+}
+
+// read hands the client's commands to handle, until either fails.
+func (s *session) read(handle func(link.Packet) error) {
+	defer close(s.hungUp)
+	defer s.client.Release()
+	for {
+		p, err := s.client.Next(s.ctx)
+		if err == nil {
+			err = s.dispatch(p, handle)
+		}
+		if err != nil {
+			s.end(err)
+			return
+		}
+	}
+}
+
+func (s *session) dispatch(p link.Packet, handle func(link.Packet) error) error {
+	switch p.Type {
+	case wire.Connect:
+		return link.BadInput(errors.New("a second CONNECT"))
+	case wire.AuthResponse:
+		if err := s.credentials.answer(p.Keep()); err != nil {
+			return err
+		}
+	case wire.Ping:
+		s.observeCadence()
+	default:
+	}
+	return handle(p)
+}
+
+func (s *session) observeCadence() {
+	if s.cadence == nil {
+		return
+	}
+	if interval, ok := s.cadence.Ping(time.Now(), s.client.Pauses()); ok {
+		interval = s.options.KeepAlive.Clamp(interval)
+		s.watch.SetInterval(interval)
+		s.observed.SetKeepAlive(interval)
+	}
+}
+
+// draining is closed when the client should leave.
+func (s *session) draining() <-chan struct{} {
+	if s.peer.Drain == nil {
+		return nil
+	}
+	return s.peer.Drain.Done()
+}
+
+// await waits until done reports true, looking again at each signal.
+func await(ctx context.Context, timeout time.Duration, signal <-chan struct{}, done func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for !done() && ctx.Err() == nil {
+		select {
+		case <-signal:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// notify leaves a signal on a channel that has room for one.
+func notify(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// farewell lets the client read all it was sent. Closing a socket that still
+// receives would reset it, and the client would lose the last answers.
+func (s *session) farewell() {
+	s.client.Flush(farewellTimeout)
+	s.client.CloseWrite()
+	select {
+	case <-s.hungUp:
+	case <-time.After(farewellTimeout):
+	}
+}
+
+func (s *session) close() {
+	s.cancel()
+	s.client.Close()
+	s.tasks.Wait()
+	s.observed.Close()
+}
+
+// learn reads the broker that a reply names in one of two fields, and allows it.
+func (s *session) learn(body wire.Message, plain, secure wire.Bytes) (target.Address, error) {
+	field, kind := plain, "plaintext"
+	if s.options.BrokerTLS {
+		field, kind = secure, "TLS"
+	}
+	if body.Text(field) == "" {
+		return target.Address{}, fmt.Errorf("the broker %s%s advertises no %s port", body.Text(plain), body.Text(secure), kind)
+	}
+	hostPort, err := wire.BrokerAddress(body.Text(field))
+	if err != nil {
+		return target.Address{}, err
+	}
+	address, err := target.Parse(hostPort)
+	if err == nil {
+		err = s.cluster.Learn(address)
+	}
+	if err != nil {
+		return target.Address{}, fmt.Errorf("the cluster names the broker %s: %w", hostPort, err)
+	}
+	return address, nil
+}
+
+// name puts a broker's address into both URL fields, since the client picks
+// one by its own TLS setting. A broker that might have the very address that
+// the client dialled gets an alias.
+func (s *session) name(body wire.Message, plain, secure wire.Bytes, broker target.Address) wire.Message {
+	const plainPort, securePort = 6650, 6651 // what a tunnel's near end most likely has
+	if broker.Port == plainPort || broker.Port == securePort || broker.Port == addrPort(s.peer.Destination).Port() ||
+		strings.EqualFold(broker.String(), s.options.Advertise) {
+		broker = broker.Alias()
+	}
+	return body.WithText(plain, "pulsar://"+broker.String()).WithText(secure, "pulsar+ssl://"+broker.String())
+}
+
+func addrPort(addr fmt.Stringer) netip.AddrPort {
+	parsed, _ := netip.ParseAddrPort(addr.String()) // zero for what is no IP address, which no rule matches
+	return parsed
+}
+
+// count reports an answered request.
+func (s *session) count(request wire.Type, since time.Time, refusal *wire.Refusal) {
+	r := observe.Request{API: request.String(), Broker: observe.NoBroker, Duration: time.Since(since)}
+	if refusal != nil {
+		if r.Code = int16(refusal.Code); r.Code == 0 {
+			r.Code = -1 // Pulsar numbers UnknownError zero
+		}
+	}
+	s.observed.Request(r)
+}
+
+// report logs and counts the reason why the connection ended.
+func (s *session) report(err error) {
+	fault := observe.Fault{Detail: err.Error()}
+	broker, lost := errors.AsType[*brokerError](err)
+	_, bad := errors.AsType[*link.InputError](err)
+	_, refused := errors.AsType[*wire.Refusal](err)
+	switch {
+	case lost && errors.Is(broker.err, target.ErrForbidden):
+		fault.Kind = observe.Surfaced
+		s.log.Warn("refused to dial the broker that a client asked for", "error", err,
+			"hint", "normal once after a restart; replicas behind one address need --allow-brokers")
+	case lost:
+		fault.Kind, fault.Broker = observe.Surfaced, broker.broker
+		s.log.Warn("closed a client for want of its broker", "error", err)
+	case bad:
+		fault.Kind = observe.BadInput
+		s.log.Warn("closed a client for bad input", "error", err)
+	case refused:
+		fault.Kind = observe.LoginRefused
+		s.log.Warn("refused a login", "error", err)
+	case errors.Is(err, keepalive.ErrGhost):
+		fault.Kind = observe.GhostEvicted
+		s.log.Info("evicted a ghost", "reason", err)
+	case errors.Is(err, keepalive.ErrExpired):
+		fault.Kind = observe.KeepAliveExpired
+		s.log.Info("closed a silent client", "keep_alive", s.watch.Interval())
+	default:
+		s.log.Debug("client left", "reason", err)
+		return
+	}
+	s.observed.Fault(fault)
+}
