@@ -15,6 +15,7 @@ type KafkaCluster struct {
 // KafkaAccess says how to get into a Kafka cluster.
 type KafkaAccess struct {
 	Dialing `embed:"" group:"Reaching brokers"`
+	SASL    `embed:"" group:"Logging in for clients"`
 }
 
 // Check completes the settings and validates them.
@@ -22,13 +23,14 @@ func (c *KafkaCluster) Check() error {
 	if len(c.Brokers) == 0 {
 		return problem("brokers", "it is required; name at least one broker, as in kafka-1:9092")
 	}
-	return c.Dialing.Check()
+	return errors.Join(c.checkSASL(c.Brokers), c.Dialing.Check())
 }
 
 // Kafka holds the settings of one Kafka listener.
 type Kafka struct {
 	KafkaCluster `embed:""`
 	Listener     `embed:"" group:"Accepting clients" set:"listen=127.0.0.1:9092"`
+	SCRAM        `embed:"" group:"Clients that log in by SCRAM"`
 
 	ReadOnly       bool          `help:"Refuse requests that write records or change the cluster. Consumer groups still work."`
 	Rack           string        `help:"Culvert's own rack. Fetches go to a replica in it where the cluster allows."`
@@ -42,8 +44,10 @@ func (*Kafka) Protocol() string { return "kafka" }
 
 // Check implements Endpoint.
 func (k *Kafka) Check() error {
-	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()))
-	if setting := k.identity(); setting != "" {
+	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM())
+	if k.SASLMechanism != "" {
+		err = errors.Join(err, k.guardIdentity("sasl-mechanism"))
+	} else if setting := k.identity(); setting != "" {
 		err = errors.Join(err, k.guardIdentity(setting))
 	}
 	return err

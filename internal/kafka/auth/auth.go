@@ -1,0 +1,85 @@
+// Package auth logs in to Kafka brokers, for Culvert and for its clients.
+//
+// Culvert judges no password and no token. A client's SASL exchange is relayed
+// to a broker on a connection of its own, the witness, and only that broker's
+// verdict opens the client's [Gate]. What is left is to give the client's lanes
+// a [Credential] for the same principal: the client's own message for PLAIN and
+// OAUTHBEARER, and for SCRAM, which cannot be replayed, a password that Culvert
+// holds or a delegation token that the user creates on the witness.
+package auth
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"culvert/internal/kafka/topology"
+	"culvert/internal/transport"
+)
+
+// The names of the SASL mechanisms.
+const (
+	Plain       = "PLAIN"
+	Scram256    = "SCRAM-SHA-256"
+	Scram512    = "SCRAM-SHA-512"
+	OAuthBearer = "OAUTHBEARER"
+)
+
+// Options configures logins. With the zero value, clients log in by PLAIN or
+// OAUTHBEARER wherever the cluster asks for it.
+type Options struct {
+	// Own logs in for clients that do not. Nil leaves them to the cluster's rules.
+	Own *Credential
+	// Password returns the SCRAM password of a user whom a broker has accepted,
+	// or "" if Culvert holds none. It may be nil.
+	Password func(user string) (string, error)
+	// DelegationTokens serves the SCRAM users whose password is not held.
+	DelegationTokens bool
+}
+
+// Cluster is how logins reach the brokers.
+type Cluster struct {
+	Snapshot func() *topology.Snapshot
+	Dial     transport.Dial
+	// Timeout bounds each step with a broker.
+	Timeout time.Duration
+}
+
+// Logins is what the clients of one listener share.
+type Logins struct {
+	options Options
+	cluster Cluster
+	tokens  delegations
+}
+
+// New returns the Logins of a listener.
+func New(options Options, cluster Cluster) *Logins {
+	return &Logins{options: options, cluster: cluster}
+}
+
+// unusable says why clients cannot use a mechanism through Culvert, or is "".
+func (l *Logins) unusable(mechanism string) string {
+	switch mechanism {
+	case Plain, OAuthBearer:
+		return ""
+	case Scram256, Scram512:
+		if l.options.Password != nil || l.options.DelegationTokens {
+			return ""
+		}
+		return "a SCRAM login cannot be repeated on other brokers; start Culvert with --scram-users or --scram-delegation-tokens"
+	default:
+		return fmt.Sprintf("%.40q logins cannot pass through Culvert", mechanism)
+	}
+}
+
+func (l *Logins) usable(mechanisms []string) []string {
+	return slices.DeleteFunc(slices.Clone(mechanisms), func(m string) bool { return l.unusable(m) != "" })
+}
+
+// Refusal is a login that was turned down, as opposed to one that could not be
+// tried. Its text holds no secret.
+type Refusal struct{ Reason string }
+
+func (r *Refusal) Error() string { return r.Reason }
+
+func refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }

@@ -1,0 +1,112 @@
+package auth
+
+import (
+	"bytes"
+	"context"
+	"regexp"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/wire"
+)
+
+// exchange is a client's login while it is being relayed.
+type exchange struct {
+	mechanism string
+	witness   *wire.Conn
+	offer     *kmsg.SASLHandshakeResponse
+	// renews is set when the witness holds the client's previous session, so
+	// that the broker itself insists on the same principal.
+	renews bool
+	// bare is set after a handshake in version 0.
+	bare   bool
+	user   string
+	rounds []round
+}
+
+// round is a message of the client and the broker's answer.
+type round struct{ message, answer []byte }
+
+// session is a login that a broker has accepted. It is never changed.
+type session struct {
+	mechanism  string
+	user       string
+	credential *Credential
+	end        time.Time // zero if there is none
+}
+
+func (s *session) expired() bool { return !s.end.IsZero() && !time.Now().Before(s.end) }
+
+func (x *exchange) close() {
+	if x != nil {
+		x.witness.Close()
+	}
+}
+
+func (x *exchange) isScram() bool { return x.mechanism == Scram256 || x.mechanism == Scram512 }
+
+// relay passes one message on. The session is nil until the broker has accepted the client.
+func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer []byte, accepted *session, err error) {
+	ctx, cancel := l.withTimeout(ctx)
+	defer cancel()
+	if len(x.rounds) == 0 {
+		var ok bool
+		if x.user, ok = userOf(x.mechanism, message); !ok {
+			return nil, nil, refuse("the first %s message is malformed; check the client's SASL settings", x.mechanism)
+		}
+	}
+	sent := time.Now()
+	verdict, err := authenticate(ctx, x.witness, message)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer = verdict.SASLAuthBytes
+	x.rounds = append(x.rounds, round{message, answer})
+
+	// No error is not yet a yes: OAUTHBEARER and SCRAM can both refuse in an
+	// answer's content.
+	accepted = &session{mechanism: x.mechanism, user: x.user}
+	switch first := len(x.rounds) == 1; {
+	case first && len(answer) > 0:
+		return answer, nil, nil
+	case first && !x.isScram():
+		accepted.credential = fixed(replay{x.mechanism, message})
+	case !first && x.isScram() && serverFinal.Match(answer):
+		if accepted.credential, accepted.end, err = l.scramLanes(ctx, x); err != nil {
+			return nil, nil, err
+		}
+	default:
+		return nil, nil, refuse("the broker did not accept the %s login", x.mechanism)
+	}
+	end := sent.Add(time.Duration(verdict.SessionLifetimeMillis) * time.Millisecond)
+	if verdict.SessionLifetimeMillis > 0 && (accepted.end.IsZero() || end.Before(accepted.end)) {
+		accepted.end = end
+	}
+	return answer, accepted, nil
+}
+
+var bearerMessage = regexp.MustCompile(`^n,(?:a=[^,]*)?,\x01(?:[^\x01]+\x01)*?auth=\w+ +([^\x01]+)\x01`)
+
+// userOf reads whom a client's first message names. A bearer token that is no
+// JWT names nobody that Culvert can tell.
+func userOf(mechanism string, message []byte) (user string, ok bool) {
+	switch mechanism {
+	case Plain:
+		if fields := bytes.SplitN(message, []byte{0}, 4); len(fields) == 3 {
+			user = string(fields[1])
+		}
+	case OAuthBearer:
+		m := bearerMessage.FindSubmatch(message)
+		if m == nil {
+			return "", false
+		}
+		var claims jwt.RegisteredClaims
+		_, _, _ = jwt.NewParser().ParseUnverified(string(m[1]), &claims) // the broker verifies it
+		return claims.Subject, true
+	default:
+		user, _ = scramUser(message)
+	}
+	return user, user != ""
+}
