@@ -39,6 +39,7 @@ type commands struct {
 	Pulsar     pulsarCommand     `cmd:"" help:"Put one address in front of a Pulsar cluster."`
 	File       runCommand        `cmd:"" name:"run" help:"Serve the listeners in a YAML file."`
 	Check      checkCommand      `cmd:"" help:"Validate a YAML file."`
+	Doctor     doctorCommand     `cmd:"" help:"Say which brokers can be reached, and why not."`
 	Completion completionCommand `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
 

@@ -129,9 +129,9 @@ func (e *examination) diagnose(step string, err error, timedOut bool) *diagnosis
 				"If it is merely slow, raise --broker-timeout.",
 		}
 	case step != stepTLS && hungUp(err):
-		fix := "Check that this is the broker's client port, and read its log."
+		fix := "Check that this is a broker's client port, written as pulsar://HOST:PORT only for Pulsar, and read its log."
 		if e.survey.Dialer.TLS == nil {
-			fix = "If this port speaks TLS, add --broker-tls. Otherwise check that it is the broker's client port, and read its log."
+			fix = "If this port speaks TLS, add --broker-tls. " + fix
 		}
 		return &diagnosis{fmt.Sprintf("hangs up at the %s step", step), fix}
 	}

@@ -79,7 +79,10 @@ func (p *pulsarSurvey) connect(e *examination) (wire.Command, error) {
 func (p *pulsarSurvey) lookUp(ctx context.Context, e *examination) error {
 	for id, topic := range p.topics() {
 		found, err := wire.Call(e.conn, wire.NewLookup(uint64(id), topic, false))
-		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && len(p.asked) == 0 && refusal.Code != wire.ServiceNotReady {
+		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Code != wire.ServiceNotReady {
+			if len(p.asked) > 0 {
+				return &diagnosis{fmt.Sprintf("refuses to look up %s: %v", topic, refusal), "Check --topic, and that this role may use it."}
+			}
 			e.notes = append(e.notes, fmt.Sprintf("%s refuses lookups in public/default (%v). To find the other brokers, name a topic in --topic.", e.Address, refusal))
 			return nil
 		}

@@ -211,7 +211,11 @@ func (r Report) verdict() string {
 		return "Unusable: no seed named the cluster's brokers."
 	}
 	health := strings.ToUpper(string(r.Health[:1])) + string(r.Health[1:])
-	return fmt.Sprintf("%s: %d of %d brokers passed every step.", health, working, advertised)
+	verdict := fmt.Sprintf("%s: %d of %d brokers passed every step", health, working, advertised)
+	if working == advertised && r.Health != Healthy {
+		return verdict + ", but see the problems above."
+	}
+	return verdict + "."
 }
 
 // line writes one line, and keeps what a broker sent from steering the terminal.
