@@ -7,6 +7,8 @@ package api
 import (
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/virtual"
@@ -42,6 +44,14 @@ type Descriptor struct {
 	// Barrier makes a request wait for all earlier ones of its connection, and
 	// all later ones for it, as they would on one broker.
 	Barrier bool
+	// ReadOnly is what a read-only listener does with the API. Every descriptor
+	// must say.
+	ReadOnly Policy
+	// Repeatable tells when a request may be sent again after its answer was lost.
+	Repeatable Condition
+	// Split names the unit by which requests are split, and Note says what is
+	// changed on the way. Both are for the documentation.
+	Split, Note string
 	// Plan reads a request and judges it. An error closes the connection. It is
 	// nil for the APIs that a connection serves itself: ApiVersions, the login,
 	// Fetch and share fetching.
@@ -131,6 +141,9 @@ type Item struct {
 var descriptors = map[int16]*Descriptor{}
 
 func register(d Descriptor) *Descriptor {
+	if d.ReadOnly.When.Text == "" || d.Repeatable.Text == "" {
+		panic(kmsg.NameForKey(d.Key) + " lacks a read-only policy or a rule for repeats")
+	}
 	descriptors[d.Key] = &d
 	return &d
 }

@@ -19,6 +19,11 @@ var _ = register(Descriptor{
 	Key: kmsg.Produce.Int16(), Min: 0, Max: 13, Route: Leader,
 	Down: Down{Unsent: kerr.NotLeaderForPartition.Code, Ambiguous: kerr.RequestTimedOut.Code},
 	Plan: planProduce,
+
+	ReadOnly:   refused(kerr.TopicAuthorizationFailed),
+	Repeatable: Condition{Text: "if the batch is idempotent"},
+	Split:      "partition",
+	Note:       "Leader hints are dropped. acks=0 goes on as acks=1, and the timeout is shortened.",
 })
 
 const (

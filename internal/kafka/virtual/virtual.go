@@ -1,22 +1,162 @@
 // Package virtual is the cluster that clients see: which virtual brokers exist,
 // where they are, and which of them stands for a real broker.
+//
+// By default there is one, with the id 0. There can be several at one address,
+// or one for each instance of Culvert. The choice only spreads clients'
+// connections: every virtual broker serves every request.
 package virtual
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/transport"
 )
 
-// ID is the id of the first virtual broker.
-const ID int32 = 0
+const (
+	// ID is the id of the first virtual broker.
+	ID int32 = 0
+	// MaxBrokers bounds the virtual brokers, and the instances.
+	MaxBrokers = 256
+)
 
-// View is the virtual cluster as one connection sees it.
-type View struct {
-	// Host and Port are the address that this client is given for us.
-	Host string
-	Port int32
+// Options configures a Cluster. The zero value is one virtual broker.
+type Options struct {
+	// Advertise is the host:port that clients are given. When it is empty, each
+	// is given the address that it connected to.
+	Advertise string
+	// Brokers is the number of ids at that address. Zero means one.
+	Brokers int
+	// Instances lists every instance of Culvert, this one included, and
+	// InstanceID tells which one this is. It excludes Advertise and Brokers.
+	Instances  []Instance
+	InstanceID int32
+	// DialPeer connects to another instance. Nil means the Dial given to New.
+	DialPeer transport.Dial
 }
 
-// Leader returns the virtual broker that stands for a partition's real leader.
-func (v *View) Leader(_ wire.TopicPartition, _ int32) wire.Endpoint {
-	return wire.Endpoint{ID: ID, Host: v.Host, Port: v.Port}
+// Instance is one process of Culvert with an id of its own.
+type Instance struct {
+	ID int32
+	// Address is the host:port at which clients and other instances reach it.
+	Address string
+	// Rack is matched against the racks of the real brokers. It may be empty.
+	Rack string
+}
+
+// Broker is a virtual broker.
+type Broker struct {
+	wire.Endpoint
+	Rack string
+}
+
+// Cluster is the virtual cluster of one listener.
+type Cluster struct {
+	options  Options
+	topology *topology.Topology
+	log      *slog.Logger
+	// local are the brokers that this process is. Their Host is empty when it
+	// depends on the connection.
+	local []Broker
+
+	mu     sync.Mutex // guards the peers' misses, and serialises changes to the roster
+	peers  []*peer
+	roster atomic.Pointer[roster] // nil without Instances
+}
+
+// Check validates the options.
+func (o Options) Check() error {
+	_, err := o.brokers()
+	return err
+}
+
+// brokers returns all the virtual brokers, by id.
+func (o Options) brokers() ([]Broker, error) {
+	if len(o.Instances) > 0 {
+		return o.instances()
+	}
+	if o.Brokers < 0 || o.Brokers > MaxBrokers {
+		return nil, fmt.Errorf("%d virtual brokers are not between 1 and %d", o.Brokers, MaxBrokers)
+	}
+	at, err := endpoint(o.Advertise)
+	if o.Advertise != "" && err != nil {
+		return nil, fmt.Errorf("advertised address: %w", err)
+	}
+	brokers := make([]Broker, max(o.Brokers, 1))
+	for i := range brokers {
+		at.ID = ID + int32(i)
+		brokers[i].Endpoint = at
+	}
+	return brokers, nil
+}
+
+func (o Options) instances() ([]Broker, error) {
+	switch {
+	case o.Brokers > 1:
+		return nil, errors.New("each instance is one virtual broker, so a list of instances excludes several at one address")
+	case len(o.Instances) > MaxBrokers:
+		return nil, fmt.Errorf("%d instances exceed the limit of %d", len(o.Instances), MaxBrokers)
+	case !slices.ContainsFunc(o.Instances, func(i Instance) bool { return i.ID == o.InstanceID }):
+		return nil, fmt.Errorf("this instance's id, %d, is not in the list of instances", o.InstanceID)
+	}
+	var brokers []Broker
+	for i, instance := range o.Instances {
+		at, err := endpoint(instance.Address)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("instance %d: %w", instance.ID, err)
+		case instance.ID < 0:
+			return nil, fmt.Errorf("instance %d: an id cannot be negative", instance.ID)
+		case slices.ContainsFunc(o.Instances[:i], func(other Instance) bool { return other.ID == instance.ID || other.Address == instance.Address }):
+			return nil, fmt.Errorf("instance %d at %s repeats the id or the address of another", instance.ID, instance.Address)
+		case instance.ID == o.InstanceID && o.Advertise != "" && o.Advertise != instance.Address:
+			return nil, fmt.Errorf("instance %d is listed at %s, and cannot also be advertised at %s", instance.ID, instance.Address, o.Advertise)
+		}
+		at.ID = instance.ID
+		brokers = append(brokers, Broker{Endpoint: at, Rack: instance.Rack})
+	}
+	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return brokers, nil
+}
+
+func endpoint(address string) (wire.Endpoint, error) {
+	const maxHostBytes = 255
+	host, digits, err := net.SplitHostPort(address)
+	port, _ := strconv.ParseUint(digits, 10, 32)
+	if err != nil || host == "" || len(host) > maxHostBytes || port == 0 || port > 1<<16-1 {
+		return wire.Endpoint{}, fmt.Errorf("%q is not HOST:PORT", address)
+	}
+	return wire.Endpoint{Host: host, Port: int32(port)}, nil
+}
+
+// New returns the virtual cluster that stands for a real one.
+func New(options Options, actual *topology.Topology, dial transport.Dial, log *slog.Logger) (*Cluster, error) {
+	brokers, err := options.brokers()
+	if err != nil {
+		return nil, err
+	}
+	if options.DialPeer == nil {
+		options.DialPeer = dial
+	}
+	c := &Cluster{options: options, topology: actual, log: log}
+	if len(options.Instances) == 0 {
+		c.local = brokers
+		return c, nil
+	}
+	for _, b := range brokers {
+		if c.peers = append(c.peers, &peer{Broker: b}); b.ID == options.InstanceID {
+			c.local = []Broker{b}
+		}
+	}
+	c.publish()
+	return c, nil
 }

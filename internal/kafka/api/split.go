@@ -1,0 +1,142 @@
+package api
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/wire"
+)
+
+// splitPlan sends each entry of a request to its own broker, and merges the
+// answers in the order of the request. Entries with one target form one item.
+type splitPlan struct {
+	call
+	subjects []subject
+	index    map[string]int // of subjects, by identity
+	byItem   [][]int        // indexes of subjects
+}
+
+// subject is a partition, a group or a resource that a request names. It has
+// several entries when the request repeats it, which is for the broker to judge.
+type subject struct {
+	item    int // -1 when it was refused
+	entries [2][]entry
+}
+
+func planSplit(c call, entries []entry) Plan {
+	p := &splitPlan{call: c, index: make(map[string]int, len(entries))}
+	targets, refusals := make([]Target, 0, len(entries)), map[int]failure{}
+	for _, e := range entries {
+		id := p.layout.identity(e)
+		i, known := p.index[id]
+		if !known {
+			i = len(p.subjects)
+			p.index[id], p.subjects = i, append(p.subjects, subject{item: -1})
+			targets = append(targets, Target{})
+		}
+		p.subjects[i].entries[asked] = append(p.subjects[i].entries[asked], e)
+		var refusal failure
+		if targets[i], refusal = p.judge(e); refusal.code != 0 {
+			refusals[i] = refusal
+		}
+	}
+	items := map[Target]int{}
+	for i, to := range targets {
+		if refusal, refused := refusals[i]; refused {
+			p.fail(i, refusal)
+			continue
+		}
+		item, known := items[to]
+		if !known {
+			item = len(items)
+			items[to], p.byItem = item, append(p.byItem, nil)
+			p.addItem(to)
+		}
+		p.subjects[i].item, p.byItem[item] = item, append(p.byItem[item], i)
+	}
+	if len(items) == 1 && len(refusals) == 0 {
+		return planWhole(c, targets[0])
+	}
+	return p
+}
+
+func (p *splitPlan) judge(e entry) (Target, failure) {
+	to, last := Target{Route: p.rules.Route}, len(e)-1
+	if p.rules.Judge != nil {
+		return p.rules.Judge(p.env, e.leaf().Addr().Interface())
+	}
+	name := func(depth int) reflect.Value { return field(e[depth], p.layout.lists[depth].identity[0]) }
+	if to.Route == Leader {
+		to.Topic.Name, to.Partition = name(last-1).String(), int32(name(last).Int())
+	} else {
+		to.Key = name(last).String()
+	}
+	return to, failure{}
+}
+
+// part returns the request for some of the items.
+func (p *splitPlan) part(items []int) kmsg.Request {
+	var subjects []int
+	for _, item := range items {
+		subjects = append(subjects, p.byItem[item]...)
+	}
+	slices.Sort(subjects)
+	var entries []entry
+	for _, i := range subjects {
+		entries = append(entries, p.subjects[i].entries[asked]...)
+	}
+	part := kmsg.RequestForKey(p.request.Key())
+	fields(part).Set(fields(p.request))
+	p.layout.fill(fields(part), asked, 0, entries)
+	return part
+}
+
+func (p *splitPlan) Request(m *buffer.Message, items []int) { p.send(m, p.part(items), items) }
+
+func (p *splitPlan) Response(body wire.Body, broker int32, items []int) (time.Duration, error) {
+	resp, throttle, err := p.receive(body, broker, p.part(items))
+	if err != nil {
+		return 0, err
+	}
+	for _, item := range items {
+		p.outline.Items[item].Code = 0
+		for _, i := range p.byItem[item] {
+			p.subjects[i].entries[answered] = nil
+		}
+	}
+	for e := range p.layout.answered(resp) {
+		i, known := p.index[p.layout.identity(e)]
+		s := &p.subjects[i]
+		if _, sent := slices.BinarySearch(items, s.item); known && sent {
+			s.entries[answered] = append(s.entries[answered], e)
+			p.outline.Items[s.item].noteCodes(e)
+		}
+	}
+	return throttle, nil
+}
+
+func (p *splitPlan) Fail(item int, code int16) {
+	for _, i := range p.byItem[item] {
+		p.fail(i, failure{code: code})
+	}
+}
+
+func (p *splitPlan) fail(i int, f failure) {
+	s := &p.subjects[i]
+	s.entries[answered] = []entry{p.layout.fail(fields(p.request.ResponseKind()).Type(), s.entries[asked][0], f)}
+}
+
+func (p *splitPlan) Answer(m *buffer.Message) error {
+	var entries []entry
+	for _, s := range p.subjects {
+		entries = append(entries, s.entries[answered]...)
+	}
+	resp := p.request.ResponseKind()
+	p.layout.fill(fields(resp), answered, 0, entries)
+	p.answer(m, resp)
+	return nil
+}

@@ -1,0 +1,131 @@
+package api
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/wire"
+)
+
+// A connection serves these itself, so they have no Plan.
+var (
+	apiVersions = register(Descriptor{
+		Key: kmsg.ApiVersions.Int16(), Max: 5, Route: Proxy, ReadOnly: allowed, Repeatable: never,
+		Note: "Lists what Culvert and every broker have in common. The ids of KIP-1242 are checked against the virtual brokers.",
+	})
+	_ = register(Descriptor{Key: kmsg.SASLHandshake.Int16(), Max: 1, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
+	_ = register(Descriptor{Key: kmsg.SASLAuthenticate.Int16(), Max: 2, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
+	_ = register(Descriptor{
+		Key: kmsg.Fetch.Int16(), Max: 18, Route: Leader, Down: noLeader, ReadOnly: allowed, Repeatable: always, Split: "partition",
+		Note: "Answered once any leader has records, with placeholders for the other partitions. Leader hints become virtual, and Culvert follows preferred replicas itself.",
+	})
+)
+
+// Descriptors returns every API that Culvert serves, by key.
+func Descriptors() []*Descriptor {
+	return slices.SortedFunc(maps.Values(descriptors), func(a, b *Descriptor) int { return int(a.Key - b.Key) })
+}
+
+// software is what brokers accept as a client's name and version.
+var software = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+// Versions answers ApiVersions. A version that Culvert cannot read is refused in
+// version 0 (KIP-511), so encode the response in the version that it has.
+func Versions(env *Env, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
+	resp, cluster := kmsg.NewPtrApiVersionsResponse(), env.Topology.Snapshot()
+	if req.Version < 0 || req.Version > apiVersions.Max {
+		resp.ErrorCode = kerr.UnsupportedVersion.Code
+		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: apiVersions.Key, MaxVersion: apiVersions.Max}}
+		return resp
+	}
+	resp.Version = req.Version
+	identified := req.Version >= 5 && req.ClusterID != nil
+	switch {
+	case req.Version >= 3 && !(software.MatchString(req.ClientSoftwareName) && software.MatchString(req.ClientSoftwareVersion)),
+		req.Version >= 5 && identified != (req.NodeID != -1):
+		resp.ErrorCode = kerr.InvalidRequest.Code
+	case identified && (cluster.ClusterID != "" && *req.ClusterID != cluster.ClusterID || !env.View.Claim(req.NodeID)):
+		resp.ErrorCode = kerr.RebootstrapRequired.Code
+	default:
+		brokers := cluster.Versions()
+		for _, d := range Descriptors() {
+			if versions, ok := d.common(brokers); ok {
+				resp.ApiKeys = append(resp.ApiKeys, versions)
+			}
+		}
+		addFeatures(resp, brokers)
+	}
+	return resp
+}
+
+// common returns the versions that Culvert shares with all the brokers.
+func (d *Descriptor) common(brokers []*kmsg.ApiVersionsResponse) (kmsg.ApiVersionsResponseApiKey, bool) {
+	common := kmsg.ApiVersionsResponseApiKey{ApiKey: d.Key, MinVersion: d.Min, MaxVersion: d.Max}
+	if d.Route == Proxy {
+		return common, true
+	}
+	for _, broker := range brokers {
+		oldest, newest, ok := wire.Range(broker, d.Key)
+		if !ok {
+			return common, false
+		}
+		common.MinVersion, common.MaxVersion = max(common.MinVersion, oldest), min(common.MaxVersion, newest)
+	}
+	usable := common.MinVersion <= common.MaxVersion
+	if d.Key == kmsg.Produce.Int16() {
+		common.MinVersion = 0 // or librdkafka before 2.11.1 does not compress (KAFKA-18659)
+	}
+	return common, usable
+}
+
+// addFeatures adds the features that all brokers support, and the newest word
+// on those in force.
+func addFeatures(resp *kmsg.ApiVersionsResponse, brokers []*kmsg.ApiVersionsResponse) {
+	if len(brokers) == 0 {
+		return
+	}
+	for _, feature := range brokers[0].SupportedFeatures {
+		// Clients that know no version 4 fail on a minimum of 0 (KAFKA-17011).
+		if common, ok := commonFeature(feature.Name, brokers); ok && (common.MinVersion > 0 || resp.Version >= 4) {
+			resp.SupportedFeatures = append(resp.SupportedFeatures, common)
+		}
+	}
+	newest := slices.MaxFunc(brokers, func(a, b *kmsg.ApiVersionsResponse) int {
+		return int(a.FinalizedFeaturesEpoch - b.FinalizedFeaturesEpoch)
+	})
+	resp.FinalizedFeaturesEpoch = newest.FinalizedFeaturesEpoch
+	for _, f := range newest.FinalizedFeatures {
+		level := kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.MinVersionLevel, MaxVersionLevel: f.MaxVersionLevel}
+		if f.Name == "transaction.version" && !addsImplicitly(resp) {
+			level.MinVersionLevel, level.MaxVersionLevel = min(f.MinVersionLevel, 1), min(f.MaxVersionLevel, 1)
+		}
+		resp.FinalizedFeatures = append(resp.FinalizedFeatures, level)
+	}
+}
+
+func commonFeature(name string, brokers []*kmsg.ApiVersionsResponse) (kmsg.ApiVersionsResponseSupportedFeature, bool) {
+	common := kmsg.ApiVersionsResponseSupportedFeature{Name: name, MaxVersion: 1<<15 - 1}
+	for _, broker := range brokers {
+		i := slices.IndexFunc(broker.SupportedFeatures, func(f kmsg.ApiVersionsResponseSupportedFeature) bool { return f.Name == name })
+		if i < 0 {
+			return common, false
+		}
+		f := broker.SupportedFeatures[i]
+		common.MinVersion, common.MaxVersion = max(common.MinVersion, f.MinVersion), min(common.MaxVersion, f.MaxVersion)
+	}
+	return common, common.MinVersion <= common.MaxVersion
+}
+
+// addsImplicitly reports whether the versions suffice for transaction.version 2,
+// in which clients no longer add partitions to a transaction (KIP-890).
+func addsImplicitly(resp *kmsg.ApiVersionsResponse) bool {
+	offers := func(key kmsg.Key, version int16) bool {
+		_, newest, _ := wire.Range(resp, key.Int16())
+		return newest >= version
+	}
+	return offers(kmsg.Produce, 12) && offers(kmsg.EndTxn, 5) && offers(kmsg.TxnOffsetCommit, 5)
+}
