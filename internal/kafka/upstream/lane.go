@@ -130,7 +130,7 @@ func (l *Lane) mayLeave(r *Request) bool {
 		if len(l.flying) == 0 && l.pool.Lock.Now().Before(l.expiry) {
 			l.ping()
 		} else if len(l.flying) == 0 {
-			l.end(errRetired)
+			l.Retire()
 		}
 		return false
 	}
@@ -176,3 +176,6 @@ func (l *Lane) receive(frame *buffer.Frame) error {
 	}
 	return nil
 }
+
+// Retire closes the lane. Its requests are reported as lost in a later step.
+func (l *Lane) Retire() { l.end(errRetired) }

@@ -162,7 +162,7 @@ func (p *Pool) settled(ok bool) {
 // from then on.
 func (p *Pool) Close() {
 	for _, l := range p.lanes {
-		l.end(errRetired)
+		l.Retire()
 	}
 	p.Lock.Outside(p.running.Wait)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -78,6 +79,16 @@ func (c *Conn) Ask(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
 // Software is what a client says about itself in ApiVersions. The zero value
 // stands for Culvert.
 type Software struct{ Name, Version string }
+
+var softwarePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,254}[a-zA-Z0-9])?$`)
+
+// Checked returns s if brokers accept it (KIP-511), and the zero value otherwise.
+func (s Software) Checked() Software {
+	if softwarePattern.MatchString(s.Name) && softwarePattern.MatchString(s.Version) {
+		return s
+	}
+	return Software{}
+}
 
 // VersionsRequest returns an ApiVersions request in the given version.
 func (s Software) VersionsRequest(version int16) *kmsg.ApiVersionsRequest {

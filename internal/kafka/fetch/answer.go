@@ -1,0 +1,171 @@
+package fetch
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"culvert/internal/kafka/wire"
+)
+
+const (
+	// maxAnswerBytes bounds the records in one answer, apart from a first batch
+	// that is larger by itself.
+	maxAnswerBytes = 256 << 20
+	// grace is how long past its time an answer waits for a broker that owes one.
+	grace = time.Second
+	// primeGather is how long records wait for the first word on other partitions.
+	primeGather = 50 * time.Millisecond
+	// maxGather bounds how long a large answer waits for other brokers with a
+	// backlog. Without that, a distant client gets one broker's worth per round trip.
+	maxGather = 20 * time.Millisecond
+	// lateStart is how far past the deadline a sub-fetch may be due and still be
+	// waited for, because it had to wait for a route or a lane first.
+	lateStart = 250 * time.Millisecond
+	// reportEvery is how often a partition that is down gets its error. Some
+	// clients drop the whole answer over it.
+	reportEvery = time.Second
+)
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// answerAt returns when the client is answered if nothing more happens.
+func (f *Fetcher) answerAt() time.Time {
+	p := &f.poll
+	ready, bytes, unprimed := false, 0, false
+	for _, s := range f.wanted {
+		ready, bytes = ready || s.isReady, bytes+s.result.Records.Len()
+		unprimed = unprimed || s.finding && !s.down && !s.primed
+	}
+	if bytes > 0 && bytes >= p.maxBytes {
+		return p.arrived
+	}
+
+	// owed is until when brokers that should answer about now are waited for.
+	var owed time.Time
+	backlog := false
+	if unprimed {
+		owed = p.arrived.Add(grace)
+	}
+	for _, fl := range f.flights {
+		ours := fl.poll == p.number
+		if fl.Wait == 0 || ours && !ready && !fl.repeat && !p.cutShort && fl.due().Before(p.deadline.Add(lateStart)) {
+			owed = later(owed, fl.due().Add(grace))
+		}
+		unprimed = unprimed || ours && fl.priming
+		backlog = backlog || ours && fl.backlog
+	}
+	if !ready || p.wait == 0 {
+		return later(p.deadline, owed)
+	}
+
+	if p.useful.IsZero() {
+		p.useful = f.now()
+	}
+	switch {
+	case unprimed:
+		return p.arrived.Add(min(primeGather, p.wait))
+	case backlog && bytes >= backlogBytes:
+		return p.useful.Add(p.gather)
+	}
+	return p.useful
+}
+
+// answer serves the ready slots that fit, and placeholders for the rest.
+func (f *Fetcher) answer() {
+	chosenUpTo := f.choose()
+	entries := f.fetched[:0]
+	for _, s := range f.wanted {
+		entry := wire.Nothing(s.want.TopicPartition, 0, s.marks)
+		switch {
+		case s.isReady && s.ticket <= chosenUpTo:
+			entry = s.result
+		case s.down && f.now().Sub(s.reported) >= reportEvery:
+			// Java gives up on any other code that would fit.
+			entry.Code, entry.Watermarks, s.reported = kerr.NotLeaderForPartition.Code, wire.NoWatermarks, f.now()
+		case f.poll.incremental && (s.marks == s.told || s.marks == wire.NoWatermarks):
+			continue
+		}
+		s.told, entries = entry.Watermarks, append(entries, entry)
+	}
+	f.fetched = entries
+	f.finish(wire.FetchHeader{SessionID: f.session.id, ThrottleMillis: f.throttleMillis()}, entries)
+
+	for _, s := range f.ready {
+		if s.result.Frame != nil {
+			if s.served = f.now(); !s.isRecent {
+				s.isRecent, f.recent = true, append(f.recent, s)
+			}
+		}
+		s.empty()
+	}
+}
+
+// choose puts the slots to serve into f.ready and returns the last one's
+// ticket. Whole partitions go, longest waiting first, and the first goes even
+// if it is too large, so that no partition starves.
+func (f *Fetcher) choose() (ticket uint64) {
+	f.ready = f.ready[:0]
+	for _, s := range f.wanted {
+		if s.isReady {
+			f.ready = append(f.ready, s)
+		}
+	}
+	slices.SortFunc(f.ready, func(a, b *slot) int { return cmp.Compare(a.ticket, b.ticket) })
+	bytes := 0
+	for i, s := range f.ready {
+		size := s.result.Records.Len()
+		if bytes > 0 && size > 0 && bytes+size > f.poll.maxBytes {
+			f.ready = f.ready[:i]
+			break
+		}
+		bytes, ticket = bytes+size, s.ticket
+	}
+	return ticket
+}
+
+// throttleMillis is zero unless every broker in use throttles us, because the
+// client pauses its whole node for it, and that node is the cluster.
+func (f *Fetcher) throttleMillis() int32 {
+	shortest := time.Duration(0)
+	for i, s := range f.wanted {
+		left := f.mutedUntil(s.source).Sub(f.now())
+		if left <= 0 {
+			return 0
+		}
+		if i == 0 || left < shortest {
+			shortest = left
+		}
+	}
+	return int32(shortest / time.Millisecond)
+}
+
+// finish writes the answer, with each leader hint turned into a virtual broker.
+func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
+	var endpoints []wire.Endpoint
+	code := header.Code
+	for i := range entries {
+		entry := &entries[i]
+		if code == 0 {
+			code = entry.Code
+		}
+		if entry.Leader.ID < 0 || entry.Code == 0 {
+			entry.Leader = wire.NoLeader
+			continue
+		}
+		endpoint := f.view.Leader(entry.TopicPartition, entry.Leader.ID)
+		if entry.Leader.ID = endpoint.ID; !slices.Contains(endpoints, endpoint) {
+			endpoints = append(endpoints, endpoint)
+		}
+	}
+	wire.AppendFetchResponse(f.poll.response, f.terms.api, header, entries, endpoints)
+	f.poll.response, f.answered = nil, f.now()
+	f.poll.done(code)
+}

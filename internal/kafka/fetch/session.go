@@ -1,0 +1,103 @@
+package fetch
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"culvert/internal/kafka/wire"
+)
+
+// session is an incremental fetch session (KIP-227). It ends here: brokers get
+// full requests. A connection has one at most, whose members are the wanted slots.
+type session struct {
+	id        int32 // zero when there is none
+	nextEpoch int32
+}
+
+// The epochs of a full request.
+const (
+	openingEpoch = 0
+	finalEpoch   = -1
+)
+
+// enrol works out which slots a request wants, or returns the code that refuses it.
+func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
+	switch {
+	case req.SessionEpoch == openingEpoch || req.SessionEpoch == finalEpoch:
+		if f.endSession(); req.SessionEpoch == openingEpoch {
+			f.session = session{id: 1 + rand.Int32N(math.MaxInt32), nextEpoch: 1}
+		}
+	case f.session.id == 0 || req.SessionID != f.session.id:
+		return kerr.FetchSessionIDNotFound.Code
+	case req.SessionEpoch != f.session.nextEpoch:
+		return kerr.InvalidFetchSessionEpoch.Code
+	default:
+		f.poll.incremental = true
+		f.session.nextEpoch = f.session.nextEpoch%math.MaxInt32 + 1
+	}
+
+	before := len(f.wanted)
+	for _, want := range req.Partitions {
+		if s := f.slotFor(want); !s.member && s.poll != f.poll.number {
+			s.member, s.poll, s.told = f.session.id != 0, f.poll.number, wire.NoWatermarks
+			f.wanted = append(f.wanted, s)
+		}
+	}
+	if len(f.wanted) > before {
+		groupByTopic(f.wanted)
+	}
+	if f.poll.incremental && len(req.Forgotten) > 0 {
+		f.forget(req.Forgotten)
+	}
+	if len(f.slots) > wire.MaxPartitions {
+		// The client starts again with a full request, which cannot be larger.
+		f.changeTerms(f.terms)
+		f.endSession()
+		clear(f.slots)
+		return kerr.FetchSessionIDNotFound.Code
+	}
+	for _, s := range f.wanted {
+		s.poll, s.asked = f.poll.number, f.now()
+	}
+	return 0
+}
+
+func (f *Fetcher) forget(partitions []wire.TopicPartition) {
+	for _, p := range partitions {
+		if s := f.slots[p]; s != nil {
+			s.member, s.poll = false, 0
+		}
+	}
+	f.wanted = slices.DeleteFunc(f.wanted, func(s *slot) bool { return !s.member })
+}
+
+func (f *Fetcher) endSession() {
+	for _, s := range f.wanted {
+		s.member = false
+	}
+	clear(f.wanted)
+	f.session, f.wanted = session{}, f.wanted[:0]
+}
+
+// groupByTopic brings each topic's slots together, since some clients keep only
+// the last entry of a topic that is repeated.
+func groupByTopic(slots []*slot) {
+	first, scattered := map[wire.Topic]int{}, false
+	for i, s := range slots {
+		if i > 0 && s.want.Topic == slots[i-1].want.Topic {
+			continue
+		}
+		if _, seen := first[s.want.Topic]; seen {
+			scattered = true
+		} else {
+			first[s.want.Topic] = i
+		}
+	}
+	if scattered {
+		slices.SortStableFunc(slots, func(a, b *slot) int { return cmp.Compare(first[a.want.Topic], first[b.want.Topic]) })
+	}
+}

@@ -1,0 +1,129 @@
+// Package kafka presents a Kafka cluster as one virtual broker.
+//
+// A Proxy holds what clients share, which is only knowledge of the cluster.
+// Each client connection is a session with broker connections of its own. The
+// session reads requests, hands them to package route or package fetch, and
+// writes the answers in the order of the requests.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/virtual"
+	"culvert/internal/observe"
+	"culvert/internal/transport"
+)
+
+// The values of Options that are left at zero.
+const (
+	DefaultMaxFrameBytes = 100 << 20
+	DefaultBrokerTimeout = 3 * time.Second
+)
+
+// Options configures a Proxy. Only Seeds is required.
+type Options struct {
+	// Seeds are the host:port of some of the cluster's brokers.
+	Seeds []string
+	// Dial reaches brokers. Nil means plain TCP.
+	Dial transport.Dial
+	// Advertise is the host:port that clients are given. Empty means the address
+	// that each connected to.
+	Advertise string
+	// Virtual shapes the cluster that clients see.
+	Virtual virtual.Options
+	// Rack makes fetches prefer replicas in that rack.
+	Rack string
+	// ReadOnly refuses whatever would write records or change the cluster.
+	ReadOnly bool
+
+	Budget *buffer.Budget
+	// MaxFrameBytes limits a request.
+	MaxFrameBytes int
+	// BrokerTimeout bounds a probe, a ping and each step of connecting to a broker.
+	BrokerTimeout time.Duration
+	// Resend replaces route.Resend, so that tests can show that a wrong rule is caught.
+	Resend route.ResendRule
+
+	Observer *observe.Listener
+	Log      *slog.Logger
+}
+
+// Proxy is the transport.Service for one Kafka cluster.
+type Proxy struct {
+	options  Options
+	topology *topology.Topology
+	virtual  *virtual.Cluster
+	// clientLog is for lines that a client can cause at will.
+	clientLog *slog.Logger
+}
+
+// New returns a Proxy. It reaches for the cluster only once it runs.
+func New(options Options) (*Proxy, error) {
+	if len(options.Seeds) == 0 {
+		return nil, errors.New("no brokers are named")
+	}
+	if options.Dial == nil {
+		options.Dial = new(transport.Dialer).Dial
+	}
+	options.Budget = cmp.Or(options.Budget, buffer.NewBudget(0))
+	options.MaxFrameBytes = cmp.Or(options.MaxFrameBytes, DefaultMaxFrameBytes)
+	options.BrokerTimeout = cmp.Or(options.BrokerTimeout, DefaultBrokerTimeout)
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	options.Virtual.Advertise = cmp.Or(options.Advertise, options.Virtual.Advertise)
+
+	p := &Proxy{options: options, clientLog: observe.NewLimitedLog(options.Log)}
+	p.topology = topology.New(topology.Options{
+		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout,
+		Observer: options.Observer, Log: options.Log,
+	})
+	var err error
+	if p.virtual, err = virtual.New(options.Virtual, p.topology, options.Dial, options.Log); err != nil {
+		return nil, err
+	}
+	options.Observer.SetState(p.state)
+	return p, nil
+}
+
+// Run watches the cluster until ctx ends.
+func (p *Proxy) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	wg.Go(func() { p.virtual.Run(ctx) })
+	p.topology.Run(ctx)
+	wg.Wait()
+}
+
+// Serve handles one client.
+func (p *Proxy) Serve(ctx context.Context, client *transport.Client) {
+	newSession(p, client).serve(ctx)
+}
+
+// state describes the cluster for operators. Seeds stand in until a broker is listed.
+func (p *Proxy) state() observe.State {
+	snapshot, leads := p.topology.Snapshot(), p.topology.Leaderships()
+	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.Virtual.Advertise, ClusterID: snapshot.ClusterID}
+	onlySeeds := len(snapshot.Listed()) == 0
+	for _, b := range snapshot.Brokers {
+		if b.IsSeed() != onlySeeds {
+			continue
+		}
+		broker := observe.Broker{ID: b.Name(), Address: b.Address, Rack: b.Rack, Up: b.Health == topology.Up, Since: b.Since}
+		if b.Problem != nil {
+			broker.Problem = b.Problem.Error()
+		} else if !broker.Up {
+			broker.Problem = "no answer yet"
+		}
+		if !b.IsSeed() {
+			broker.Leads = leads[b.ID]
+		}
+		state.Brokers = append(state.Brokers, broker)
+	}
+	return state
+}

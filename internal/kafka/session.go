@@ -1,0 +1,188 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/fetch"
+	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/serial"
+	"culvert/internal/kafka/upstream"
+	"culvert/internal/observe"
+	"culvert/internal/transport"
+)
+
+const (
+	// clientStall is how long a client may pause inside a request, and how long
+	// it may leave an answer unread while others wait for memory.
+	clientStall = 30 * time.Second
+	// unreadLimit is how long it may leave an answer unread otherwise. An
+	// application that is busy between polls does that, and brokers allow it
+	// for as long.
+	unreadLimit = 10 * time.Minute
+	// farewell bounds the last writes to a client that we close.
+	farewell = time.Second
+)
+
+// session is one client connection. Its state, and that of its pool, engine and
+// fetcher, is guarded by lock.
+type session struct {
+	proxy    *Proxy
+	client   *transport.Client
+	reader   *buffer.Reader
+	writer   *buffer.Writer
+	observer *observe.Client
+	// ctx ends when the client is to be closed, with the reason as its cause.
+	ctx   context.Context
+	close context.CancelCauseFunc
+
+	lock    serial.Lock
+	env     api.Env
+	pool    *upstream.Pool
+	engine  *route.Engine
+	fetcher *fetch.Fetcher // nil until the first Fetch
+	answers answerQueue
+
+	clusterSeen bool      // some broker has answered, so versions are known
+	shared      bool      // the client sends group or Produce requests
+	barrier     bool      // the latest request must be done before another starts
+	handling    bool      // a request has been read and is not queued yet
+	deafFrom    time.Time // during a drain, when new requests stop being taken
+	stopped     bool      // the proxy is stopping, and waits for nothing
+}
+
+func newSession(p *Proxy, client *transport.Client) *session {
+	s := &session{
+		proxy: p, client: client, observer: p.options.Observer.Connect(client.Source),
+		reader: buffer.NewReader(client.Conn), writer: buffer.NewWriter(client.Conn, unreadLimit),
+		env: api.Env{Topology: p.topology, View: p.virtual.View(client.Destination), ReadOnly: p.options.ReadOnly},
+	}
+	s.reader.MaxBytes, s.reader.Stall, s.reader.Share = p.options.MaxFrameBytes, clientStall, &p.options.Budget.Requests
+	s.pool = upstream.NewPool(upstream.Config{
+		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
+		Responses: &p.options.Budget.Responses, Observer: s.observer,
+		Fatal: func(err error) { s.close(err) },
+	})
+	s.engine = route.New(s.pool, p.options.Resend)
+	s.answers.sender, s.answers.watcher = s.lock.NewTask(s.sendAnswers), s.lock.NewTask(s.watchUnread)
+	return s
+}
+
+func (s *session) serve(ctx context.Context) {
+	defer s.observer.Close()
+	s.ctx, s.close = context.WithCancelCause(ctx)
+	defer whenDone(ctx, func() { s.lock.Do(func() { s.stopped = true }) })()
+	hungUp := make(chan struct{})
+	context.AfterFunc(s.ctx, func() { s.hangUp(); close(hungUp) })
+	defer func() { <-hungUp }()
+	if s.client.Drain != nil {
+		defer whenDone(s.client.Drain, s.drain)()
+	}
+
+	err := s.read()
+	if !errors.Is(err, io.EOF) {
+		s.close(err)
+	}
+	s.lock.Do(s.finish)
+	s.close(err)
+	s.report(context.Cause(s.ctx))
+}
+
+// whenDone is context.AfterFunc with a stop function that waits for f.
+func whenDone(ctx context.Context, f func()) (stop func()) {
+	finished := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() {
+		defer close(finished)
+		f()
+	})
+	return func() {
+		if !cancel() {
+			<-finished
+		}
+	}
+}
+
+// read handles requests until the connection ends. It reads on only while the
+// client takes its answers, which is what bounds the memory of a connection.
+func (s *session) read() error {
+	for {
+		frame, err := s.reader.Next(s.ctx)
+		if err != nil {
+			return err
+		}
+		s.lock.Enter()
+		for err = s.handle(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
+			if frame, err = s.reader.Next(s.ctx); err == nil {
+				err = s.handle(frame)
+			}
+		}
+		if err == nil {
+			s.wait(s.hasRoom)
+		}
+		s.lock.Leave()
+		if err != nil {
+			return err
+		}
+		// If writing has failed, the requests that did arrive are still read.
+		_ = s.writer.WaitBelow(maxUnreadBytes)
+	}
+}
+
+// wait lets the session work until done reports true or the proxy stops.
+func (s *session) wait(done func() bool) {
+	if !done() {
+		s.lock.Wait(func() bool { return s.stopped || done() })
+	}
+}
+
+// finish delivers what the client sent before it left, and then ends everything.
+func (s *session) finish() {
+	if s.fetcher != nil {
+		s.fetcher.Close()
+	}
+	s.engine.Abandon()
+	s.wait(s.idle)
+	s.engine.Close()
+	s.sendAnswers()
+	s.lock.Stop()
+	s.pool.Close()
+}
+
+// hangUp closes the connection behind the answers that are already queued.
+func (s *session) hangUp() {
+	impatience := time.AfterFunc(farewell, s.writer.Close)
+	defer impatience.Stop()
+	_ = s.writer.WaitBelow(0)
+	s.writer.Close()
+}
+
+// report logs why the connection ended, unless that is routine.
+func (s *session) report(cause error) {
+	var bad badInput
+	var size *buffer.SizeError
+	log := s.proxy.clientLog
+	switch {
+	case errors.As(cause, &bad), errors.As(cause, &size), errors.Is(cause, buffer.ErrStalled):
+		log.Warn("closed a client for bad input", "client", s.client.Source, "cause", cause)
+		s.observer.Fault(observe.Fault{Kind: observe.BadInput, Detail: cause.Error()})
+	case isRoutine(cause):
+		log.Debug("client left", "client", s.client.Source, "cause", cause)
+	default:
+		log.Warn("closed a client", "client", s.client.Source, "cause", cause)
+		s.observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "connection closed: " + cause.Error()})
+	}
+}
+
+// isRoutine reports whether the client ended the connection, or a shutdown did.
+func isRoutine(cause error) bool {
+	var network *net.OpError
+	var call *os.SyscallError
+	return errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) || errors.Is(cause, context.Canceled) ||
+		errors.Is(cause, net.ErrClosed) || errors.As(cause, &network) || errors.As(cause, &call)
+}
