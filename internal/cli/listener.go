@@ -98,12 +98,14 @@ func (l *listener) address() string {
 func (l *listener) announce(log *slog.Logger) {
 	common := l.settings.Common()
 	log = log.With("listener", common.Name)
-	fallback := l.address()
-	if !common.Listen.Loopback() {
-		fallback = "the address that each client connects to"
-	}
-	log.Info("listening", "address", l.address(), "advertise", cmp.Or(string(common.Advertise), fallback), "tls", l.options.TLS != nil)
-	if common.Advertise == "" && !common.Listen.Loopback() {
+	facts := []any{"address", l.address(), "tls", l.options.TLS != nil}
+	switch {
+	case l.settings.Protocol() == observe.Pulsar: // its clients keep the address that they began with
+		log.Info("listening", facts...)
+	case common.Advertise != "" || common.Listen.Loopback():
+		log.Info("listening", append(facts, "advertise", cmp.Or(string(common.Advertise), l.address()))...)
+	default:
+		log.Info("listening", append(facts, "advertise", "the address that each client connects to")...)
 		log.Warn("no address to advertise: behind a port mapping or a load balancer, add --advertise HOST:PORT with the address that clients use")
 	}
 }

@@ -14,12 +14,19 @@ type KafkaCluster struct {
 
 // KafkaAccess says how to get into a Kafka cluster.
 type KafkaAccess struct {
+	ClientConfig Path `placeholder:"FILE" help:"A Java client.properties or a kcat configuration to take brokers, TLS and a login from."`
+
 	Dialing `embed:"" group:"Reaching brokers"`
 	SASL    `embed:"" group:"Logging in for clients"`
 }
 
 // Check completes the settings and validates them.
 func (c *KafkaCluster) Check() error {
+	if c.ClientConfig != "" {
+		if err := c.readClientConfig(); err != nil {
+			return err
+		}
+	}
 	if len(c.Brokers) == 0 {
 		return problem("brokers", "it is required; name at least one broker, as in kafka-1:9092")
 	}
