@@ -2,9 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 
 	"culvert/internal/config"
+	"culvert/internal/kafka"
 	"culvert/internal/transport"
 )
 
@@ -31,8 +31,24 @@ func (c *kafkaCommand) Run(ctx context.Context, console *Console) error {
 }
 
 func newKafka(settings *config.Kafka, env environment) (transport.Service, error) {
-	if _, err := env.dial(&settings.Dialing); err != nil {
+	dial, err := env.dial(&settings.Dialing)
+	if err != nil {
 		return nil, err
 	}
-	return nil, errors.New("the Kafka engine is not in this build")
+	virtual, err := settings.VirtualOptions(env.log)
+	if err != nil {
+		return nil, err
+	}
+	return kafka.New(kafka.Options{
+		Seeds:         settings.Brokers.Strings(),
+		Dial:          dial,
+		Virtual:       virtual,
+		Rack:          settings.Rack,
+		ReadOnly:      settings.ReadOnly,
+		Budget:        env.budget,
+		MaxFrameBytes: int(settings.MaxFrame),
+		BrokerTimeout: settings.BrokerTimeout,
+		Observer:      env.observer,
+		Log:           env.log,
+	})
 }

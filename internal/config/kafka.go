@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"math"
 	"time"
 )
 
@@ -38,12 +39,11 @@ type Kafka struct {
 	KafkaCluster `embed:""`
 	Listener     `embed:"" group:"Accepting clients" set:"listen=127.0.0.1:9092"`
 	SCRAM        `embed:"" group:"Clients that log in by SCRAM"`
+	Scaling      `embed:"" group:"Racks and instances"`
 
-	ReadOnly       bool          `help:"Refuse requests that write records or change the cluster. Consumer groups still work."`
-	Rack           string        `help:"Culvert's own rack. Fetches go to a replica in it where the cluster allows."`
-	VirtualBrokers int           `default:"1" help:"Broker ids to show at the one address. More give a Java client more connections."`
-	MaxFrame       Size          `default:"100MiB" help:"Largest request accepted."`
-	BrokerTimeout  time.Duration `default:"5s" help:"How long a broker may be silent before its requests fail."`
+	ReadOnly      bool          `help:"Refuse requests that write records or change the cluster. Consumer groups still work."`
+	MaxFrame      Size          `default:"100MiB" help:"Largest request accepted."`
+	BrokerTimeout time.Duration `default:"3s" help:"How long a broker may take to connect or to answer a probe before it counts as down. Raise it on slow links."`
 }
 
 // Protocol implements Endpoint.
@@ -51,11 +51,21 @@ func (*Kafka) Protocol() string { return "kafka" }
 
 // Check implements Endpoint.
 func (k *Kafka) Check() error {
-	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM())
+	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM(), k.checkScaling(), k.checkBounds())
 	if k.SASLMechanism != "" {
 		err = errors.Join(err, k.guardIdentity("sasl-mechanism"))
 	} else if setting := k.identity(); setting != "" {
 		err = errors.Join(err, k.guardIdentity(setting))
 	}
 	return err
+}
+
+func (k *Kafka) checkBounds() error {
+	switch {
+	case k.MaxFrame < 1<<10 || k.MaxFrame > math.MaxInt32:
+		return problem("max-frame", "%s is out of range; give at least 1KiB and less than 2GiB", k.MaxFrame)
+	case k.BrokerTimeout == 0:
+		return problem("broker-timeout", "it cannot be zero; give a duration such as 3s")
+	}
+	return nil
 }
