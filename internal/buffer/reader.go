@@ -35,11 +35,11 @@ func (e *SizeError) Error() string {
 	case "SSH-":
 		return "the peer speaks SSH; check the port"
 	case "PROX", "\r\n\r\n":
-		return "the peer sent a PROXY protocol header, which is not accepted from its network"
+		return "the peer sent a PROXY protocol header, but its network is not in --proxy-protocol-from"
 	}
 	switch {
 	case (e.Prefix[0] == 0x15 || e.Prefix[0] == 0x16) && e.Prefix[1] == 3:
-		return "the peer speaks TLS, but TLS is off on this side of Culvert; use it on both ends or neither"
+		return "the peer speaks TLS and Culvert does not; add --broker-tls for a broker, or --tls-cert and --tls-key for a client"
 	case size < 0:
 		return fmt.Sprintf("negative frame size %d; the peer speaks another protocol", size)
 	}

@@ -114,7 +114,8 @@ func (f *Fetcher) markDown(s *slot) {
 	if !s.down {
 		f.pool.Observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "Fetch: a partition has no leader that answers"})
 	}
-	s.down, s.looked = true, false
+	// Priming ends the reports as soon as a broker answers again.
+	s.down, s.looked, s.primed = true, false, false
 }
 
 // freeLane returns a lane to the broker on which nothing is parked, or nil.
