@@ -35,6 +35,7 @@ type Console struct{ Out, Err io.Writer }
 type commands struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
+	Demo       demoCommand       `cmd:"" help:"Try Culvert on three embedded brokers, and watch it absorb their faults."`
 	Kafka      kafkaCommand      `cmd:"" help:"Put one address in front of a Kafka cluster."`
 	Pulsar     pulsarCommand     `cmd:"" help:"Put one address in front of a Pulsar cluster."`
 	File       runCommand        `cmd:"" name:"run" help:"Serve the listeners in a YAML file."`

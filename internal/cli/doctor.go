@@ -98,10 +98,13 @@ func (c *doctorCommand) kafka(ctx context.Context) (doctor.Report, error) {
 	if err != nil {
 		return doctor.Report{}, err
 	}
-	return doctor.Kafka(ctx, options, nil), nil
+	return doctor.Kafka(ctx, options, cluster.Credential()), nil
 }
 
 func (c *doctorCommand) pulsar(ctx context.Context) (doctor.Report, error) {
+	if c.Access.SASLMechanism != "" {
+		return doctor.Report{}, errors.New("--sasl-mechanism is for Kafka; log in to Pulsar with --token")
+	}
 	brokers := make(config.PulsarBrokers, len(c.Brokers))
 	for i, broker := range c.Brokers {
 		if err := brokers[i].UnmarshalText([]byte(broker)); err != nil {

@@ -13,15 +13,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/wire"
 )
 
-// Login authenticates a connection that has made its handshake.
-type Login func(context.Context, *wire.Conn) error
-
 // Kafka examines the seeds and every broker in their metadata. A nil login
 // means that there are no credentials.
-func Kafka(ctx context.Context, options Options, login Login) Report {
+func Kafka(ctx context.Context, options Options, login *auth.Credential) Report {
 	k := &kafkaSurvey{survey: survey{Options: options}, login: login, answers: make(map[string]*kmsg.MetadataResponse)}
 	k.converse = k.examine
 	k.run(ctx)
@@ -35,7 +33,7 @@ func Kafka(ctx context.Context, options Options, login Login) Report {
 
 type kafkaSurvey struct {
 	survey
-	login Login
+	login *auth.Credential
 
 	answered sync.Mutex
 	answers  map[string]*kmsg.MetadataResponse // by address
@@ -94,7 +92,11 @@ func versions(ctx context.Context, conn *wire.Conn) (string, error) {
 
 func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error) {
 	if k.login != nil {
-		return "", k.login(ctx, conn)
+		_, err := k.login.Login(ctx, conn)
+		if auth.IsRefusal(err) {
+			return "", &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism and its settings, or the file in --client-config."}
+		}
+		return "", err
 	}
 	// A broker that wants a login hangs up on Metadata without a word. A
 	// handshake for a mechanism that nobody has makes it list its own.

@@ -1,20 +1,19 @@
 package doctor
 
 import (
-	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net"
 	"strconv"
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/certtest"
-	"culvert/internal/kafka/wire"
+	"culvert/internal/kafka/auth"
 	"culvert/internal/transport"
 )
 
@@ -153,9 +152,17 @@ func TestTLS(t *testing.T) {
 }
 
 func TestLogin(t *testing.T) {
-	_, addresses := startKafka(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
+	cluster, addresses := startKafka(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
 	expect(t, examineKafka(t, transport.Dialer{}, addresses[0]), Unusable, "wants a SASL login, by PLAIN or SCRAM-SHA-256", "--client-config")
 
-	refused := func(context.Context, *wire.Conn) error { return errors.New("wrong password") }
-	expect(t, Kafka(t.Context(), Options{Seeds: addresses, Timeout: patient}, refused), Unusable, "wrong password")
+	logIn := func(password string) Report {
+		return Kafka(t.Context(), Options{Seeds: addresses[:1], Timeout: patient}, auth.Password(auth.Plain, "alice", password))
+	}
+	expect(t, logIn("secret"), Healthy, "3 of 3")
+	cluster.ControlKey(kmsg.SASLAuthenticate.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		response := request.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		response.ErrorCode, response.ErrorMessage = kerr.SaslAuthenticationFailed.Code, new("Invalid username or password")
+		return response, nil, true
+	})
+	expect(t, logIn("wrong"), Unusable, "refuses the login", "Invalid username or password")
 }

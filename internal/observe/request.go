@@ -90,11 +90,21 @@ func (l *Listener) codeName(code int16) string {
 		return "ok"
 	}
 	if l.info.Protocol == Kafka {
-		if known := kerr.TypedErrorForCode(code); known.Code == code {
-			return known.Message
-		}
+		return KafkaError(code)
 	}
 	return strconv.Itoa(int(code))
+}
+
+// KafkaError returns the name that Kafka gives an error code today.
+func KafkaError(code int16) string {
+	known := kerr.TypedErrorForCode(code)
+	switch {
+	case known == nil || known.Code != code:
+		return strconv.Itoa(int(code))
+	case code == kerr.NotLeaderForPartition.Code:
+		return "NOT_LEADER_OR_FOLLOWER" // kerr keeps the name from before Kafka 2.6.
+	}
+	return known.Message
 }
 
 type series struct {

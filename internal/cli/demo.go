@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+	"net"
+
+	"culvert/internal/config"
+	"culvert/internal/demo"
+)
+
+type demoCommand struct {
+	Listen    config.ListenAddress `placeholder:"HOST:PORT" help:"Where clients connect. Without it, 127.0.0.1:9092, or a free port if that is taken."`
+	Advertise config.Address       `placeholder:"HOST:PORT" help:"The address that clients are given, if they come through a port mapping."`
+	Admin     config.ListenAddress `placeholder:"HOST:PORT" help:"Where the status page is. Without it, 127.0.0.1:9644, or a free port if that is taken."`
+}
+
+func (demoCommand) Help() string {
+	return `The brokers live in memory, inside this process. The demo closes their connections, moves leaders and freezes one of them, tells what a client saw, and then serves until it is interrupted.
+
+Examples:
+
+	culvert demo
+	culvert demo --listen 127.0.0.1:19092`
+}
+
+func (c *demoCommand) Run(ctx context.Context, console *Console) error {
+	clients, err := bindPreferring(c.Listen, "127.0.0.1:9092", "--listen")
+	if err != nil {
+		return err
+	}
+	defer clients.Close()
+	admin, err := bindPreferring(c.Admin, "127.0.0.1:9644", "--admin")
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	return demo.Run(ctx, demo.Options{
+		Listener: clients, Admin: admin, Advertise: string(c.Advertise), Version: buildVersion(), Out: console.Out,
+	})
+}
+
+// bindPreferring binds the address that was given, or else the usual one, or
+// else any free port.
+func bindPreferring(given, usual config.ListenAddress, flag string) (net.Listener, error) {
+	if given != "" {
+		return bind(given, flag)
+	}
+	if socket, err := bind(usual, flag); err == nil {
+		return socket, nil
+	}
+	return bind("127.0.0.1:0", flag)
+}

@@ -1,0 +1,88 @@
+// Package demo runs three in-memory Kafka brokers behind a real Culvert, makes
+// them misbehave, and tells what a client saw. Every figure that it prints is
+// read from the brokers, the proxy or the client as it runs.
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"culvert/internal/admin"
+	"culvert/internal/kafka"
+	"culvert/internal/observe"
+	"culvert/internal/transport"
+)
+
+const (
+	// brokerTimeout is shorter than the default, to keep the freeze brief.
+	brokerTimeout = time.Second
+	// tourTimeout is far beyond what the tour needs.
+	tourTimeout = 2 * time.Minute
+)
+
+// Options configure the demo.
+type Options struct {
+	// Listener accepts Kafka clients, and Admin serves the status page.
+	Listener, Admin net.Listener
+	// Advertise is the address that clients are given. Empty means the one they connected to.
+	Advertise string
+	// Version is shown on the status page.
+	Version string
+	// Out receives the story.
+	Out io.Writer
+}
+
+// Run tells the story, and then serves until ctx ends.
+func Run(ctx context.Context, options Options) error {
+	brokers, err := startCluster()
+	if err != nil {
+		return fmt.Errorf("starting the embedded brokers: %w", err)
+	}
+	defer brokers.close()
+
+	address := dialable(options.Listener)
+	observer := observe.NewListener(observe.Info{Name: "demo", Protocol: observe.Kafka, Address: address}, nil)
+	proxy, err := kafka.New(kafka.Options{
+		Seeds:         brokers.ListenAddrs(),
+		Advertise:     options.Advertise,
+		BrokerTimeout: brokerTimeout,
+		Observer:      observer,
+	})
+	if err != nil {
+		return err
+	}
+	defer transport.Start(options.Listener, transport.Options{Service: proxy}).Close()
+
+	status := admin.New(admin.Options{Version: options.Version})
+	status.SetListeners(observer)
+	var background sync.WaitGroup
+	defer background.Wait()
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	background.Go(func() { stop(status.Serve(running, options.Admin)) })
+
+	t := &tour{out: options.Out, address: address, brokers: brokers, observer: observer}
+	if err = t.tell(running); err == nil {
+		t.invite(cmp.Or(options.Advertise, address), "http://"+dialable(options.Admin)+"/")
+		err = trickle(running, address, brokers)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return errors.Join(err, context.Cause(running))
+}
+
+// dialable is where this machine reaches a listener, which may be bound to every interface.
+func dialable(listener net.Listener) string {
+	if addr, ok := listener.Addr().(*net.TCPAddr); ok && addr.IP.IsUnspecified() {
+		return net.JoinHostPort("127.0.0.1", strconv.Itoa(addr.Port))
+	}
+	return listener.Addr().String()
+}
