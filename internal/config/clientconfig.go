@@ -68,7 +68,7 @@ func (c *clientConfig) applyTo(k *KafkaCluster) error {
 		return problem(clientConfigSetting, "%s has neither bootstrap.servers nor security.protocol; give a Kafka client's properties", k.ClientConfig)
 	}
 	if len(k.Brokers) == 0 {
-		for _, broker := range strings.Fields(strings.ReplaceAll(brokers, ",", " ")) {
+		for broker := range strings.FieldsSeq(strings.ReplaceAll(brokers, ",", " ")) {
 			var address Address
 			if err := address.UnmarshalText([]byte(listenerName.ReplaceAllString(broker, ""))); err != nil {
 				return problem(clientConfigSetting, "bootstrap.servers: %w", err)

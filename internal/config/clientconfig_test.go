@@ -81,6 +81,7 @@ func writeStores(t *testing.T, ca, client *certtest.Certificate) (dir string) {
 	write(t, dir, "ca.pem", string(must(os.ReadFile(ca.CertFile))))
 	write(t, dir, "trust.p12", string(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{ca.Cert}, "store-pw"))))
 	write(t, dir, "key.p12", string(must(pkcs12.Modern.Encode(client.Key, client.Cert, nil, "store-pw"))))
+	write(t, dir, "ca-first.p12", string(must(pkcs12.Modern.Encode(client.Key, ca.Cert, []*x509.Certificate{client.Cert}, "store-pw"))))
 	locked := must(pkcs8.MarshalPrivateKey(client.Key, []byte("key-pw"), nil))
 	write(t, dir, "locked.pem", string(pem.EncodeToMemory(&pem.Block{Type: pemLockedKey, Bytes: locked})))
 
@@ -109,11 +110,12 @@ func TestClientKeyStores(t *testing.T) {
 	}
 	const passwords = "ssl.keystore.password=store-pw\nssl.key.password=key-pw\n"
 	for name, text := range map[string]string{
-		"JKS":                    "ssl.truststore.location=both.jks\nssl.truststore.password=store-pw\nssl.keystore.location=both.jks",
-		"JKS without a password": "ssl.truststore.location=both.jks\nssl.keystore.location=both.jks",
-		"PKCS12":                 "ssl.truststore.location=trust.p12\nssl.truststore.password=store-pw\nssl.keystore.location=key.p12",
-		"PEM":                    "ssl.truststore.location=ca.pem\nssl.keystore.location=both.pem",
-		"kcat":                   "ssl.ca.location=ca.pem\nssl.certificate.location=cert.pem\nssl.key.location=locked.pem",
+		"JKS":                     "ssl.truststore.location=both.jks\nssl.truststore.password=store-pw\nssl.keystore.location=both.jks",
+		"JKS without a password":  "ssl.truststore.location=both.jks\nssl.keystore.location=both.jks",
+		"PKCS12":                  "ssl.truststore.location=trust.p12\nssl.truststore.password=store-pw\nssl.keystore.location=key.p12",
+		"PKCS12, authority first": "ssl.truststore.location=ca.pem\nssl.keystore.location=ca-first.p12",
+		"PEM":                     "ssl.truststore.location=ca.pem\nssl.keystore.location=both.pem",
+		"kcat":                    "ssl.ca.location=ca.pem\nssl.certificate.location=cert.pem\nssl.key.location=locked.pem",
 		"inline": "ssl.truststore.certificates=" + inline(ca.CertFile) + "\nssl.keystore.certificate.chain=" + inline(client.CertFile) +
 			"\nssl.keystore.key=" + inline(client.KeyFile),
 	} {

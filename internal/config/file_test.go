@@ -89,35 +89,41 @@ func TestProblemsNameTheLineAndAFix(t *testing.T) {
 		"brokers: a:1":                       `1: unknown key "brokers"; it belongs in a listener under kafka`,
 		"kafka:\n  - bootstrap.servers: a:1": `2: .*did you mean "brokers"`,
 		"kafka:\n  - name: x":                `2: brokers: it is required`,
-		"kafka:\n  - brokers:\n    - a:1\n    - b":     `4: brokers: "b" is not host:port; add the port`,
-		"kafka:\n  - brokers: SSL://a:1":               `2: .*has a scheme; write a:1`,
-		"kafka:\n  - brokers: a:1 b:1":                 `2: .*put commas between`,
-		"kafka:\n  - brokers: a:99999":                 `2: .*up to 65535`,
-		"kafka:\n  - brokers:\n    - a: 1":             `3: .*no space after a colon`,
-		listener + "    read_only: true":               `3: .*did you mean "read-only"`,
-		listener + "    zzz: true":                     `3: .*the keys here are .*advertise`,
-		listener + "    admin: a:1":                    `3: .*belongs at the top level`,
-		listener + "    read-only: maybe":              `3: read-only: .*true`,
-		listener + "    listen: 9092":                  `3: .*as in 127.0.0.1:9092`,
-		listener + "    listen: [a:1]":                 `3: listen: takes one value`,
-		listener + "    advertise: 0.0.0.0:1":          `3: .*not an address that can be dialled`,
-		listener + "    tls-client-ca:":                `3: .*has no value`,
-		listener + "    max-connections: -1":           `3: .*not a whole number`,
-		listener + "    broker-timeout: 5":             `3: .*a number and a unit`,
-		listener + "    max-frame: 1,5MiB":             `3: .*not a size`,
-		listener + "    proxy-protocol-from: lb":       `3: .*like 10.0.0.0/8`,
-		listener + "    dial-map: a":                   `3: .*not FROM=TO`,
-		listener + "    dial-proxy: u:hunter2@h":       `3: dial-proxy: it needs a scheme[^@]*$`,
-		listener + "    rack: ${NOT_SET_ANYWHERE}":     `3: .*NOT_SET_ANYWHERE is not set`,
-		listener + "    brokers: b:1":                  `3: "brokers" is already set on line 2`,
-		listener + "  - brokers: b:1":                  `3: listen: .* taken by the listener on line 2`,
-		listener + "admin: :9092":                      `2: listen: .*also the admin address`,
-		listener + "log-level: loud":                   `3: .*one of debug, info`,
-		listener + "memory: 256":                       `3: memory: 256 B is too little`,
-		listener + "---\n" + listener:                  `3: a second YAML document`,
-		listener + "    tls-cert: missing.pem":         `3: tls-cert: open .*missing.pem`,
-		listener + "    tls-key: " + one.KeyFile:       `3: .*add tls-cert`,
-		listener + "    broker-tls-ca: " + one.KeyFile: `3: .*holds no certificate`,
+		"kafka:\n  - brokers:\n    - a:1\n    - b":                  `4: brokers: "b" is not host:port; add the port`,
+		"kafka:\n  - brokers: SSL://a:1":                            `2: .*has a scheme; write a:1`,
+		"kafka:\n  - brokers: a:1 b:1":                              `2: .*put commas between`,
+		"kafka:\n  - brokers: a:99999":                              `2: .*up to 65535`,
+		"kafka:\n  - brokers:\n    - a: 1":                          `3: .*no space after a colon`,
+		listener + "    read_only: true":                            `3: .*did you mean "read-only"`,
+		listener + "    zzz: true":                                  `3: .*the keys here are .*advertise`,
+		listener + "    admin: a:1":                                 `3: .*belongs at the top level`,
+		listener + "    read-only: maybe":                           `3: read-only: .*true`,
+		listener + "    listen: 9092":                               `3: .*as in 127.0.0.1:9092`,
+		listener + "    listen: [a:1]":                              `3: listen: takes one value`,
+		listener + "    advertise: 0.0.0.0:1":                       `3: .*not an address that can be dialled`,
+		listener + "    tls-client-ca:":                             `3: .*has no value`,
+		listener + "    max-connections: -1":                        `3: .*not a whole number`,
+		listener + "    broker-timeout: 5":                          `3: .*a number and a unit`,
+		listener + "    max-frame: 1,5MiB":                          `3: .*not a size`,
+		listener + "    proxy-protocol-from: lb":                    `3: .*like 10.0.0.0/8`,
+		listener + "    dial-map: a":                                `3: .*not FROM=TO`,
+		listener + "    dial-proxy: u:hunter2@h":                    `3: dial-proxy: it needs a scheme[^@]*$`,
+		listener + "    rack: ${NOT_SET_ANYWHERE}":                  `3: .*NOT_SET_ANYWHERE is not set`,
+		listener + "    brokers: b:1":                               `3: "brokers" is already set on line 2`,
+		listener + "  - brokers: b:1":                               `3: listen: .* taken by the listener on line 2`,
+		listener + "    virtual-brokers: 0":                         `3: .*give 1 to 256`,
+		listener + "    max-frame: 4GiB":                            `3: .*less than 2GiB`,
+		listener + "    instances: a:1":                             `3: .*not ID=HOST:PORT`,
+		listener + "    instances: 1=a:1":                           `3: .*add instance-id`,
+		listener + "    instance-id: 0":                             `3: .*not an id in instances`,
+		listener + "    instance-id: 1\n    instances: 1=a:1,1=b:1": `4: instances: `,
+		listener + "admin: :9092":                                   `2: listen: .*also the admin address`,
+		listener + "log-level: loud":                                `3: .*one of debug, info`,
+		listener + "memory: 256":                                    `3: memory: 256 B is too little`,
+		listener + "---\n" + listener:                               `3: a second YAML document`,
+		listener + "    tls-cert: missing.pem":                      `3: tls-cert: open .*missing.pem`,
+		listener + "    tls-key: " + one.KeyFile:                    `3: .*add tls-cert`,
+		listener + "    broker-tls-ca: " + one.KeyFile:              `3: .*holds no certificate`,
 
 		listener + "    tls-cert: " + one.CertFile + "\n    tls-key: " + two.KeyFile:     `3: .*does not match`,
 		listener + "    broker-tls-cert: " + one.BothFile + "\n    listen: 0.0.0.0:9092": `4: .*allow-shared-identity`,
@@ -141,6 +147,14 @@ func TestSecretsAndPathsAreRelativeToTheFile(t *testing.T) {
 	}
 	if printed := fmt.Sprintf("%v %+v", kafka, kafka); strings.Contains(printed, "hunter2") {
 		t.Errorf("the secret shows in %s", printed)
+	}
+}
+
+func TestInstanceTakesItsEntry(t *testing.T) {
+	kafka := must(load(t, clean+"    instance-id: 2\n    instances: {1: a:9092/east, 2: b:9092/west}")).Listeners[0].(*Kafka)
+	options := must(kafka.VirtualOptions(nil))
+	if kafka.Advertise != "b:9092" || kafka.Rack != "west" || options.InstanceID != 2 || len(options.Instances) != 2 {
+		t.Errorf("read as %+v in rack %s", options, kafka.Rack)
 	}
 }
 

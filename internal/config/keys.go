@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
@@ -139,9 +141,13 @@ func (f keyFile) fromPEM(raw []byte, identity bool) (blocks []*pem.Block, err er
 }
 
 func (f keyFile) fromPKCS12(raw []byte, identity bool) (blocks []*pem.Block, err error) {
-	key, leaf, chain, err := pkcs12.DecodeChain(raw, string(f.password))
+	key, first, chain, err := pkcs12.DecodeChain(raw, string(f.password))
 	if err == nil {
-		chain = append([]*x509.Certificate{leaf}, chain...)
+		// keytool keeps the order of import, so an authority may come first.
+		chain = append([]*x509.Certificate{first}, chain...)
+		if i := slices.IndexFunc(chain, func(c *x509.Certificate) bool { return certifies(c, key) }); i > 0 {
+			chain[0], chain[i] = chain[i], chain[0]
+		}
 	} else if !identity {
 		chain, err = pkcs12.DecodeTrustStore(raw, string(f.password))
 	}
@@ -182,6 +188,12 @@ func (f keyFile) fromJKS(raw []byte, identity bool) (blocks []*pem.Block, err er
 		}
 	}
 	return blocks, nil
+}
+
+func certifies(certificate *x509.Certificate, key any) bool {
+	signer, signs := key.(crypto.Signer)
+	public, compares := certificate.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	return signs && compares && public.Equal(signer.Public())
 }
 
 func keyBlock(key any) (*pem.Block, error) {
