@@ -45,6 +45,7 @@ func newKafka(settings *config.Kafka, env environment) (transport.Service, error
 		Virtual:       virtual,
 		Rack:          settings.Rack,
 		ReadOnly:      settings.ReadOnly,
+		Auth:          settings.AuthOptions(),
 		Budget:        env.budget,
 		MaxFrameBytes: int(settings.MaxFrame),
 		BrokerTimeout: settings.BrokerTimeout,

@@ -35,6 +35,10 @@ func (s *session) handle(frame *buffer.Frame) error {
 	s.handling = true
 	defer func() { s.handling = false }()
 	s.observer.Bytes(frame.Len(), 0)
+	defer s.meterLogin(frame.Len())
+	if s.login.gate.Bare() {
+		return s.serveBareLogin(frame)
+	}
 
 	req, err := wire.ReadRequest(frame)
 	if err != nil {
@@ -58,6 +62,8 @@ func (s *session) handle(frame *buffer.Frame) error {
 	switch kmsg.Key(req.Key) {
 	case kmsg.ApiVersions:
 		return s.serveVersions(req, descriptor)
+	case kmsg.SASLHandshake, kmsg.SASLAuthenticate:
+		return s.serveLogin(req)
 	case kmsg.Fetch:
 		return s.serveFetch(req)
 	default:
@@ -72,7 +78,10 @@ func (s *session) admit(req wire.Request) (*api.Descriptor, error) {
 	if d == nil || req.Version < d.Min || req.Version > d.Max && req.Key != kmsg.ApiVersions.Int16() {
 		return nil, badInput{fmt.Errorf("%v is not among the advertised APIs and versions", req.API)}
 	}
-	return d, s.awaitCluster()
+	if err := s.awaitCluster(); err != nil || isLogin(req.Key) {
+		return d, err
+	}
+	return d, s.login.gate.Admit(req.API)
 }
 
 // awaitCluster holds a client until some broker has told its versions.

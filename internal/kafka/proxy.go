@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/virtual"
@@ -43,6 +44,8 @@ type Options struct {
 	Rack string
 	// ReadOnly refuses whatever would write records or change the cluster.
 	ReadOnly bool
+	// Auth says how clients and Culvert itself log in.
+	Auth auth.Options
 
 	Budget *buffer.Budget
 	// MaxFrameBytes limits a request.
@@ -61,6 +64,7 @@ type Proxy struct {
 	options  Options
 	topology *topology.Topology
 	virtual  *virtual.Cluster
+	logins   *auth.Logins
 	// clientLog is for lines that a client can cause at will.
 	clientLog *slog.Logger
 }
@@ -82,8 +86,9 @@ func New(options Options) (*Proxy, error) {
 	p := &Proxy{options: options, clientLog: observe.NewLimitedLog(options.Log)}
 	p.topology = topology.New(topology.Options{
 		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout,
-		Observer: options.Observer, Log: options.Log,
+		Login: ownLogin(options.Auth.Own), Observer: options.Observer, Log: options.Log,
 	})
+	p.logins = auth.New(options.Auth, auth.Cluster{Snapshot: p.topology.Snapshot, Dial: options.Dial, Timeout: options.BrokerTimeout})
 	var err error
 	if p.virtual, err = virtual.New(options.Virtual, p.topology, options.Dial, options.Log); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/fetch"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
@@ -48,6 +49,7 @@ type session struct {
 	engine  *route.Engine
 	fetcher *fetch.Fetcher // nil until the first Fetch
 	answers answerQueue
+	login   login
 
 	clusterSeen bool      // some broker has answered, so versions are known
 	shared      bool      // the client sends group or Produce requests
@@ -77,6 +79,8 @@ func newSession(p *Proxy, client *transport.Client) *session {
 func (s *session) serve(ctx context.Context) {
 	defer s.observer.Close()
 	s.ctx, s.close = context.WithCancelCause(ctx)
+	s.openLogin()
+	defer s.login.gate.Close()
 	defer whenDone(ctx, func() { s.lock.Do(func() { s.stopped = true }) })()
 	hungUp := make(chan struct{})
 	context.AfterFunc(s.ctx, func() { s.hangUp(); close(hungUp) })
@@ -85,7 +89,7 @@ func (s *session) serve(ctx context.Context) {
 		defer whenDone(s.client.Drain, s.drain)()
 	}
 
-	err := s.read()
+	err := s.blameLogin(s.read())
 	if !errors.Is(err, io.EOF) {
 		s.close(err)
 	}
@@ -171,6 +175,9 @@ func (s *session) report(cause error) {
 	case errors.As(cause, &bad), errors.As(cause, &size), errors.Is(cause, buffer.ErrStalled):
 		log.Warn("closed a client for bad input", "client", s.client.Source, "cause", cause)
 		s.observer.Fault(observe.Fault{Kind: observe.BadInput, Detail: cause.Error()})
+	case auth.IsRefusal(cause):
+		log.Warn("refused a login", "client", s.client.Source, "cause", cause)
+		s.observer.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: cause.Error()})
 	case isRoutine(cause):
 		log.Debug("client left", "client", s.client.Source, "cause", cause)
 	default:

@@ -57,6 +57,12 @@ func New(options Options, cluster Cluster) *Logins {
 	return &Logins{options: options, cluster: cluster}
 }
 
+// Required reports whether the cluster is known to want a login that Culvert
+// does not make itself.
+func (l *Logins) Required() bool {
+	return l.options.Own == nil && len(l.cluster.Snapshot().Mechanisms) > 0
+}
+
 // unusable says why clients cannot use a mechanism through Culvert, or is "".
 func (l *Logins) unusable(mechanism string) string {
 	switch mechanism {

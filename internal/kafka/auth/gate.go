@@ -37,7 +37,7 @@ func (g *Gate) Close() {
 
 // Shut reports whether the client has to finish a login before it is served.
 func (g *Gate) Shut() bool {
-	return g.exchange != nil || g.session.Load() == nil && g.logins.options.Own == nil && len(g.logins.cluster.Snapshot().Mechanisms) > 0
+	return g.exchange != nil || g.session.Load() == nil && g.logins.Required()
 }
 
 // Bare reports whether the client's next frame is a SASL message with no

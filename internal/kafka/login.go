@@ -1,0 +1,171 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/auth"
+	"culvert/internal/kafka/serial"
+	"culvert/internal/kafka/upstream"
+	"culvert/internal/kafka/wire"
+)
+
+// What a client gets for a login: from its connect to the first one's success,
+// and from the handshake to the success of a later one.
+const (
+	loginTime  = 10 * time.Second
+	loginBytes = 512 << 10
+)
+
+var (
+	errLoginTime  = &auth.Refusal{Reason: fmt.Sprint("the client has not logged in within ", loginTime)}
+	errLoginBytes = &auth.Refusal{Reason: fmt.Sprintf("the client sent more than %d KiB without logging in", loginBytes>>10)}
+)
+
+// login is a session's gate, and the limits on a client that stands before it.
+type login struct {
+	// gate belongs to the reading goroutine, which also uses it outside the lock.
+	gate *auth.Gate
+
+	watcher  *serial.Task
+	deadline time.Time // zero once it is known that no login is due
+	begun    bool      // by the client, whether or not it had to
+	bytes    int
+}
+
+// openLogin gives a new session its gate.
+func (s *session) openLogin() {
+	s.login = login{gate: s.proxy.logins.NewGate(), watcher: s.lock.NewTask(s.watchLogin)}
+	s.pool.Login = s.loginLane
+	s.lock.Do(func() {
+		s.startLoginClock()
+		if s.login.gate.Shut() {
+			s.reader.MaxBytes = min(s.reader.MaxBytes, loginBytes)
+		}
+	})
+}
+
+func (s *session) startLoginClock() {
+	if l := &s.login; l.deadline.IsZero() {
+		l.deadline, l.bytes = s.lock.Now().Add(loginTime), 0
+		l.watcher.By(l.deadline)
+	}
+}
+
+func (s *session) watchLogin() {
+	switch l := &s.login; {
+	case l.deadline.IsZero() || !l.watcher.Reached(l.deadline):
+	case l.begun || s.proxy.logins.Required():
+		s.close(errLoginTime)
+	case len(s.proxy.topology.Snapshot().Versions()) == 0:
+		l.watcher.By(s.lock.Now().Add(time.Second)) // no broker has told yet
+	default:
+		l.deadline = time.Time{}
+	}
+}
+
+// meterLogin follows each frame, and sets what the client may send next.
+func (s *session) meterLogin(frameBytes int) {
+	l := &s.login
+	if l.deadline.IsZero() {
+		return
+	}
+	s.reader.MaxBytes = s.proxy.options.MaxFrameBytes
+	if l.bytes += frameBytes; l.gate.Shut() {
+		s.reader.MaxBytes = min(s.reader.MaxBytes, max(loginBytes-l.bytes, 1))
+	} else {
+		l.deadline, l.begun = time.Time{}, false
+	}
+}
+
+// blameLogin names the limit on logins where that is what a frame exceeded.
+func (s *session) blameLogin(err error) error {
+	if size, ok := errors.AsType[*buffer.SizeError](err); ok && int64(binary.BigEndian.Uint32(size.Prefix[:])) <= int64(s.proxy.options.MaxFrameBytes) {
+		return errLoginBytes
+	}
+	return err
+}
+
+func isLogin(key int16) bool {
+	return key == kmsg.SASLHandshake.Int16() || key == kmsg.SASLAuthenticate.Int16()
+}
+
+// serveLogin answers SASLHandshake and SASLAuthenticate.
+func (s *session) serveLogin(req wire.Request) error {
+	decoded, err := req.DecodeRequest()
+	if err != nil {
+		return badInput{err}
+	}
+	switch asked := decoded.(type) {
+	case *kmsg.SASLHandshakeRequest:
+		s.startLoginClock()
+		s.login.begun = true
+		client := auth.Client{ID: s.pool.ClientID, Software: s.pool.Software}
+		var resp *kmsg.SASLHandshakeResponse
+		if s.lock.Outside(func() { resp, err = s.login.gate.Handshake(s.ctx, client, asked) }); resp != nil {
+			s.reply(req, resp, resp.ErrorCode)
+		}
+	case *kmsg.SASLAuthenticateRequest:
+		var resp *kmsg.SASLAuthenticateResponse
+		if resp, err = s.authenticate(asked); resp != nil {
+			s.reply(req, resp, resp.ErrorCode)
+		}
+	}
+	return loginError(err)
+}
+
+// serveBareLogin answers a SASL message that has no header. Its only way to say
+// no is a close.
+func (s *session) serveBareLogin(frame *buffer.Frame) error {
+	resp, err := s.authenticate(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: frame.Copy(buffer.PrefixBytes, frame.Len())})
+	if err != nil {
+		return loginError(err)
+	}
+	m := buffer.NewMessage()
+	m.B = append(binary.BigEndian.AppendUint32(m.B, uint32(len(resp.SASLAuthBytes))), resp.SASLAuthBytes...)
+	s.observer.Bytes(0, m.Len())
+	s.lock.Send(s.writer, m)
+	return nil
+}
+
+func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
+	s.lock.Outside(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
+	s.observer.SetPrincipal(s.login.gate.User())
+	return resp, err
+}
+
+// loginError keeps a broker's close from being taken for the client's.
+func loginError(err error) error {
+	if err == nil || auth.IsRefusal(err) {
+		return err
+	}
+	return errors.New(err.Error())
+}
+
+func (s *session) loginLane(ctx context.Context, conn *wire.Conn) (time.Duration, error) {
+	lifetime, err := s.login.gate.Login(ctx, conn)
+	if auth.IsRefusal(err) {
+		err = fmt.Errorf("%w at %s: %w", upstream.ErrRefused, conn.Address, err)
+		s.close(err)
+		// Its last writes would be retried, each time as one more failed login.
+		s.lock.Do(func() { s.stopped = true })
+	}
+	return lifetime, err
+}
+
+// ownLogin is how the topology logs in, or nil if Culvert has no identity.
+func ownLogin(own *auth.Credential) func(context.Context, *wire.Conn) error {
+	if own == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *wire.Conn) error {
+		_, err := own.Login(ctx, conn)
+		return err
+	}
+}
