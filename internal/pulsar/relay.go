@@ -104,7 +104,7 @@ func (r *relay) standIn() {
 			asked = true
 		case <-time.After(min(standInDelay, r.cluster.Interval()*2/3)):
 			// While the leg is not read, a ping may be waiting in it unseen.
-			if (asked || r.broker.Signs().Paused) && r.broker.Written() == written {
+			if asked && r.broker.Written() == written || r.broker.Signs().Paused {
 				r.broker.Send(wire.Command{Type: wire.Pong})
 			}
 			asked = false

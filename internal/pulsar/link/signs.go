@@ -30,10 +30,11 @@ func (l *Link) Signs() Signs {
 		if !known {
 			taken = written
 		}
-		if b.waiting {
+		waiting := pending || unsent
+		if b.waiting && waiting { // once may be a write that has only just begun
 			b.drained += taken - b.taken
 		}
-		b.waiting, b.written, b.taken = pending || unsent, written, taken
+		b.waiting, b.written, b.taken = waiting, written, taken
 	}
 	return Signs{
 		Received: l.reader.Received(), Pongs: l.pongs.Load(), Drained: b.drained,
