@@ -173,7 +173,7 @@ func TestProblemsSayWhatAndForWhom(t *testing.T) {
 		}
 		p.client("").Fault(observe.Fault{Kind: observe.BadInput, Detail: "HTTP"})
 		down := problem{What: "Broker 2 is not answering, and leads 4 partitions", Why: "refused", Whom: []string{"mail", "orders"}}
-		check(down, problem{What: "Connections sent bad input in the last minute", Why: "HTTP", Whom: []string{"127.0.0.1:50000"}})
+		check(down, problem{What: "Connections sent bad input in the last minute", Why: "HTTP", Last: time.Now(), Whom: []string{"127.0.0.1:50000"}})
 
 		time.Sleep(lately)
 		down.Whom = []string{}
@@ -205,6 +205,23 @@ func TestClientListIsBoundedAndSearchable(t *testing.T) {
 		t.Errorf("%d of %d clients, the first %+v", len(all.Clients), all.MatchingClients, all.Clients[0])
 	}
 	expect(t, s, "/status.json?client=topic-399", 200, `"id":"app-399"`, `"matching_clients":1,`)
+}
+
+func TestConnectionsOfOneClientAreSummed(t *testing.T) {
+	p := newProxy("main")
+	for _, topic := range []string{"b", "a", "b"} {
+		c := p.client("app")
+		c.Topic(topic)
+		c.Bytes(10, 1)
+		if topic == "a" {
+			c.Fault(observe.Fault{Kind: observe.Surfaced})
+		}
+	}
+	p.client("app").SetPrincipal("somebody else")
+	clients := serverOf(p).status("").Listeners[0].Clients
+	if c := clients[0]; len(clients) != 2 || c.Connections != 3 || c.BytesIn != 30 || !c.Affected || c.Source != "127.0.0.1" || fmt.Sprint(c.Topics) != "[a b]" {
+		t.Errorf("%d clients, the first %+v", len(clients), c)
+	}
 }
 
 func TestStatusHasNoNull(t *testing.T) {

@@ -18,10 +18,12 @@ func recent(t time.Time) bool { return time.Since(t) < lately }
 // problem is one answer to "what is wrong, and for whom?".
 type problem struct {
 	// Outage is set when no client can be served.
-	Outage bool      `json:"outage"`
-	What   string    `json:"what"`
-	Why    string    `json:"why,omitempty"`
-	Since  time.Time `json:"since,omitzero"`
+	Outage bool   `json:"outage"`
+	What   string `json:"what"`
+	Why    string `json:"why,omitempty"`
+	// Since is set for a problem that lasts, and Last for one that comes and goes.
+	Since time.Time `json:"since,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
 	// Whom names the clients that it has lately reached: by id, or else by address.
 	Whom []string `json:"whom"`
 }
@@ -61,8 +63,8 @@ func problems(state observe.State, events []observe.Event) []problem {
 	}
 	for len(events) > 0 {
 		latest := events[0]
-		lasting := problem{What: wording[latest.Kind].lately, Why: latest.Detail}
-		found = append(found, claim(lasting, func(e observe.Event) bool { return e.Kind == latest.Kind }))
+		recurring := problem{What: wording[latest.Kind].lately, Why: latest.Detail, Last: latest.Last}
+		found = append(found, claim(recurring, func(e observe.Event) bool { return e.Kind == latest.Kind }))
 	}
 	return found
 }

@@ -1,9 +1,6 @@
 package admin
 
 import (
-	"cmp"
-	"slices"
-	"strings"
 	"time"
 
 	"culvert/internal/observe"
@@ -31,25 +28,19 @@ type listenerStatus struct {
 	observe.Traffic
 	Problems []problem      `json:"problems"`
 	Brokers  []brokerStatus `json:"brokers"`
-	// Clients are the first of MatchingClients connections.
-	Clients         []clientStatus `json:"clients"`
-	MatchingClients int            `json:"matching_clients"`
-	Absorbed        uint64         `json:"absorbed"`
-	Surfaced        uint64         `json:"surfaced"`
-	Events          []event        `json:"events"`
-	Current         point          `json:"current"`
-	History         []point        `json:"history"`
+	// Clients are the first of MatchingClients.
+	Clients         []*clientStatus `json:"clients"`
+	MatchingClients int             `json:"matching_clients"`
+	Absorbed        uint64          `json:"absorbed"`
+	Surfaced        uint64          `json:"surfaced"`
+	Events          []event         `json:"events"`
+	Current         point           `json:"current"`
+	History         []point         `json:"history"`
 }
 
 type brokerStatus struct {
 	observe.Broker
 	load
-}
-
-type clientStatus struct {
-	observe.ClientStatus
-	// Affected is set while a fault has lately reached the client.
-	Affected bool `json:"affected"`
 }
 
 // status describes the process, with only those clients that mention search.
@@ -93,29 +84,4 @@ func (w *watch) status(search string) listenerStatus {
 		l.Events = append(l.Events, event{e, outcomeOf(e.Kind), sentence(e.Fault)})
 	}
 	return l
-}
-
-// findClients returns the clients that mention search, those in trouble first.
-func findClients(all []observe.ClientStatus, search string) []clientStatus {
-	search = strings.ToLower(strings.TrimSpace(search))
-	mentions := func(text string) bool { return strings.Contains(strings.ToLower(text), search) }
-	found := []clientStatus{}
-	for _, c := range all {
-		if slices.ContainsFunc([]string{c.ID, c.Source, c.Software, c.Principal}, mentions) || slices.ContainsFunc(c.Topics, mentions) {
-			found = append(found, clientStatus{c, recent(c.LastSurfaced)})
-		}
-	}
-	trouble := func(c clientStatus) int {
-		switch {
-		case c.Affected:
-			return 2
-		case recent(c.LastErrorAt):
-			return 1
-		}
-		return 0
-	}
-	slices.SortStableFunc(found, func(a, b clientStatus) int {
-		return cmp.Or(cmp.Compare(trouble(b), trouble(a)), cmp.Compare(a.ID, b.ID))
-	})
-	return found
 }

@@ -152,7 +152,8 @@ type ClientStatus struct {
 	BytesOut   uint64 `json:"bytes_out"`
 	// Absorbed counts the faults that were kept from this client.
 	Absorbed uint64 `json:"absorbed"`
-	// Errors counts answers with an error code, the brokers' own included.
+	// Errors counts answers with an error code, the brokers' own included,
+	// but for routine ones such as a rebalance.
 	Errors      uint64    `json:"errors"`
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`

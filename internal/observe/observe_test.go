@@ -172,6 +172,19 @@ func TestRoutineFaultsDoNotPushOutRareOnes(t *testing.T) {
 	})
 }
 
+func TestARebalanceIsCountedButIsNoTrouble(t *testing.T) {
+	l := kafkaListener(nil)
+	c := l.Connect(source)
+	c.Request(Request{API: "Produce", Code: 6})
+	c.Request(Request{API: "Heartbeat", Code: 27})
+	if got := l.Clients()[0]; got.Errors != 1 || got.LastError != "Produce: NOT_LEADER_OR_FOLLOWER" {
+		t.Errorf("client = %+v", got)
+	}
+	if got := l.Requests()[0].Errors; got["REBALANCE_IN_PROGRESS"] != 1 {
+		t.Errorf("errors = %v", got)
+	}
+}
+
 func TestDebugLine(t *testing.T) {
 	var out bytes.Buffer
 	c := kafkaListener(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug}))).Connect(source)

@@ -49,7 +49,7 @@ func (c *Client) Request(r Request) {
 	l := c.listener
 	c.requests.Add(1)
 	l.requests.get(r.API, maxAPIs).add(r)
-	if r.Code != 0 {
+	if r.Code != 0 && !l.routine(r) {
 		c.mu.Lock()
 		c.errors++
 		c.lastError = failure{at: time.Now(), api: r.API, code: r.Code}
@@ -83,6 +83,13 @@ func routeName(broker int32) string {
 		return "split"
 	}
 	return "broker-" + strconv.Itoa(int(broker))
+}
+
+// routine reports whether an error code is a step of the protocol that every
+// healthy client meets, and so no sign of trouble.
+func (l *Listener) routine(r Request) bool {
+	return l.info.Protocol == Kafka && (r.Code == kerr.MemberIDRequired.Code || r.Code == kerr.RebalanceInProgress.Code ||
+		r.Code == kerr.ConcurrentTransactions.Code || r.Code == kerr.UnsupportedVersion.Code && r.API == "ApiVersions")
 }
 
 func (l *Listener) codeName(code int16) string {

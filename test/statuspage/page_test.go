@@ -103,7 +103,7 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 	}
 
 	harness.Check(t, chromedp.Do(page.ctx, chromedp.SendKeys(chromedp.CSS("#search"), "ledger")))
-	page.shows(".clients", "1 of 2 connections match", "audit")
+	page.shows(".clients", "1 found", "audit")
 
 	s.brokersUp(false, false)
 	page.shows(".verdict", "Clients cannot be served", "No broker answers")

@@ -75,10 +75,10 @@ function latency(seconds) {
 /** @param {string} time */
 function age(time) {
   const seconds = Math.max(0, Math.floor((now - Date.parse(time)) / 1000));
-  if (seconds < 120) return `${seconds} s`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
-  if (seconds < 172_800) return `${Math.floor(seconds / 3600)} h`;
-  return `${Math.floor(seconds / 86_400)} days`;
+  if (seconds < 120) return `${seconds}\u00a0s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)}\u00a0min`;
+  if (seconds < 172_800) return `${Math.floor(seconds / 3600)}\u00a0h`;
+  return `${Math.floor(seconds / 86_400)}\u00a0days`;
 }
 
 /** @param {string[]} names @param {number} shown @param {boolean} [more] there are names beyond these */
@@ -115,14 +115,14 @@ function verdict({ listeners, draining }) {
   return banner("good", "All is well", el("p", `${brokers} answering, ${open}, and no fault has reached a client in the last minute.`));
 }
 
-function problem({ what, why, since, whom, outage, listener }, nameListener) {
+function problem({ what, why, since, last, whom, outage, listener }, nameListener) {
   let affected = el("span.dim", "No client has had an error from it in the last minute");
   if (whom.length > 0) affected = [el("span.dim", "Affects"), chips(whom, NAMES_SHOWN)];
   if (outage) affected = el("span", `Affects everyone: ${plural(listener.connections, "connection")} open`);
   return el("li",
     el("div",
       el("strong", nameListener && `${listener.name}: `, what),
-      el("div.dim", [since && `For ${age(since)}`, why].filter(Boolean).join(" · "))),
+      el("div.dim", [since && `For ${age(since)}`, last && `Last ${age(last)} ago`, why].filter(Boolean).join(" · "))),
     el("div.whom", affected));
 }
 
@@ -228,7 +228,7 @@ function health(c) {
 
 /** @type {[string, (client: object) => Child][]} */
 const COLUMNS = [
-  ["Client", (c) => [el("bdi.name", c.id || "(no id)"), el("div.dim", `${c.source} · ${age(c.connected)}`)]],
+  ["Client", (c) => [el("bdi.name", c.id || "(no id)"), el("div.dim", `${c.source} · ${c.connections > 1 ? `${c.connections} connections · ` : ""}${age(c.connected)}`)]],
   ["Software", (c) => c.software && el("bdi", c.software)],
   ["Principal", (c) => c.principal && el("bdi", c.principal)],
   ["Topics", (c) => c.topics.length > 0 && chips(c.topics, TOPICS_SHOWN, c.more_topics)],
@@ -238,8 +238,7 @@ const COLUMNS = [
 ];
 
 function clients({ clients: shown, matching_clients: matching, connections }) {
-  let note = plural(connections, "connection");
-  if (search.value) note = `${matching} of ${note} match`;
+  let note = search.value ? `${matching} found` : `${matching} on ${plural(connections, "connection")}`;
   if (shown.length < matching) note += `; the first ${shown.length} are shown`;
   const cell = (c, [label, content]) => fill(el("td"), { "data-label": label }, [content(c)]);
   return card("Clients", note, shown.length === 0
