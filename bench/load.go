@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"culvert/test/harness"
+)
+
+// A load is clients that work until their trial ends.
+type load struct {
+	t   *testing.T
+	ctx context.Context
+	// done counts bytes or requests.
+	done    atomic.Int64
+	running sync.WaitGroup
+}
+
+func newLoad(t *testing.T) *load {
+	l := &load{t: t, ctx: t.Context()}
+	t.Cleanup(l.running.Wait)
+	return l
+}
+
+// repeat calls step over and over in a goroutine of its own.
+func (l *load) repeat(step func() error) {
+	l.running.Go(func() {
+		for l.ctx.Err() == nil {
+			if l.failed(step()) {
+				return
+			}
+		}
+	})
+}
+
+// failed fails the trial if err is an error and the trial is still on.
+func (l *load) failed(err error) bool {
+	if err != nil && l.ctx.Err() == nil && !l.t.Failed() {
+		l.t.Error(err)
+	}
+	return err != nil
+}
+
+// A window is what happened in the measured part of a trial.
+type window struct {
+	work         float64
+	elapsed, cpu time.Duration
+}
+
+// measure waits for the first work, lets the load settle for half of d, and
+// then watches it for d.
+func (l *load) measure(p proxy, d time.Duration) window {
+	harness.Eventually(l.t, "the first answer", func() error {
+		if l.done.Load() == 0 && !l.t.Failed() {
+			return errors.New("none came")
+		}
+		return nil
+	})
+	time.Sleep(d / 2)
+	start, cpu, done := time.Now(), p.cpu(l.t), l.done.Load()
+	p.watch(l.t, d)
+	w := window{float64(l.done.Load() - done), time.Since(start), p.cpu(l.t) - cpu}
+	if w.work == 0 {
+		l.t.Fatalf("the clients got nothing done in %v", d)
+	}
+	return w
+}
+
+// bytes reads the work as bytes of records.
+func (w window) bytes() sample {
+	return w.sample(throughput, miB, cpuPerGiB, giB/float64(time.Millisecond))
+}
+
+// requests reads the work as a number of requests.
+func (w window) requests() sample {
+	return w.sample(requestRate, 1, cpuPerRequest, 1/float64(time.Microsecond))
+}
+
+func (w window) sample(rate metric, rateUnit float64, cost metric, costScale float64) sample {
+	s := sample{rate: w.work / rateUnit / w.elapsed.Seconds()}
+	if w.cpu > 0 {
+		s[cost] = costScale * float64(w.cpu) / w.work
+	}
+	return s
+}
