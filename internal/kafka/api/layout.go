@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -96,7 +97,7 @@ func (l *layout) walk(parent reflect.Value, s side, path entry, visit func(entry
 	}
 	elements := parent.FieldByName(l.lists[len(path)].names[s])
 	for i := range elements.Len() {
-		if element := elements.Index(i); !l.walk(element, s, append(path[:len(path):len(path)], element), visit) {
+		if element := elements.Index(i); !l.walk(element, s, append(slices.Clip(path), element), visit) {
 			return false
 		}
 	}

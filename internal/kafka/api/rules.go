@@ -47,7 +47,7 @@ type exchange struct {
 }
 
 // define registers an API.
-func define(key kmsg.Key, r rules) *Descriptor {
+func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result lets a declaration call it
 	return register(Descriptor{
 		Key: key.Int16(), Max: r.Max, Route: r.Route, Down: r.Down, Barrier: r.Barrier,
 		ReadOnly: r.ReadOnly, Repeatable: r.Repeatable, Split: r.Layout.unit, Note: r.Note,

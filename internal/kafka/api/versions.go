@@ -45,7 +45,7 @@ func Versions(env *Env, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse 
 	resp.Version = req.Version
 	identified := req.Version >= 5 && req.ClusterID != nil
 	switch {
-	case req.Version >= 3 && !(software.MatchString(req.ClientSoftwareName) && software.MatchString(req.ClientSoftwareVersion)),
+	case req.Version >= 3 && (!software.MatchString(req.ClientSoftwareName) || !software.MatchString(req.ClientSoftwareVersion)),
 		req.Version >= 5 && identified != (req.NodeID != -1):
 		resp.ErrorCode = kerr.InvalidRequest.Code
 	case identified && (cluster.ClusterID != "" && *req.ClusterID != cluster.ClusterID || !env.View.Claim(req.NodeID)):
