@@ -12,6 +12,7 @@ import (
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/fetch"
 	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
@@ -66,6 +67,8 @@ func (s *session) handle(frame *buffer.Frame) error {
 		return s.serveLogin(req)
 	case kmsg.Fetch:
 		return s.serveFetch(req)
+	case kmsg.ShareFetch, kmsg.ShareAcknowledge:
+		return s.serveShare(req)
 	default:
 		return s.route(req, descriptor)
 	}
@@ -145,7 +148,30 @@ func (s *session) serveFetch(req wire.Request) error {
 	return nil
 }
 
+// serveShare starts a share consumer's request once all before it are answered,
+// since each takes the next epoch of its session.
+func (s *session) serveShare(req wire.Request) error {
+	s.hurryFetch()
+	s.settle()
+	if s.sharer == nil {
+		s.sharer = share.New(s.pool, s.engine, &s.env)
+	}
+	x := s.begin(req, true)
+	x.response, x.call.Broker = wire.NewResponse(req.API, req.Correlation), observe.ManyBrokers
+	if err := s.sharer.Serve(req.Body, x.response, x.answered); err != nil {
+		x.abort()
+		return badInput{fmt.Errorf("%v: %w", req.API, err)}
+	}
+	if s.draining() {
+		s.sharer.Hurry()
+	}
+	return nil
+}
+
 func (s *session) hurryFetch() {
+	if s.sharer != nil {
+		s.sharer.Hurry()
+	}
 	if s.fetcher != nil {
 		s.fetcher.Hurry()
 	}

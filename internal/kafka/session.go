@@ -14,6 +14,7 @@ import (
 	"culvert/internal/kafka/fetch"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
+	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
@@ -48,6 +49,7 @@ type session struct {
 	pool    *upstream.Pool
 	engine  *route.Engine
 	fetcher *fetch.Fetcher // nil until the first Fetch
+	sharer  *share.Server  // nil until the first request of a share consumer
 	answers answerQueue
 	login   login
 
@@ -150,8 +152,12 @@ func (s *session) finish() {
 	if s.fetcher != nil {
 		s.fetcher.Close()
 	}
+	s.hurryFetch()
 	s.engine.Abandon()
 	s.wait(s.idle)
+	if s.sharer != nil {
+		s.sharer.Close()
+	}
 	s.engine.Close()
 	s.sendAnswers()
 	s.lock.Stop()

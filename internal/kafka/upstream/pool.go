@@ -59,6 +59,7 @@ const (
 	Spare            // for requests that any broker takes, while main lanes are stuck
 	Fetch            // parked sub-fetches
 	Overflow         // a second sub-fetch, while the first is parked
+	Share            // a share session, which ends with its connection
 )
 
 // Pool is the lanes of one client.

@@ -93,6 +93,10 @@ func (v *View) Brokers() []Broker {
 	return v.local
 }
 
+// Several reports whether a client can have connections to several virtual
+// brokers, now or later.
+func (v *View) Several() bool { return len(v.local) > 1 || v.instances() != nil }
+
 // Has reports whether id is one of the virtual brokers.
 func (v *View) Has(id int32) bool { return hasID(v.Brokers(), id) }
 
