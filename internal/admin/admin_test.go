@@ -8,7 +8,9 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -140,6 +142,17 @@ func TestMetrics(t *testing.T) {
 	}
 	if complaints, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || len(complaints) > 0 {
 		t.Errorf("promlint: %v, %v", complaints, err)
+	}
+
+	manual, err := os.ReadFile("../../docs/operations.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, match := range regexp.MustCompile(`(?:# TYPE |kind=")(\w+)`).FindAllStringSubmatch(body, -1) {
+		name := regexp.MustCompile(`^(culvert_(?:go|process)_).*`).ReplaceAllString(match[1], "$1*")
+		if !strings.Contains(string(manual), "`"+name+"`") {
+			t.Errorf("the manual does not explain %s", name)
+		}
 	}
 
 	s.SetListeners(newProxy("next").Listener)

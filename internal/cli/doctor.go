@@ -102,8 +102,8 @@ func (c *doctorCommand) kafka(ctx context.Context) (doctor.Report, error) {
 }
 
 func (c *doctorCommand) pulsar(ctx context.Context) (doctor.Report, error) {
-	if c.Access.SASLMechanism != "" {
-		return doctor.Report{}, errors.New("--sasl-mechanism is for Kafka; log in to Pulsar with --token")
+	if c.Access.SASLMechanism != "" || c.Access.ClientConfig != "" {
+		return doctor.Report{}, errors.New("--sasl-mechanism and --client-config are for Kafka; log in to Pulsar with --token")
 	}
 	brokers := make(config.PulsarBrokers, len(c.Brokers))
 	for i, broker := range c.Brokers {

@@ -12,19 +12,11 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"time"
 
 	"culvert/internal/admin"
 	"culvert/internal/kafka"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
-)
-
-const (
-	// brokerTimeout is shorter than the default, to keep the freeze brief.
-	brokerTimeout = time.Second
-	// tourTimeout is far beyond what the tour needs.
-	tourTimeout = 2 * time.Minute
 )
 
 // Options configure the demo.
@@ -49,12 +41,7 @@ func Run(ctx context.Context, options Options) error {
 
 	address := dialable(options.Listener)
 	observer := observe.NewListener(observe.Info{Name: "demo", Protocol: observe.Kafka, Address: address}, nil)
-	proxy, err := kafka.New(kafka.Options{
-		Seeds:         brokers.ListenAddrs(),
-		Advertise:     options.Advertise,
-		BrokerTimeout: brokerTimeout,
-		Observer:      observer,
-	})
+	proxy, err := kafka.New(kafka.Options{Seeds: brokers.ListenAddrs(), Advertise: options.Advertise, Observer: observer})
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ const (
 	frozenBroker = 1
 	// idleFor is how long connections rest before and after the brokers close them.
 	idleFor = 100 * time.Millisecond
+	// tourTimeout is far beyond what the tour needs.
+	tourTimeout = 2 * time.Minute
 )
 
 // tour tells the story, one scene for each fault.
@@ -119,7 +121,7 @@ func (t *tour) leaders() (leaders []int32) {
 
 func (t *tour) freeze(ctx context.Context) error {
 	t.brokers.ports[frozenBroker].freeze(true)
-	t.say(fmt.Sprint("Broker ", frozenBroker), "accepts connections and says nothing (the demo has --broker-timeout %v)", brokerTimeout)
+	t.say(fmt.Sprint("Broker ", frozenBroker), "accepts connections and says nothing")
 	if err := t.write(ctx); err != nil {
 		return err
 	}

@@ -122,6 +122,7 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 
 func TestClientTextStaysTextInEveryView(t *testing.T) {
 	s := newScene(t)
+	page := open(t, s.url)
 	s.SetListeners(s.kafka, s.pulsar)
 	s.brokersUp(true, false)
 	hostile := connect(s.kafka, markup, markup, markup, markup)
@@ -132,7 +133,6 @@ func TestClientTextStaysTextInEveryView(t *testing.T) {
 	connect(s.kafka, long, long, long, "a", "b", "c", "d", "e", long).Fault(observe.Fault{Kind: observe.BadInput, Detail: long})
 	connect(s.pulsar, "\xff\u202e", "", "").Fault(observe.Fault{Kind: observe.GhostEvicted})
 
-	page := open(t, s.url)
 	for _, selector := range []string{".whom", ".faults", ".name", "[data-label=Software]", "[data-label=Principal]", "[data-label=Topics]"} {
 		page.shows(selector, markup)
 	}

@@ -1,12 +1,20 @@
 // Draws status.json once a second. Text from clients enters the page only as
 // text nodes, through el().
 
+/**
+ * The parts of status.json, whose fields the Go types of these names declare.
+ * @typedef {Record<string, any>} Status status
+ * @typedef {Record<string, any>} Listener listenerStatus
+ * @typedef {Record<string, any>} Client clientStatus
+ * @typedef {Record<string, any>} Problem problem
+ */
+
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 5000;
 const LATELY_MS = 60_000;
 const NAMES_SHOWN = 8;
 const TOPICS_SHOWN = 4;
-const PLOT = { width: 300, height: 56, minPoints: 60 };
+const PLOT = { width: 300, height: 56, minPoints: 60, finestSeconds: 0.0001 };
 
 /** The server's clock at the last answer, so that ages do not depend on the browser's. */
 let now = 0;
@@ -98,6 +106,7 @@ function banner(tone, headline, ...body) {
   return el(`section.verdict.${tone}`, mark, el("div", fill(el("h2"), { role: "status" }, [headline]), body));
 }
 
+/** @param {Status} status */
 function verdict({ listeners, draining }) {
   const sum = (figure) => listeners.reduce((total, l) => total + figure(l), 0);
   const problems = listeners.flatMap((l) => l.problems.map((p) => ({ ...p, listener: l })));
@@ -115,6 +124,7 @@ function verdict({ listeners, draining }) {
   return banner("good", "All is well", el("p", `${brokers} answering, ${open}, and no fault has reached a client in the last minute.`));
 }
 
+/** @param {Problem & {listener: Listener}} problem @param {boolean} nameListener */
 function problem({ what, why, since, last, whom, outage, listener }, nameListener) {
   let affected = el("span.dim", "No client has had an error from it in the last minute");
   if (whom.length > 0) affected = [el("span.dim", "Affects"), chips(whom, NAMES_SHOWN)];
@@ -122,7 +132,7 @@ function problem({ what, why, since, last, whom, outage, listener }, nameListene
   return el("li",
     el("div",
       el("strong", nameListener && `${listener.name}: `, what),
-      el("div.dim", [since && `For ${age(since)}`, last && `Last ${age(last)} ago`, why].filter(Boolean).join(" · "))),
+      el("div.dim", [since && `For ${age(since)}`, last && `Latest ${age(last)} ago`, why].filter(Boolean).join(" · "))),
     el("div.whom", affected));
 }
 
@@ -133,14 +143,15 @@ function problem({ what, why, since, last, whom, outage, listener }, nameListene
  * @param {object[]} history
  * @param {(value: number) => string} format
  * @param {{key: string, tone: string, label: string, now: string}[]} series
- * @param {"area" | "line" | "bars"} style a line has gaps where there is no value
+ * @param {"area" | "line" | "bars"} style a line is for durations: its scale is logarithmic, and it has gaps
  */
 function plot(title, history, format, series, style) {
   const { width, height } = PLOT;
   const points = Math.max(history.length, PLOT.minPoints);
   const peak = Math.max(0, ...series.flatMap(({ key }) => history.map((p) => p[key] ?? 0)));
   const x = (i) => (width * (1 - (history.length - 1 - i) / (points - 1))).toFixed(1);
-  const y = (value) => (height - 1 - (peak && ((height - 4) * value) / peak)).toFixed(1);
+  const scale = style === "line" ? (value) => Math.log1p(value / PLOT.finestSeconds) : (value) => value;
+  const y = (value) => (height - 1 - (peak && ((height - 4) * scale(value)) / scale(peak))).toFixed(1);
   const paths = series.map(({ key, tone }) => {
     const d = history.map((p, i) => {
       if (style === "area") return `${i ? "L" : "M"}${x(i)} ${y(p[key])}`;
@@ -156,9 +167,12 @@ function plot(title, history, format, series, style) {
     el("figcaption", title),
     el("div.figures", series.map((s) => el(`div.${s.tone}`, el("b", s.now), el("span.key", s.label)))),
     svg("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": title }, paths),
-    el("div.axis", el("span", points < 120 ? `last ${points} s` : `last ${Math.round(points / 60)} min`), peak > 0 && el("span", `peak ${format(peak)}`)));
+    el("div.axis",
+      el("span", points < 120 ? `last ${points} s` : `last ${Math.round(points / 60)} min`),
+      peak > 0 && el("span", `${style === "line" ? "log scale, " : ""}peak ${format(peak)}`)));
 }
 
+/** @param {Listener} listener */
 function plots({ history, current, absorbed, surfaced }) {
   const rate = (n) => `${bytes(n)}/s`;
   const perSecond = (n) => `${count(n)}/s`;
@@ -182,6 +196,7 @@ function card(title, note, ...body) {
   return el(`section.card.${title.split(" ").at(-1).toLowerCase()}`, el("h3", title, el("span.dim", note)), body);
 }
 
+/** @param {Listener} listener */
 function brokers({ brokers: all }) {
   const up = all.filter((b) => b.up);
   const rows = [...all.filter((b) => !b.up), ...up].map((b) => el(`li.${b.up ? "good" : "bad"}`,
@@ -205,6 +220,7 @@ const OUTCOMES = {
   up: ["good", "recovered"],
 };
 
+/** @param {Listener} listener */
 function faults({ events }) {
   const rows = events.map((e) => {
     const [tone, label] = OUTCOMES[e.outcome];
@@ -218,6 +234,7 @@ function faults({ events }) {
   return card("Recent faults", "", rows.length ? el("ul.rows", rows) : el("p.empty", "None so far."));
 }
 
+/** @param {Client} c */
 function health(c) {
   const absorbed = c.absorbed > 0 && el("div.dim", `${plural(c.absorbed, "fault")} absorbed`);
   const lastError = c.last_error && el("div.dim", `${c.last_error}, ${age(c.last_error_at)} ago`);
@@ -226,7 +243,7 @@ function health(c) {
   return el("div.good", el("span.toned", "Fine"), absorbed);
 }
 
-/** @type {[string, (client: object) => Child][]} */
+/** @type {[string, (client: Client) => Child][]} */
 const COLUMNS = [
   ["Client", (c) => [el("bdi.name", c.id || "(no id)"), el("div.dim", `${c.source} · ${c.connections > 1 ? `${c.connections} connections · ` : ""}${age(c.connected)}`)]],
   ["Software", (c) => c.software && el("bdi", c.software)],
@@ -237,17 +254,18 @@ const COLUMNS = [
   ["Health", health],
 ];
 
+/** @param {Listener} listener */
 function clients({ clients: shown, matching_clients: matching, connections }) {
+  if (matching === 0) return card("Clients", "", el("p.empty", search.value ? "No client matches." : "No client is connected."));
   let note = search.value ? `${matching} found` : `${matching} on ${plural(connections, "connection")}`;
   if (shown.length < matching) note += `; the first ${shown.length} are shown`;
   const cell = (c, [label, content]) => fill(el("td"), { "data-label": label }, [content(c)]);
-  return card("Clients", note, shown.length === 0
-    ? el("p.empty", search.value ? "No client matches." : "No client is connected.")
-    : el("table",
-      el("thead", el("tr", COLUMNS.map(([label]) => el("th", label)))),
-      el("tbody", shown.map((c) => el(c.affected ? "tr.affected" : "tr", COLUMNS.map((column) => cell(c, column)))))));
+  return card("Clients", note, el("table",
+    el("thead", el("tr", COLUMNS.map(([label]) => el("th", label)))),
+    el("tbody", shown.map((c) => el(c.affected ? "tr.affected" : "tr", COLUMNS.map((column) => cell(c, column)))))));
 }
 
+/** @param {Listener} l */
 function listener(l) {
   const facts = [
     l.name !== l.address && l.address,
@@ -266,6 +284,7 @@ function listener(l) {
 const search = document.getElementById("search");
 const show = (id, ...nodes) => patch(document.getElementById(id), nodes);
 
+/** @param {Status} status */
 function render(status) {
   now = Date.parse(status.now);
   show("process", new Text(`${status.version} · up ${age(status.started)}`));
