@@ -9,6 +9,7 @@ import (
 	"culvert/internal/memnet"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
+	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 )
@@ -139,6 +140,20 @@ func TestSlowReaderIsAlive(t *testing.T) {
 		if p.faults(observe.KeepAliveExpired) != 0 {
 			r.Error("a client that takes its backlog was dropped")
 		}
+	})
+}
+
+func TestClientThatNeverReadsIsClosed(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		client := r.proxy(pulsar.Options{KeepAlive: keepalive.Policy{Max: 10 * time.Second}}).connect(data("c", 2))
+		memnet.LinkOf(client.Conn).Down.StallAfter(0)
+		leg := r.PeersOf("c")[0]
+		flood(leg, wire.Delivery)
+		r.takes(20*time.Second, 22*time.Second, func() {
+			for ; leg.Open(); time.Sleep(time.Second) {
+				client.Send(wire.Command{Type: wire.Ping})
+			}
+		})
 	})
 }
 

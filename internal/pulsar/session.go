@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +68,9 @@ func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session 
 		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
 	}
-	s.client = link.New(peer.Conn, &p.options.Budget.Requests, s.observed)
+	// No interval excuses a client for longer, even if it goes on sending.
+	stall := 2 * cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultMax)
+	s.client = link.New(peer.Conn, &p.options.Budget.Requests, s.observed, stall)
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.ending, s.end = context.WithCancelCause(s.ctx)
 	context.AfterFunc(s.ctx, s.client.Close)

@@ -59,7 +59,7 @@ func (l *Leg) open(ctx context.Context, hello wire.Command) error {
 	if err != nil {
 		return err
 	}
-	l.Link, l.opened = link.New(conn, l.cluster.Share, nil), time.Now()
+	l.Link, l.opened = link.New(conn, l.cluster.Share, nil, 0), time.Now()
 	l.Trust()
 	if l.Greeting, err = l.Exchange(ctx, hello); err != nil {
 		l.Close()

@@ -64,9 +64,10 @@ type Link struct {
 }
 
 // New returns a link that reads within the limit for a login. Frames are paid
-// from share and counted on meter; either may be nil.
-func New(conn net.Conn, share *buffer.Share, meter *observe.Client) *Link {
-	l := &Link{conn: conn, reader: buffer.NewReader(conn), writer: buffer.NewWriter(conn, 0), meter: meter}
+// from share and counted on meter; either may be nil. A peer that takes nothing
+// for the length of stall, unless that is zero, is closed.
+func New(conn net.Conn, share *buffer.Share, meter *observe.Client, stall time.Duration) *Link {
+	l := &Link{conn: conn, reader: buffer.NewReader(conn), writer: buffer.NewWriter(conn, stall), meter: meter}
 	l.reader.Share, l.reader.MaxBytes = share, wire.MaxLoginFrameBytes
 	return l
 }
