@@ -54,7 +54,7 @@ func (s *session) handle(frame *buffer.Frame) error {
 	if err != nil {
 		return err
 	}
-	if s.barrier || descriptor.Barrier {
+	if s.changesTopicNaming(req) || s.barrier || descriptor.Barrier {
 		s.hurryFetch()
 		s.wait(s.idle)
 		s.barrier = descriptor.Barrier
@@ -72,6 +72,16 @@ func (s *session) handle(frame *buffer.Frame) error {
 	default:
 		return s.route(req, descriptor)
 	}
+}
+
+// changesTopicNaming reports whether a Produce names topics by id where the last
+// one used names, or the reverse. Java does that once it has learned the ids.
+// Order is kept per topic as it is named, so earlier writes must finish first.
+func (s *session) changesTopicNaming(req wire.Request) bool {
+	const firstByID = 13
+	changes := req.Key == kmsg.Produce.Int16() && s.producesByID != (req.Version >= firstByID)
+	s.producesByID = s.producesByID != changes
+	return changes
 }
 
 // admit is the one place that judges a request before it is routed.

@@ -53,12 +53,13 @@ type session struct {
 	answers answerQueue
 	login   login
 
-	clusterSeen bool      // some broker has answered, so versions are known
-	shared      bool      // the client sends group or Produce requests
-	barrier     bool      // the latest request must be done before another starts
-	handling    bool      // a request has been read and is not queued yet
-	deafFrom    time.Time // during a drain, when new requests stop being taken
-	stopped     bool      // the proxy is stopping, and waits for nothing
+	clusterSeen  bool      // some broker has answered, so versions are known
+	shared       bool      // the client sends group or Produce requests
+	barrier      bool      // the latest request must be done before another starts
+	producesByID bool      // the latest Produce named its topics by id
+	handling     bool      // a request has been read and is not queued yet
+	deafFrom     time.Time // during a drain, when new requests stop being taken
+	stopped      bool      // the proxy is stopping, and waits for nothing
 }
 
 func newSession(p *Proxy, client *transport.Client) *session {

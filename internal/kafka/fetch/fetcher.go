@@ -63,6 +63,7 @@ type Fetcher struct {
 type terms struct {
 	api       wire.API
 	minBytes  int32
+	maxBytes  int32
 	isolation int8
 }
 
@@ -99,7 +100,7 @@ func (f *Fetcher) Serve(body wire.Body, response *buffer.Message, done func(code
 	if err := req.Scan(body); err != nil {
 		return err
 	}
-	if asked := (terms{body.API, req.MinBytes, req.Isolation}); asked != f.terms {
+	if asked := (terms{body.API, req.MinBytes, req.MaxBytes, req.Isolation}); asked != f.terms {
 		f.changeTerms(asked)
 	}
 	now, wait := f.now(), min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)

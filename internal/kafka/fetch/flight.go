@@ -48,7 +48,7 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 	if f.fetched = partitions; err != nil {
 		return 0, err
 	}
-	report := observe.Request{API: fl.API.Name(), Version: fl.API.Version, Broker: fl.broker, Duration: f.now().Sub(fl.sent), Code: header.Code}
+	report := fl.report(header.Code)
 	bytes, moved := 0, false
 	for i := range partitions {
 		if bytes += partitions[i].Records.Len(); report.Code == 0 {
@@ -142,8 +142,13 @@ func (fl *flight) Lost(loss upstream.Loss) {
 		f.failed(s)
 	})
 	if needed && loss.Sent && f.poll.response != nil {
+		f.pool.Observer.Part(fl.report(kerr.NetworkException.Code))
 		fl.fault(observe.Resent)
 	}
+}
+
+func (fl *flight) report(code int16) observe.Request {
+	return observe.Request{API: fl.API.Name(), Version: fl.API.Version, Broker: fl.broker, Duration: fl.fetcher.now().Sub(fl.sent), Code: code}
 }
 
 // land ends the flight, and calls rest for each slot that is still part of it.

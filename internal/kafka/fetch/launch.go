@@ -33,7 +33,7 @@ func (f *Fetcher) launch() {
 	brokers := f.pool.Topology.Snapshot()
 	var drafts []*flight
 	for _, s := range f.wanted {
-		if !s.idle() || s.dry == f.poll.number && !f.now().Before(f.poll.deadline) {
+		if !s.idle() || s.dry == f.poll.number && f.poll.wait == 0 {
 			continue
 		}
 		broker, ok := f.place(s, brokers)

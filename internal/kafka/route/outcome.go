@@ -33,7 +33,7 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 		return 0, err
 	}
 	p.Handler = nil
-	report := observe.Request{API: c.API.Name(), Version: c.API.Version, Broker: p.broker(), Duration: e.now().Sub(p.began)}
+	report := p.report(0)
 	for _, i := range p.items {
 		it := &c.items[i]
 		if report.Code == 0 {
@@ -47,9 +47,17 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 	return throttle, nil
 }
 
+func (p *part) report(code int16) observe.Request {
+	api := p.call.API
+	return observe.Request{API: api.Name(), Version: api.Version, Broker: p.broker(), Duration: p.engine.now().Sub(p.began), Code: code}
+}
+
 // Lost implements upstream.Handler.
 func (p *part) Lost(loss upstream.Loss) {
 	e, c := p.engine, p.call
+	if loss.Sent {
+		e.pool.Observer.Part(p.report(kerr.NetworkException.Code))
+	}
 	if p.Handler = nil; p.outrun {
 		return
 	}
@@ -100,11 +108,11 @@ func (e *Engine) judge(it *item, broker int32) {
 			e.fault(moved, it.lane, it.call.API.Name())
 		}
 		it.refused = true
-		e.retry(it, errorName(it.Code))
+		e.retry(it, observe.KafkaError(it.Code))
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
-		e.retry(it, errorName(it.Code)) // the gap closes when the earlier batch is replayed
+		e.retry(it, observe.KafkaError(it.Code)) // the gap closes when the earlier batch is replayed
 	case facts.Refused:
-		e.fault(observe.Surfaced, it.lane, it.call.API.Name()+": "+errorName(it.Code))
+		e.fault(observe.Surfaced, it.lane, it.call.API.Name()+": "+observe.KafkaError(it.Code))
 		it.doomLater()
 		fallthrough
 	default:
@@ -177,7 +185,7 @@ func (e *Engine) retry(it *item, why string) {
 func (e *Engine) accept(it *item) {
 	if down := it.call.Down; it.Code != 0 && it.ambiguous && it.Write && down.Ambiguous != down.Unsent &&
 		kerr.IsRetriable(kerr.ErrorForCode(it.Code)) {
-		e.giveUp(it, errorName(it.Code))
+		e.giveUp(it, observe.KafkaError(it.Code))
 		return
 	}
 	e.overtake(it)
@@ -194,7 +202,7 @@ func (e *Engine) giveUp(it *item, why string) {
 	c.Plan.Fail(it.index, it.Code)
 	if !c.surfaced && !c.isLookup() && (!e.gone || c.outline.Unanswered) {
 		c.surfaced = true
-		e.fault(observe.Surfaced, it.lane, fmt.Sprintf("%s: %s (%s)", c.API.Name(), errorName(it.Code), why))
+		e.fault(observe.Surfaced, it.lane, fmt.Sprintf("%s: %s (%s)", c.API.Name(), observe.KafkaError(it.Code), why))
 	}
 	it.doomLater()
 	e.setState(it, done)
@@ -206,11 +214,4 @@ func (e *Engine) fault(kind observe.FaultKind, lane *upstream.Lane, detail strin
 		fault.Broker = strconv.Itoa(int(lane.Broker()))
 	}
 	e.pool.Observer.Fault(fault)
-}
-
-func errorName(code int16) string {
-	if err := kerr.TypedErrorForCode(code); err != nil {
-		return err.Message
-	}
-	return "NONE"
 }

@@ -36,7 +36,7 @@ func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 		// a restart can have changed the answer.
 		return probed.Health == Down && age >= rediscoverEvery
 	}
-	troubled := !s.listedUp() || slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Down })
+	troubled := !s.ListedUp() || slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Down })
 	return age >= discoverEvery || troubled && age >= rediscoverEvery
 }
 

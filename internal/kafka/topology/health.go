@@ -88,7 +88,7 @@ func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
 				s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return b.monitor == m && !b.Listed() })
 			})
 		case time.Since(b.foreign) < foreignFor:
-		case b.IsSeed() && s.listedUp() && !m.suspected.Load():
+		case b.IsSeed() && s.ListedUp() && !m.suspected.Load():
 			// Seeds matter only while no listed broker answers. What we knew of
 			// this one is going stale.
 			if b.Health != Unprobed {

@@ -209,7 +209,8 @@ func (s *Snapshot) Ready() bool {
 	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Health == Up })
 }
 
-func (s *Snapshot) listedUp() bool {
+// ListedUp reports whether a broker that the cluster names answers.
+func (s *Snapshot) ListedUp() bool {
 	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Up })
 }
 

@@ -116,7 +116,7 @@ func (p *Pool) Lane(broker *topology.Broker, purpose Purpose) *Lane {
 // further broker. So only dials and pings race, never the request.
 func (p *Pool) Any(repeatable bool) (lane *Lane, again time.Time) {
 	for _, l := range p.lanes {
-		if l.purpose <= Spare && l.Ready(repeatable) && (lane == nil || l.Load() < lane.Load()) {
+		if l.takesAny() && l.Ready(repeatable) && (lane == nil || l.Load() < lane.Load()) {
 			lane = l
 		}
 	}
@@ -127,9 +127,15 @@ func (p *Pool) Any(repeatable bool) (lane *Lane, again time.Time) {
 	return lane, p.nextRace
 }
 
+// takesAny rules out a seed's lane once a listed broker answers. No probe
+// watches the seed from then on, so its silence would go unnoticed.
+func (l *Lane) takesAny() bool {
+	return l.purpose <= Spare && (!l.broker.IsSeed() || !l.pool.Topology.Snapshot().ListedUp())
+}
+
 func (p *Pool) race() {
 	for _, l := range p.lanes {
-		if l.purpose <= Spare && l.Warm() {
+		if l.takesAny() && l.Warm() {
 			return
 		}
 	}

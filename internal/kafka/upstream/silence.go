@@ -17,6 +17,9 @@ const (
 	// probe. During a very long wait one is asked for after longWait already.
 	suspectAfter = time.Second
 	longWait     = 10 * time.Second
+	// glance is how soon an overdue request is looked at. Progress is dated by
+	// when it is seen, so a broker that stops in mid-frame gains that much time.
+	glance = suspectAfter / 4
 	// maxThrottle bounds how far a throttle stretches deadlines.
 	maxThrottle = 10 * time.Minute
 )
@@ -85,7 +88,7 @@ func (l *Lane) takeTurn() {
 	if written := l.conn.Writer.Written(); r.end-written > smallWrite {
 		l.progress.written = written
 	}
-	l.pool.watchdog.By(now.Add(min(r.Wait+suspectAfter, longWait, r.Limit)))
+	l.pool.watchdog.By(now.Add(min(r.Wait+glance, longWait, r.Limit)))
 }
 
 // smallWrite is what a socket takes at once, so that writing it is no sign of life.
@@ -111,6 +114,7 @@ func (l *Lane) watch() {
 			l.giveUp(r)
 			return
 		}
+		watchdog.Reached(since.Add(wait + glance))
 	}
 	if watchdog.Reached(since.Add(min(wait+suspectAfter, longWait))) {
 		l.broker.Suspect()
