@@ -146,7 +146,7 @@ func (c *Client) accept(frame []byte) (kmsg.Response, error) {
 	c.pending = c.pending[1:]
 	c.mu.Unlock()
 
-	response, err := decodeResponse(frame, oldest.correlation, oldest.request)
+	response, err := decodeExactly(frame, oldest.correlation, oldest.request)
 	if err == nil && c.proxied {
 		err = findRealBroker(frame, response)
 	}

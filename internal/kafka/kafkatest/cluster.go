@@ -171,3 +171,11 @@ func (c *Cluster) must(err error) {
 		c.t.Fatal(err)
 	}
 }
+
+// Many returns n, or a tenth of it under the race detector, which is that much slower.
+func Many(n int) int {
+	if raceDetector {
+		return n / 10
+	}
+	return n
+}

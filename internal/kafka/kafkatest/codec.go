@@ -48,7 +48,6 @@ func encodeResponse(correlation int32, response kmsg.Response) []byte {
 	return frame
 }
 
-// decodeResponse reads the answer to request, and refuses one with bytes to spare.
 func decodeResponse(frame []byte, correlation int32, request kmsg.Request) (kmsg.Response, error) {
 	r, response := kbin.Reader{Src: frame}, request.ResponseKind()
 	if got := r.Int32(); got != correlation {
@@ -63,11 +62,17 @@ func decodeResponse(frame []byte, correlation int32, request kmsg.Request) (kmsg
 	if err := response.ReadFrom(r.Src); err != nil {
 		return nil, fmt.Errorf("reading %T v%d: %w", response, response.GetVersion(), err)
 	}
-	shorter := request.ResponseKind()
-	if shorter.SetVersion(response.GetVersion()); len(r.Src) > 0 && shorter.ReadFrom(r.Src[:len(r.Src)-1]) == nil {
-		return nil, fmt.Errorf("%T v%d has bytes after its end", response, response.GetVersion())
-	}
 	return response, nil
+}
+
+// decodeExactly also refuses an answer with bytes to spare, which kmsg would ignore.
+func decodeExactly(frame []byte, correlation int32, request kmsg.Request) (kmsg.Response, error) {
+	if len(frame) > 0 {
+		if response, err := decodeResponse(frame[:len(frame)-1], correlation, request); err == nil {
+			return nil, fmt.Errorf("%T v%d has bytes after its end", response, response.GetVersion())
+		}
+	}
+	return decodeResponse(frame, correlation, request)
 }
 
 func exchange(conn net.Conn, clientID string, request kmsg.Request) (kmsg.Response, error) {

@@ -94,7 +94,7 @@ func TestMalformedAnswersAreRefused(t *testing.T) {
 		"long":         append(slices.Clone(frame), 0),
 		"out of order": encodeResponse(2, request.ResponseKind())[4:],
 	} {
-		if _, err := decodeResponse(frame, 1, request); err == nil {
+		if _, err := decodeExactly(frame, 1, request); err == nil {
 			t.Errorf("accepted an answer that is %s", name)
 		}
 	}

@@ -87,7 +87,7 @@ func (o Offsets) Advance(response kmsg.Response) map[int32][]string {
 				if batch.FirstOffset > o[p] {
 					panic(fmt.Sprintf("partition %d: got offset %d at %d", p, batch.FirstOffset, o[p]))
 				}
-				fresh := batchValues(batch)[min(o[p]-batch.FirstOffset, int64(batch.NumRecords)):]
+				fresh := Values(raw)[min(o[p]-batch.FirstOffset, int64(batch.NumRecords)):]
 				values[p], o[p] = append(values[p], fresh...), o[p]+int64(len(fresh))
 				raw = raw[lengthEnd+batch.Length:]
 			}
@@ -96,8 +96,13 @@ func (o Offsets) Advance(response kmsg.Response) map[int32][]string {
 	return values
 }
 
-func batchValues(batch kmsg.RecordBatch) (values []string) {
-	for raw := batch.Records; len(raw) > 0; {
+// Values returns the values in the first batch of raw, which is not compressed.
+func Values(raw []byte) (values []string) {
+	var batch kmsg.RecordBatch
+	if err := batch.ReadFrom(raw); err != nil {
+		panic(err)
+	}
+	for raw = batch.Records; len(raw) > 0; {
 		var record kmsg.Record
 		if err := record.ReadFrom(raw); err != nil {
 			panic(err)

@@ -1,0 +1,184 @@
+package kafka_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/kafkatest"
+	"culvert/internal/memnet"
+)
+
+var losses = map[string]func(*call) kmsg.Response{
+	"request lost": kafkatest.LoseRequest,
+	"answer lost":  kafkatest.LoseAnswer,
+	"answer cut short": func(call *call) kmsg.Response {
+		call.Link.Down.CutAfter(9)
+		return call.Execute()
+	},
+}
+
+func TestWhatIsSafeToRepeatIsResent(t *testing.T) {
+	each(t, losses, func(t *testing.T, loss func(*call) kmsg.Response) {
+		play(t, func(s *stage) {
+			s.warm()
+			for _, request := range []kmsg.Request{
+				new(kafkatest.Producer).Write(s.topic, "a", 0, 1, 2),
+				s.topic.ListOffsets(0, 1, 2),
+				s.topic.Commit("readers", offsets{0: 1, 1: 1, 2: 1}),
+				s.topic.Fetch(offsets{0: 0, 1: 0, 2: 0}),
+			} {
+				s.Intercept(kmsg.Key(request.Key()), kafkatest.Once(loss))
+				s.within(time.Second, "a resend", func() { s.wantOK(s.client.Do(request), 0, 1, 2) })
+			}
+			s.Intercept(kmsg.Metadata, kafkatest.Once(loss))
+			s.wantOK(s.client.Do(s.topic.Metadata()), s.topic.Partitions...)
+			for p := range int32(3) {
+				s.wantStored(p, "a")
+			}
+			s.wantNoBrokerDown()
+		})
+	})
+}
+
+func TestAPlainWriteWithAnUnknownOutcomeIsReportedAndNotResent(t *testing.T) {
+	each(t, losses, func(t *testing.T, loss func(*call) kmsg.Response) {
+		play(t, func(s *stage) {
+			s.Brokers[0].Intercept(kmsg.Produce, kafkatest.Once(loss))
+			s.wantCodes(s.client.Do(s.topic.Write("a", 0, 1)), codes{0: timedOut, 1: 0})
+			s.wantOK(s.client.Do(s.topic.Write("b", 0)), 0)
+			time.Sleep(time.Minute)
+			if sent := len(s.Brokers[0].Calls(kmsg.Produce)); sent != 2 {
+				s.Errorf("two writes reached the broker %d times", sent)
+			}
+		})
+	})
+}
+
+func TestOnlyTheIdempotentBatchesOfARequestAreResent(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Intercept(kmsg.Produce, kafkatest.Once(kafkatest.LoseAnswer))
+		request := s.topic.Produce(kafkatest.Batches{0: new(kafkatest.Producer).Batch(0, "a"), 3: kafkatest.Batch("b")})
+		if got := kafkatest.Codes(s.client.Do(request)); got[3] != timedOut || got[0] != 0 && got[0] != timedOut {
+			s.Errorf("got codes %v", got)
+		}
+		s.wantStored(0, "a")
+		s.wantStored(3, "b")
+	})
+}
+
+func TestAPlainWriteThatNeverLeftWholeIsResent(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		for _, link := range s.Brokers[0].Endpoint().Links() {
+			link.Up.CutAfter(1000)
+		}
+		large := string(make([]byte, 4*memnet.DefaultBufferBytes))
+		s.wantOK(s.client.Do(s.topic.Write(large, 0)), 0)
+		s.wantStored(0, large)
+	})
+}
+
+func TestAWriteThatMayBeStoredNeverEndsInNotLeader(t *testing.T) {
+	each(t, map[string]func(*stage){
+		"the leader dies": func(s *stage) { s.Brokers[0].Stop() },
+		"nobody accepts it": func(s *stage) {
+			s.Intercept(kmsg.Produce, func(call *call) kmsg.Response { return refuseProduce(call, notLeader) })
+		},
+		"the topic is gone": func(s *stage) { _ = s.Fake.DeleteTopic(s.topic.Name) },
+	}, func(t *testing.T, then func(*stage)) {
+		play(t, func(s *stage) {
+			s.Intercept(kmsg.Produce, kafkatest.Once(func(call *call) kmsg.Response {
+				call.Execute()
+				then(s)
+				return nil
+			}))
+			s.within(27*time.Second, "a write with a timeout of 30 s", func() {
+				s.wantCodes(s.client.Do(new(kafkatest.Producer).Write(s.topic, "a", 0)), codes{0: timedOut})
+			})
+		})
+	})
+}
+
+// refuseProduce answers a Produce for one topic with a code, and stores nothing.
+func refuseProduce(call *call, code int16) kmsg.Response {
+	request := call.Request.(*kmsg.ProduceRequest)
+	topic := kmsg.ProduceResponseTopic{Topic: request.Topics[0].Topic, TopicID: request.Topics[0].TopicID}
+	for _, p := range call.Partitions() {
+		partition := kmsg.NewProduceResponseTopicPartition()
+		partition.Partition, partition.ErrorCode = p, code
+		topic.Partitions = append(topic.Partitions, partition)
+	}
+	return &kmsg.ProduceResponse{Version: request.Version, Topics: []kmsg.ProduceResponseTopic{topic}}
+}
+
+func TestNotLeaderAfterAnAppendIsNotResent(t *testing.T) {
+	play(t, func(s *stage) {
+		// A leader that is deposed while it waits for its followers answers like this.
+		s.Intercept(kmsg.Produce, kafkatest.Once(func(call *call) kmsg.Response {
+			call.Execute()
+			s.topic.Move(0, s.Brokers[1])
+			return refuseProduce(call, notLeader)
+		}))
+		s.wantCodes(s.client.Do(s.topic.Write("a", 0)), codes{0: notLeader})
+		s.wantOK(s.client.Do(s.topic.Write("b", 0)), 0)
+		s.wantStored(0, "a", "b")
+	})
+}
+
+func TestALostPipelineIsResentInOrder(t *testing.T) {
+	each(t, losses, func(t *testing.T, loss func(*call) kmsg.Response) {
+		playAtDistance(t, 5*time.Millisecond, func(s *stage) {
+			s.warm()
+			s.Intercept(kmsg.Produce, kafkatest.Once(loss))
+			producer, values := &kafkatest.Producer{ID: 1}, numbers(5)
+			for _, value := range values {
+				s.client.Send(producer.Write(s.topic, value, 0))
+				time.Sleep(4 * time.Millisecond) // the last ones come after the loss is known
+			}
+			for i := range values {
+				response := s.client.Receive()
+				s.wantOK(response, 0)
+				if got := response.(*kmsg.ProduceResponse).Topics[0].Partitions[0].BaseOffset; got != int64(i) {
+					s.Errorf("batch %d got offset %d", i, got)
+				}
+			}
+			s.wantStored(0, values...)
+		})
+	})
+}
+
+func TestAnAdminChangeWithAnUnknownOutcomeIsNotResent(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Intercept(kmsg.DeleteTopics, kafkatest.Once(kafkatest.LoseAnswer))
+		request := &kmsg.DeleteTopicsRequest{Version: 4, TimeoutMillis: 30_000, TopicNames: []string{s.topic.Name}}
+		code := kafkatest.Ask[*kmsg.DeleteTopicsResponse](s.client, request).Topics[0].ErrorCode
+		if sent := len(s.Calls(kmsg.DeleteTopics)); code != timedOut || sent != 1 {
+			s.Errorf("got code %d after %d attempts", code, sent)
+		}
+	})
+}
+
+func TestResendsAreBounded(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Brokers[0].Intercept(kmsg.ListOffsets, kafkatest.LoseRequest)
+		s.within(27*time.Second, "a request that kills every connection", func() {
+			s.wantCodes(s.client.Do(s.topic.ListOffsets(0, 1)), codes{0: notLeader, 1: 0})
+		})
+		time.Sleep(time.Minute)
+		if sent := len(s.Brokers[0].Calls(kmsg.ListOffsets)); sent > 50 {
+			s.Errorf("it was sent %d times", sent)
+		}
+	})
+}
+
+func TestABrokersNonsenseStaysWithItsPartitions(t *testing.T) {
+	play(t, func(s *stage) {
+		for _, key := range []kmsg.Key{kmsg.Produce, kmsg.ListOffsets} {
+			s.Brokers[0].Intercept(key, func(*call) kmsg.Response { return &kmsg.HeartbeatResponse{ErrorCode: -1} })
+		}
+		s.wantCodes(s.client.Do(s.topic.Write("a", 0, 1)), codes{0: timedOut, 1: 0})
+		s.wantCodes(s.client.Do(s.topic.ListOffsets(0, 1)), codes{0: notLeader, 1: 0})
+	})
+}
