@@ -197,6 +197,16 @@ func TestProblemsSayWhatAndForWhom(t *testing.T) {
 	})
 }
 
+func TestProblemAdmitsThatItsListIsCut(t *testing.T) {
+	p := newProxy("main")
+	for i := range 100 {
+		p.client(fmt.Sprint(i)).Fault(observe.Fault{Kind: observe.Surfaced})
+	}
+	if got := serverOf(p).status("").Listeners[0].Problems[0]; len(got.Whom) != observe.EventsPerKind || !got.More {
+		t.Errorf("problem = %+v", got)
+	}
+}
+
 func TestEveryFaultHasWords(t *testing.T) {
 	for kind := range observe.FaultKinds {
 		if w := wording[kind]; kind.String() == "" || w.once == "" || (w.lately != "") != kind.ReachesClient() {

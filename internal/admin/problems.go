@@ -26,6 +26,8 @@ type problem struct {
 	Last  time.Time `json:"last,omitzero"`
 	// Whom names the clients that it has lately reached: by id, or else by address.
 	Whom []string `json:"whom"`
+	// More is set when it may have reached clients that are no longer remembered.
+	More bool `json:"more,omitempty"`
 }
 
 // problems lists what is wrong now, worst first. Events are newest first.
@@ -33,12 +35,17 @@ func problems(state observe.State, events []observe.Event) []problem {
 	events = slices.DeleteFunc(slices.Clone(events), func(e observe.Event) bool {
 		return !e.Kind.ReachesClient() || !recent(e.Last)
 	})
+	var remembered [observe.FaultKinds]int
+	for _, e := range events {
+		remembered[e.Kind]++
+	}
 	// claim takes the matching events, so that each is told under one problem.
 	claim := func(p problem, matches func(observe.Event) bool) problem {
 		p.Whom = []string{}
 		for _, e := range events {
 			if name := cmp.Or(e.Client.ID, e.Client.Source); name != "" && matches(e) {
 				p.Whom = append(p.Whom, name)
+				p.More = p.More || remembered[e.Kind] == observe.EventsPerKind
 			}
 		}
 		slices.Sort(p.Whom)

@@ -82,10 +82,11 @@ type Event struct {
 	Last   time.Time `json:"last"`
 }
 
+// EventsPerKind bounds what Events remembers. Each kind has its own bound, so
+// that a stream of routine faults cannot push out a rare one.
+const EventsPerKind = 64
+
 const (
-	// eventsPerKind is a bound for each kind, so that a stream of routine
-	// faults cannot push out a rare one.
-	eventsPerKind = 16
 	// eventGap is the pause after which the same fault begins a new Event.
 	eventGap       = time.Minute
 	maxDetailBytes = 400
@@ -110,7 +111,7 @@ func (g *faultLog) add(f Fault, who Identity) {
 	if run >= 0 {
 		event.Count, event.First = events[run].Count+1, events[run].First
 		events = slices.Delete(events, run, run+1)
-	} else if len(events) == eventsPerKind {
+	} else if len(events) == EventsPerKind {
 		events = slices.Delete(events, 0, 1)
 	}
 	g.recent[f.Kind] = append(events, event)

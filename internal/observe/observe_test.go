@@ -160,7 +160,7 @@ func TestRoutineFaultsDoNotPushOutRareOnes(t *testing.T) {
 			c.Fault(Fault{Kind: IdleClose, Broker: "1"})
 		}
 		events := l.Events()
-		if len(events) != eventsPerKind+1 || events[0].Count != 2 || events[eventsPerKind].Kind != BrokerDown {
+		if len(events) != EventsPerKind+1 || events[0].Count != 2 || events[EventsPerKind].Kind != BrokerDown {
 			t.Errorf("events = %+v", events)
 		}
 		if n := l.FaultCounts()[IdleClose]; n != 200 {

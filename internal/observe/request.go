@@ -157,7 +157,11 @@ func (l *Listener) Parts() []Stats {
 	}
 	var all []Stats
 	for r, s := range l.parts.all() {
-		all = append(all, l.stats(s, r.api, strconv.Itoa(int(r.broker))))
+		broker := "seed" // reached before the cluster had told its id
+		if r.broker >= 0 {
+			broker = strconv.Itoa(int(r.broker))
+		}
+		all = append(all, l.stats(s, r.api, broker))
 	}
 	return sorted(all, l.stats(&l.parts.overflow, Other, Other))
 }

@@ -92,6 +92,11 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 	page.await(`[...document.querySelectorAll(".plot")].every(plot => plot.innerText.includes("peak") || plot.innerText.includes("Faults"))`)
 	page.screenshot("well")
 
+	checkout.Request(observe.Request{API: "Produce", Code: 29})
+	page.shows(".verdict", "The cluster is reachable", "Brokers gave errors to", "checkout")
+	page.shows(".clients", "TOPIC_AUTHORIZATION_FAILED")
+	page.screenshot("refused")
+
 	s.brokersUp(true, false)
 	page.shows(".verdict", "1 problem, no client affected", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
 	checkout.Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})

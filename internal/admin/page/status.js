@@ -97,6 +97,9 @@ function chips(names, shown, more) {
     rest.length > 0 && fill(el("span.dim"), { title: rest.join("\n") }, [`${more ? "over " : "+"}${rest.length} more`]));
 }
 
+/** @param {Client} c */
+const erredLately = (c) => now - Date.parse(c.last_error_at) < LATELY_MS;
+
 // The verdict
 
 /** @param {"good" | "warn" | "bad"} tone @param {string} headline @param {...Child} body */
@@ -117,17 +120,21 @@ function verdict({ listeners, draining }) {
   if (problems.some((p) => p.outage)) return banner("bad", "Clients cannot be served", rows);
   if (problems.length > 0) {
     const affected = new Set(problems.flatMap((p) => p.whom)).size;
-    const whom = affected ? `${plural(affected, "client")} affected` : "no client affected";
+    const atLeast = problems.some((p) => p.more) ? "at least " : "";
+    const whom = affected ? `${atLeast}${plural(affected, "client")} affected` : "no client affected";
     return banner("warn", `${plural(problems.length, "problem")}, ${whom}`, rows);
   }
   const brokers = plural(sum((l) => l.brokers.length), "broker");
-  return banner("good", "All is well", el("p", `${brokers} answering, ${open}, and no fault has reached a client in the last minute.`));
+  const refused = [...new Set(listeners.flatMap((l) => l.clients.filter(erredLately).map((c) => c.id || c.source)))];
+  return banner("good", refused.length ? "The cluster is reachable" : "All is well",
+    el("p", `${brokers} answering, ${open}, and no fault has reached a client in the last minute.`),
+    refused.length > 0 && el("p.whom.warn", el("span.toned", "Brokers gave errors to"), chips(refused, NAMES_SHOWN)));
 }
 
 /** @param {Problem & {listener: Listener}} problem @param {boolean} nameListener */
-function problem({ what, why, since, last, whom, outage, listener }, nameListener) {
+function problem({ what, why, since, last, whom, more, outage, listener }, nameListener) {
   let affected = el("span.dim", "No client has had an error from it in the last minute");
-  if (whom.length > 0) affected = [el("span.dim", "Affects"), chips(whom, NAMES_SHOWN)];
+  if (whom.length > 0) affected = [el("span.dim", "Affects"), chips(whom, NAMES_SHOWN, more)];
   if (outage) affected = el("span", `Affects everyone: ${plural(listener.connections, "connection")} open`);
   return el("li",
     el("div",
@@ -239,7 +246,7 @@ function health(c) {
   const absorbed = c.absorbed > 0 && el("div.dim", `${plural(c.absorbed, "fault")} absorbed`);
   const lastError = c.last_error && el("div.dim", `${c.last_error}, ${age(c.last_error_at)} ago`);
   if (c.affected) return el("div.bad", el("span.toned", "Affected"), lastError);
-  if (now - Date.parse(c.last_error_at) < LATELY_MS) return el("div.warn", el("span.toned", "Error from a broker"), lastError);
+  if (erredLately(c)) return el("div.warn", el("span.toned", "Error from a broker"), lastError);
   return el("div.good", el("span.toned", "Fine"), absorbed);
 }
 
