@@ -149,6 +149,23 @@ func TestALostPipelineIsResentInOrder(t *testing.T) {
 	})
 }
 
+func TestWritesThatAreOvertakenAllFail(t *testing.T) {
+	playAtDistance(t, 5*time.Millisecond, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Intercept(kmsg.Produce, kafkatest.Once(kafkatest.LoseRequest))
+		s.Brokers[1].Intercept(kmsg.Produce, func(call *call) kmsg.Response {
+			time.Sleep(time.Second)
+			return refuseProduce(call, notEnoughReplicas)
+		})
+		// The plain write may have been stored, so the two before it cannot go again.
+		producer := &kafkatest.Producer{ID: 1}
+		s.client.Send(producer.Write(s.topic, "a", 0, 1), producer.Write(s.topic, "b", 0), s.topic.Write("c", 0))
+		s.wantCodes(s.client.Receive(), codes{0: timedOut, 1: notEnoughReplicas})
+		s.wantCodes(s.client.Receive(), codes{0: timedOut})
+		s.wantCodes(s.client.Receive(), codes{0: timedOut})
+	})
+}
+
 func TestAnAdminChangeWithAnUnknownOutcomeIsNotResent(t *testing.T) {
 	play(t, func(s *stage) {
 		s.Intercept(kmsg.DeleteTopics, kafkatest.Once(kafkatest.LoseAnswer))

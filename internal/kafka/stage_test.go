@@ -24,6 +24,7 @@ const (
 	notLeader           = 6
 	timedOut            = 7
 	notCoordinator      = 16
+	notEnoughReplicas   = 19
 	clusterAccessDenied = 31
 	unsupportedVersion  = 35
 	sessionNotFound     = 70

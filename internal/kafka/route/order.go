@@ -116,11 +116,11 @@ func (it *item) behindReplay() bool {
 // have taken effect.
 func (e *Engine) overtake(it *item) {
 	for earlier := it.prev; it.Write && earlier != nil; {
-		next := earlier.prev
 		if earlier.Write && earlier.state != flying {
 			e.giveUp(earlier, "a later write got there first")
+			earlier = it // more than that one may have left the chain
 		}
-		earlier = next
+		earlier = earlier.prev
 	}
 }
 
