@@ -2,6 +2,7 @@ VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev
 FUZZTIME ?= 10s
 MODULES  := $(filter-out tools/,$(dir $(wildcard go.mod */go.mod)))
 GOLANGCI ?= $(CURDIR)/bin/golangci-lint
+GREP     := git grep --no-index --exclude-standard
 
 # One package at a time, because each may start a cluster of JVMs.
 SUITES = cd test && go test -p 1 -count=1 -timeout 90m
@@ -19,14 +20,14 @@ vet: ## go vet on every module
 
 lint: $(GOLANGCI) ## golangci-lint on every module, shellcheck and ruff
 	set -e; for module in $(MODULES); do (cd $$module && $(GOLANGCI) run ./...); done
-	git grep -lIE '^#!.*[/ ](ba)?sh$$' -- ':!*.md' ':!*.go' ':!*.txtar' | xargs shellcheck
+	$(GREP) -lIE '^#!.*[/ ](ba)?sh$$' -- ':!*.md' ':!*.go' ':!*.txtar' | xargs shellcheck
 	ruff check --no-cache .
 
 $(CURDIR)/bin/golangci-lint: tools/go.mod
 	go build -C tools -o $@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
 fuzz: ## every fuzz target, for FUZZTIME each
-	set -e; git grep -oE '^func Fuzz[A-Za-z0-9_]+' -- 'internal/*_test.go' | while IFS=': ' read -r file _ target; do \
+	set -e; $(GREP) -oE '^func Fuzz[A-Za-z0-9_]+' -- 'internal/*_test.go' | while IFS=': ' read -r file _ target; do \
 		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "./$${file%/*}"; \
 	done
 
@@ -43,9 +44,9 @@ bench: ## Culvert beside a direct connection and HAProxy
 	cd bench && go run . $(BENCHFLAGS)
 
 docs: ## regenerate the reference pages from the code
-	go test $$(git grep -l 'flag.Bool("update"' -- internal | sed 's|^|./|; s|/[^/]*$$||' | sort -u) -update
+	go test $$($(GREP) -l 'flag.Bool("update"' -- internal | sed 's|^|./|; s|/[^/]*$$||' | sort -u) -update
 
-dist: ## release archives and .deb packages in dist/
+dist: ## release binaries and .deb packages in dist/
 	packaging/dist $(VERSION)
 
 clean: ## remove bin/ and dist/

@@ -57,7 +57,7 @@ func newParser(console *Console) *kong.Kong {
 		kong.Name("culvert"),
 		kong.Description(description),
 		kong.Vars{"version": "culvert " + buildVersion()},
-		kong.DefaultEnvars("CULVERT"),
+		kong.DefaultEnvars(config.VariablePrefix),
 		kong.Writers(console.Out, console.Err),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 120}),
 		kong.Bind(console),

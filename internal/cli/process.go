@@ -134,6 +134,9 @@ func (p *process) apply(settings *config.Config) error {
 		return err
 	}
 	p.adopt(settings.Process)
+	if len(settings.Ignored) > 0 {
+		p.log.Warn("variables are ignored: a listener in a file takes one only where the file says ${NAME}", "names", settings.Ignored)
+	}
 
 	var addresses []net.Addr
 	var observers []*observe.Listener

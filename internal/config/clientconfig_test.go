@@ -151,12 +151,13 @@ func TestClientProblems(t *testing.T) {
 	dir := writeStores(t, ca, ca.Issue(t, "client"))
 	const ssl, sasl = "security.protocol=SSL\n", "security.protocol=SASL_SSL\n"
 	for text, want := range map[string]string{
-		"security.protocol=TLS":       "use PLAINTEXT, SSL",
-		"sasl.username=ann":           "no security.protocol",
-		"config.providers=file":       "not supported",
-		"bootstrap.servers=a":         "add the port",
-		sasl:                          "cannot log in by GSSAPI",
-		sasl + "sasl.mechanism=PLAIN": "lacks the credentials",
+		"security.protocol=TLS":        "use PLAINTEXT, SSL",
+		"sasl.username=ann":            "no security.protocol",
+		"config.providers=file":        "not supported",
+		"bootstrap.servers=a":          "add the port",
+		sasl:                           "no sasl.mechanism",
+		sasl + "sasl.mechanism=GSSAPI": "cannot log in by GSSAPI",
+		sasl + "sasl.mechanism=PLAIN":  "lacks the credentials",
 
 		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x required awsRoleArn=r;": "awsRoleArn",
 		ssl + "ssl.truststore.location=none.jks":                                       "none.jks",

@@ -24,7 +24,7 @@ func jaasOptions(text string) map[string]string {
 
 func (c *clientConfig) applyLogin(s *SASL) error {
 	jaas := jaasOptions(c.get("sasl.jaas.config"))
-	mechanism := cmp.Or(c.get("sasl.mechanism", "sasl.mechanisms"), "GSSAPI") // the clients' default
+	mechanism := c.get("sasl.mechanism", "sasl.mechanisms")
 	if strings.HasPrefix(c.get("sasl.login.callback.handler.class"), "software.amazon.msk.") {
 		mechanism = mskIAM
 	}
@@ -49,6 +49,8 @@ func (c *clientConfig) applyLogin(s *SASL) error {
 		}
 		s.awsProfile = jaas["awsProfileName"]
 		return nil
+	case "":
+		return problem(clientConfigSetting, "it has no sasl.mechanism, which to a client means Kerberos; add one that Culvert supports, such as PLAIN")
 	default:
 		return problem(clientConfigSetting, "Culvert cannot log in by %s; set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM", s.SASLMechanism)
 	}

@@ -18,7 +18,13 @@ import (
 type Config struct {
 	Process   Process
 	Listeners []Endpoint
+	// Ignored names the variables that are set for a listener's settings, which
+	// in a file come from the file alone.
+	Ignored []string
 }
+
+// VariablePrefix begins the name of each setting's environment variable.
+const VariablePrefix = "CULVERT"
 
 // Endpoint is the settings of one listener and the cluster behind it.
 type Endpoint interface {

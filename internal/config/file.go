@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -28,8 +29,8 @@ func Load(path string, overrides ...*kong.Flag) (*Config, error) {
 
 // reader collects the problems of one file.
 type reader struct {
-	path     string
-	problems []lineError
+	path, text string
+	problems   []lineError
 }
 
 type lineError struct {
@@ -51,8 +52,8 @@ func (r *reader) err() error {
 }
 
 func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
-	r := &reader{path: path}
-	root := r.document(text)
+	r := &reader{path: path, text: text}
+	root := r.document()
 	if root == nil {
 		return nil, r.err()
 	}
@@ -73,6 +74,7 @@ func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
 				listener.set(entry)
 			}
 			listener.check(endpoint.Check)
+			config.Ignored = append(config.Ignored, r.ignoredVariables(listener)...)
 			config.Listeners, listeners = append(config.Listeners, endpoint), append(listeners, listener)
 		}
 	}
@@ -80,6 +82,9 @@ func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
 		process.flags[override.Name].Target.Set(override.Target)
 	}
 	process.check(config.Process.Check)
+
+	slices.Sort(config.Ignored)
+	config.Ignored = slices.Compact(config.Ignored)
 
 	if len(r.problems) == 0 {
 		r.checkTogether(config, listeners)
@@ -90,13 +95,23 @@ func parse(path, text string, overrides []*kong.Flag) (*Config, error) {
 	return config, nil
 }
 
+func (r *reader) ignoredVariables(listener *section) (names []string) {
+	for _, key := range listener.keys {
+		name := VariablePrefix + "_" + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+		if os.Getenv(name) != "" && !strings.Contains(r.text, "${"+name+"}") {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
 const noListener = "there is no listener; add one, such as `kafka: [{brokers: kafka-1:9092}]`"
 
 // document returns the file's one YAML document, or nil.
-func (r *reader) document(text string) *yaml.Node {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
+func (r *reader) document() *yaml.Node {
+	decoder := yaml.NewDecoder(strings.NewReader(r.text))
 	var root *yaml.Node
 	for {
 		var document yaml.Node
@@ -129,6 +144,8 @@ func (r *reader) failSyntax(err error) {
 	advice := "check the indentation near here (spaces, not tabs), and put single quotes around values with special characters"
 	if strings.Contains(message, "UTF-8") || strings.Contains(message, "control characters") {
 		advice = "save the file as UTF-8"
+	} else if before, _, found := strings.Cut(r.text, "\u00a0"); found {
+		line, advice = 1+strings.Count(before, "\n"), "replace the no-break space on this line with a plain one"
 	}
 	r.fail(line, "not valid YAML: %s; %s", message, advice)
 }

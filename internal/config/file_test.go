@@ -117,6 +117,9 @@ func TestProblemsNameTheLineAndAFix(t *testing.T) {
 		listener + "    instances: 1=a:1":                           `3: .*add instance-id`,
 		listener + "    instance-id: 0":                             `3: .*not an id in instances`,
 		listener + "    instance-id: 1\n    instances: 1=a:1,1=b:1": `4: instances: `,
+		listener + "    sasl-password: !pass word":                  `3: .*single quotes`,
+		"listeners:\n  - brokers: a:1":                              `1: unknown key "listeners"; the keys here are .*kafka, pulsar`,
+		listener + "    name:\u00a0x\n    rack: y":                  `3: .*no-break space`,
 		listener + "admin: :9092":                                   `2: listen: .*also the admin address`,
 		listener + "log-level: loud":                                `3: .*one of debug, info`,
 		listener + "memory: 256":                                    `3: memory: 256 B is too little`,
@@ -155,6 +158,16 @@ func TestInstanceTakesItsEntry(t *testing.T) {
 	options := must(kafka.VirtualOptions(nil))
 	if kafka.Advertise != "b:9092" || kafka.Rack != "west" || options.InstanceID != 2 || len(options.Instances) != 2 {
 		t.Errorf("read as %+v in rack %s", options, kafka.Rack)
+	}
+}
+
+func TestListenerVariablesAreNotSilentlyIgnored(t *testing.T) {
+	t.Setenv("CULVERT_READ_ONLY", "true")
+	t.Setenv("CULVERT_RACK", "east")
+	t.Setenv("CULVERT_LOG_LEVEL", "debug")
+	config := must(load(t, "kafka:\n  brokers: a:1\n  rack: ${CULVERT_RACK}"))
+	if got := fmt.Sprint(config.Ignored); got != "[CULVERT_READ_ONLY]" {
+		t.Errorf("ignored %s", got)
 	}
 }
 

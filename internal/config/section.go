@@ -76,6 +76,8 @@ func decodeScalar(flag *kong.Flag, prefix string, node *yaml.Node) error {
 	switch {
 	case node.Kind != yaml.ScalarNode:
 		return fmt.Errorf("expected %s here, with no space after a colon", cmp.Or(flag.PlaceHolder, "a plain value"))
+	case !strings.HasPrefix(node.ShortTag(), "!!"):
+		return errors.New("YAML takes a leading ! for a tag; put single quotes around the value")
 	case isNull(node):
 		return errors.New("it has no value; give one or remove the key")
 	}

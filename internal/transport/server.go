@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -40,6 +41,7 @@ type Server struct {
 	ctx       context.Context // parent of every shift
 	abort     context.CancelFunc
 	accepting chan struct{} // closed when the accept loop has ended
+	closed    atomic.Bool
 	work      sync.WaitGroup
 	census    census
 
@@ -98,6 +100,7 @@ func (s *Server) Close() {
 }
 
 func (s *Server) stopAccepting() {
+	s.closed.Store(true)
 	_ = s.listener.Close()
 	<-s.accepting
 }
@@ -106,7 +109,7 @@ func (s *Server) accept() {
 	defer close(s.accepting)
 	for {
 		conn, err := s.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		if err != nil && (s.closed.Load() || errors.Is(err, net.ErrClosed)) {
 			return
 		}
 		s.mu.Lock()

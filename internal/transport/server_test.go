@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +53,36 @@ func TestLimits(t *testing.T) {
 		if server.census.total != 0 || len(server.census.bySource) != 0 {
 			t.Errorf("still counted: %d, %v", server.census.total, server.census.bySource)
 		}
+	})
+}
+
+// failing is a listener that is out of file descriptors at first, and has an
+// error of its own for being closed.
+type failing struct {
+	net.Listener
+	failures int
+}
+
+func (l *failing) Accept() (net.Conn, error) {
+	if l.failures--; l.failures >= 0 {
+		return nil, syscall.EMFILE
+	}
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, io.ErrClosedPipe
+	}
+	return conn, nil
+}
+
+func TestAcceptOutlastsErrors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := memnet.New()
+		log, lines := newLog()
+		defer Start(&failing{must(network.Listen(front)), 3}, Options{Service: newEcho(), Log: log}).Close()
+		conn := must(network.Dial(t.Context(), front))
+		defer conn.Close()
+		wantEcho(t, conn)
+		lines.expect(t, "cannot accept")
 	})
 }
 
