@@ -20,6 +20,12 @@ const SmallFrameBytes = 64 << 10
 // taking what we write.
 var ErrStalled = errors.New("peer stalled in mid-frame")
 
+// ErrDozing is what NextOrDoze returns in place of waiting on.
+var ErrDozing = errors.New("the connection is idle")
+
+// dozeAfter is how often NextOrDoze looks whether a connection has been idle.
+const dozeAfter = time.Second
+
 // SizeError is a size prefix that is negative or beyond the limit.
 type SizeError struct {
 	Prefix   [PrefixBytes]byte
@@ -61,8 +67,11 @@ type Reader struct {
 	// bytes back it up.
 	Trusted bool
 
-	conn   net.Conn
-	socket *socketReader // nil unless conn is a plain socket
+	conn    net.Conn
+	socket  *socketReader // nil unless conn is a plain socket
+	sleeper *sleeper      // nil unless conn can doze
+	drowsy  bool          // the read under way may end with ErrDozing
+	active  bool          // bytes have come since the deadline last passed
 
 	chunk      *chunk
 	start, end int // chunk.bytes[start:end] is read but not yet in a frame
@@ -75,7 +84,7 @@ type Reader struct {
 
 // NewReader returns a Reader for conn.
 func NewReader(conn net.Conn) *Reader {
-	r := &Reader{conn: conn}
+	r := &Reader{conn: conn, sleeper: newSleeper(conn)}
 	r.socket = newSocketReader(conn, r)
 	return r
 }
@@ -112,6 +121,23 @@ func (r *Reader) Next(ctx context.Context) (*Frame, error) {
 	}
 	return f, nil
 }
+
+// NextOrDoze is Next, except that on a connection that stays idle it may return
+// ErrDozing, so that its goroutine can end. resume is then called on a new one,
+// once there is something to read or Wake is called, and owns the Reader.
+func (r *Reader) NextOrDoze(ctx context.Context, resume func()) (*Frame, error) {
+	for {
+		r.drowsy = r.sleeper != nil
+		f, err := r.Next(ctx)
+		if r.drowsy = false; !errors.Is(err, ErrDozing) || r.sleeper.doze(resume) {
+			return f, err
+		}
+	}
+}
+
+// Wake ends a doze. It must follow a close, which a dozing Reader cannot see.
+// Any goroutine may call it.
+func (r *Reader) Wake() { r.sleeper.wake() }
 
 func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	if err := r.readTo(f, PrefixBytes); err != nil {
@@ -173,11 +199,13 @@ func (r *Reader) fill(inFrame bool) error {
 		if inFrame && r.Stall > 0 && time.Until(r.deadline) < r.Stall {
 			// The slack lets one deadline serve many reads.
 			r.setDeadline(time.Now().Add(r.Stall + r.Stall/8))
+		} else if !inFrame && r.drowsy && r.deadline.IsZero() {
+			r.setDeadline(time.Now().Add(dozeAfter))
 		}
 		n, err := r.read(inFrame)
 		switch {
 		case n > 0:
-			r.end += n
+			r.end, r.active = r.end+n, true
 			r.received.Add(int64(n))
 			if !inFrame {
 				r.nextChunk = max(n+1, r.nextChunk/2)
@@ -188,8 +216,11 @@ func (r *Reader) fill(inFrame bool) error {
 			return err
 		case inFrame && r.Stall > 0:
 			return ErrStalled
-		default: // left over from an earlier frame
-			r.setDeadline(time.Time{})
+		default:
+			if r.setDeadline(time.Time{}); r.drowsy && !inFrame && !r.active {
+				return ErrDozing
+			}
+			r.active = false
 		}
 	}
 }

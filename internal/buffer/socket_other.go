@@ -12,10 +12,14 @@ import (
 type (
 	socketReader struct{}
 	socketWriter struct{}
+	sleeper      struct{}
 )
 
 func newSocketReader(net.Conn, *Reader) *socketReader { return nil }
+func newSleeper(net.Conn) *sleeper                    { return nil }
 func newSocketWriter(net.Conn) *socketWriter          { return nil }
 
+func (*sleeper) doze(func()) bool                       { return false }
+func (*sleeper) wake()                                  {}
 func (*socketReader) read(bool) (int, error)            { return 0, errors.ErrUnsupported }
 func (*socketWriter) write([][]byte, bool) (int, error) { return 0, errors.ErrUnsupported }

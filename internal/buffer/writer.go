@@ -126,10 +126,15 @@ func (w *Writer) Close() {
 
 // Hangup closes conn without the farewell of TLS, which can block.
 func Hangup(conn net.Conn) {
+	_ = bare(conn).Close() // nothing is left to do with a connection that fails to close
+}
+
+// bare returns the connection underneath TLS.
+func bare(conn net.Conn) net.Conn {
 	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = wrapper.NetConn()
+		return wrapper.NetConn()
 	}
-	_ = conn.Close() // nothing is left to do with a connection that fails to close
+	return conn
 }
 
 // drain writes with blocking calls until the queue is empty.

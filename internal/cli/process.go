@@ -67,6 +67,9 @@ func serve(ctx context.Context, console *Console, settings *config.Config, reloa
 	if err := p.apply(settings); err != nil {
 		return err
 	}
+	var trimming sync.WaitGroup
+	defer trimming.Wait()
+	trimming.Go(func() { trimWhenQuiet(ctx) })
 	for {
 		select {
 		case <-hangups:

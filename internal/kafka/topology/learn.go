@@ -164,10 +164,13 @@ func Coordinators(req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorRe
 }
 
 // LearnVersions keeps what a broker answered to ApiVersions on a new connection.
-func (t *Topology) LearnVersions(b *Broker, versions *kmsg.ApiVersionsResponse) {
-	if b.Versions == nil || !sameVersions(b.Versions, versions) {
-		t.updateBroker(b, func(b *Broker) { b.Versions = versions })
+// It returns the copy to hold on to, which all connections share.
+func (t *Topology) LearnVersions(b *Broker, versions *kmsg.ApiVersionsResponse) *kmsg.ApiVersionsResponse {
+	if b.Versions != nil && sameVersions(b.Versions, versions) {
+		return b.Versions
 	}
+	t.updateBroker(b, func(b *Broker) { b.Versions = versions })
+	return versions
 }
 
 func sameVersions(a, b *kmsg.ApiVersionsResponse) bool {

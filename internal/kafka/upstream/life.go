@@ -12,16 +12,32 @@ import (
 	"culvert/internal/observe"
 )
 
-// run is the lane's goroutine, from the dial to the report of what was lost.
+// run is the start of the lane's life, which goes on in read and ends in finish.
 func (l *Lane) run() {
 	conn, err := l.dial()
-	if err == nil {
-		defer context.AfterFunc(l.ctx, conn.Close)()
-		err = l.serve(conn)
-		l.end(err)
-		conn.Close() // from here on it is certain which frames left
+	if err != nil {
+		l.finish(err)
+		return
 	}
-	l.end(err)
+	context.AfterFunc(l.ctx, func() {
+		conn.Close()
+		conn.Reader.Wake()
+	})
+	if l.purpose >= Fetch {
+		conn.Reader.Share = l.pool.Responses
+	}
+	if err := l.login(conn); err != nil {
+		l.finish(err)
+		return
+	}
+	l.read()
+}
+
+func (l *Lane) finish(err error) {
+	defer l.pool.running.Done()
+	if l.end(err); l.conn != nil {
+		l.conn.Close() // from here on it is certain which frames left
+	}
 	l.pool.Lock.Do(func() { l.bury(context.Cause(l.ctx)) })
 }
 
@@ -52,22 +68,8 @@ func (l *Lane) dial() (*wire.Conn, error) {
 		conn.Close()
 		return nil, err
 	}
-	config.Topology.LearnVersions(l.broker, conn.Versions)
+	conn.Versions = config.Topology.LearnVersions(l.broker, conn.Versions)
 	return conn, nil
-}
-
-func (l *Lane) serve(conn *wire.Conn) error {
-	if l.purpose >= Fetch {
-		conn.Reader.Share = l.pool.Responses
-	}
-	for {
-		if err := l.login(conn); err != nil {
-			return err
-		}
-		if err := l.readUntilRenewal(conn.Reader); err != nil {
-			return err
-		}
-	}
 }
 
 // login runs with nothing in flight, and opens the lane for requests.
@@ -94,32 +96,44 @@ func (l *Lane) login(conn *wire.Conn) error {
 	return nil
 }
 
-// readUntilRenewal always has a read pending, so it sees an idle close at once.
-func (l *Lane) readUntilRenewal(reader *buffer.Reader) error {
-	lock := l.pool.Lock
-	for open := true; open; {
-		frame, err := reader.Next(l.ctx)
-		if err != nil {
-			return err
+// read always watches the connection, so it sees an idle close at once. While
+// the lane is idle it does so without a goroutine.
+func (l *Lane) read() {
+	for resume := l.read; ; {
+		frame, err := l.conn.Reader.NextOrDoze(l.ctx, resume)
+		if errors.Is(err, buffer.ErrDozing) {
+			return
 		}
-		lock.Enter()
-		for err = l.receive(frame); err == nil && reader.Buffered(); {
-			if frame, err = reader.Next(l.ctx); err == nil {
-				err = l.receive(frame)
-			}
+		renew := false
+		if err == nil {
+			renew, err = l.receiveAll(frame)
+		}
+		if err == nil && renew {
+			err = l.login(l.conn)
 		}
 		if err != nil {
-			l.end(err)
-		}
-		l.open = len(l.flying) > 0 || !l.renewalDue()
-		l.release()
-		open = l.open
-		lock.Leave()
-		if err != nil {
-			return err
+			l.finish(err)
+			return
 		}
 	}
-	return nil
+}
+
+// receiveAll takes a frame and those that came with it in one step, and reports
+// whether the login is to be renewed now.
+func (l *Lane) receiveAll(frame *buffer.Frame) (renew bool, err error) {
+	l.pool.Lock.Enter()
+	defer l.pool.Lock.Leave()
+	for err = l.receive(frame); err == nil && l.conn.Reader.Buffered(); {
+		if frame, err = l.conn.Reader.Next(l.ctx); err == nil {
+			err = l.receive(frame)
+		}
+	}
+	if err != nil {
+		l.end(err)
+	}
+	l.open = len(l.flying) > 0 || !l.renewalDue()
+	l.release()
+	return !l.open, err
 }
 
 // bury removes the lane and reports its requests as lost, in their order.

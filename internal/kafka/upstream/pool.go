@@ -105,7 +105,8 @@ func (p *Pool) Lane(broker *topology.Broker, purpose Purpose) *Lane {
 	if l == nil {
 		l = newLane(p, broker, purpose)
 		p.lanes = append(p.lanes, l)
-		p.running.Go(l.run)
+		p.running.Add(1)
+		go l.run()
 		l.watch()
 	}
 	return l
