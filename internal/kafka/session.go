@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"culvert/internal/buffer"
@@ -43,6 +44,8 @@ type session struct {
 	// ctx ends when the client is to be closed, with the reason as its cause.
 	ctx   context.Context
 	close context.CancelCauseFunc
+	// cleanups run last to first, as deferred calls do.
+	cleanups []func()
 
 	lock    serial.Lock
 	env     api.Env
@@ -79,26 +82,33 @@ func newSession(p *Proxy, client *transport.Client) *session {
 	return s
 }
 
+// serve is the start of the session's life, which goes on in read and ends in end.
 func (s *session) serve(ctx context.Context) {
-	defer s.observer.Close()
 	s.ctx, s.close = context.WithCancelCause(ctx)
 	s.openLogin()
-	defer s.login.gate.Close()
-	defer whenDone(ctx, func() { s.lock.Do(func() { s.stopped = true }) })()
 	hungUp := make(chan struct{})
 	context.AfterFunc(s.ctx, func() { s.hangUp(); close(hungUp) })
-	defer func() { <-hungUp }()
-	if s.client.Drain != nil {
-		defer whenDone(s.client.Drain, s.drain)()
+	s.cleanups = []func(){
+		s.client.Detach(), s.observer.Close, s.login.gate.Close,
+		whenDone(ctx, func() { s.lock.Do(func() { s.stopped = true }) }),
+		func() { <-hungUp },
 	}
+	if s.client.Drain != nil {
+		s.cleanups = append(s.cleanups, whenDone(s.client.Drain, s.drain))
+	}
+	s.read()
+}
 
-	err := s.blameLogin(s.read())
-	if !errors.Is(err, io.EOF) {
+func (s *session) end(err error) {
+	if err = s.blameLogin(err); !errors.Is(err, io.EOF) {
 		s.close(err)
 	}
 	s.lock.Do(s.finish)
 	s.close(err)
 	s.report(context.Cause(s.ctx))
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
 }
 
 // whenDone is context.AfterFunc with a stop function that waits for f.
@@ -117,28 +127,38 @@ func whenDone(ctx context.Context, f func()) (stop func()) {
 
 // read handles requests until the connection ends. It reads on only while the
 // client takes its answers, which is what bounds the memory of a connection.
-func (s *session) read() error {
-	for {
-		frame, err := s.reader.Next(s.ctx)
-		if err != nil {
-			return err
-		}
-		s.lock.Enter()
-		for err = s.handle(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
-			if frame, err = s.reader.Next(s.ctx); err == nil {
-				err = s.handle(frame)
-			}
+// An idle client has no goroutine; read starts again when it speaks.
+func (s *session) read() {
+	for resume := s.read; ; {
+		frame, err := s.reader.NextOrDoze(s.ctx, resume)
+		if errors.Is(err, buffer.ErrDozing) {
+			return
 		}
 		if err == nil {
-			s.wait(s.hasRoom)
+			err = s.handleAll(frame)
 		}
-		s.lock.Leave()
 		if err != nil {
-			return err
+			s.end(err)
+			return
 		}
 		// If writing has failed, the requests that did arrive are still read.
 		_ = s.writer.WaitBelow(maxUnreadBytes)
 	}
+}
+
+// handleAll takes a frame and those that came with it in one step.
+func (s *session) handleAll(frame *buffer.Frame) (err error) {
+	s.lock.Enter()
+	defer s.lock.Leave()
+	for err = s.handle(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
+		if frame, err = s.reader.Next(s.ctx); err == nil {
+			err = s.handle(frame)
+		}
+	}
+	if err == nil {
+		s.wait(s.hasRoom)
+	}
+	return err
 }
 
 // wait lets the session work until done reports true or the proxy stops.
@@ -171,6 +191,7 @@ func (s *session) hangUp() {
 	defer impatience.Stop()
 	_ = s.writer.WaitBelow(0)
 	s.writer.Close()
+	s.reader.Wake()
 }
 
 // report logs why the connection ended, unless that is routine.

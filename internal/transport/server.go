@@ -116,7 +116,8 @@ func (s *Server) accept() {
 		options := s.options
 		if err == nil {
 			seat := s.shift.seat()
-			s.work.Go(func() { s.serve(conn, seat, &options) })
+			s.work.Add(1)
+			go s.serve(conn, seat, &options)
 		}
 		s.mu.Unlock()
 		if err != nil {
@@ -127,16 +128,22 @@ func (s *Server) accept() {
 }
 
 func (s *Server) serve(conn net.Conn, seat *seat, options *Options) {
-	defer seat.vacate()
-	defer conn.Close()
 	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: seat.drain}
 	release, err := s.admit(client, options)
-	defer release()
+	client.release = func() {
+		release()
+		conn.Close()
+		seat.vacate()
+		s.work.Done()
+	}
 	switch {
 	case err == nil:
 		options.Service.Serve(seat.shift.ctx, client)
 	case !hungUp(err) && seat.drain.Err() == nil:
 		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
+	}
+	if client.release != nil {
+		client.release()
 	}
 }
 

@@ -22,6 +22,17 @@ type Client struct {
 	// Drain is cancelled when this client should leave: requests in flight are
 	// answered, then the connection is closed. Nil means never.
 	Drain context.Context
+
+	release func() // what the Server does once the client has been served
+}
+
+// Detach lets Serve return while the client is still being served, so that an
+// idle client needs no goroutine. The service calls done in place of returning.
+func (c *Client) Detach() (done func()) {
+	if done, c.release = c.release, nil; done == nil {
+		return func() {}
+	}
+	return done
 }
 
 // Service is a protocol behind a listener.
@@ -29,6 +40,7 @@ type Service interface {
 	// Run does the service's background work until ctx ends.
 	Run(ctx context.Context)
 	// Serve handles one client and returns once the connection is closed and
-	// its goroutines have ended. The end of ctx closes it at once.
+	// its goroutines have ended, unless it detaches the client. The end of ctx
+	// closes the connection at once.
 	Serve(ctx context.Context, client *Client)
 }
