@@ -180,16 +180,19 @@ func TestProblemsSayWhatAndForWhom(t *testing.T) {
 		p.client("calm").Fault(observe.Fault{Kind: observe.Resent, Broker: "2"})
 		check()
 
-		p.state.Brokers[1].Up, p.state.Brokers[1].Problem = false, "refused"
-		for _, id := range []string{"orders", "mail", "orders"} {
-			p.client(id).Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
-		}
+		p.client("long ago").Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
+		time.Sleep(lately)
+		since := time.Now()
+		p.state.Brokers[1] = observe.Broker{ID: "2", Leads: 4, Problem: "refused", Since: since}
+		time.Sleep(time.Second)
+		p.client("orders").Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
+		p.client("orders").Fault(observe.Fault{Kind: observe.Surfaced})
+		p.client("mail").Fault(observe.Fault{Kind: observe.Surfaced})
 		p.client("").Fault(observe.Fault{Kind: observe.BadInput, Detail: "HTTP"})
-		down := problem{What: "Broker 2 is not answering, and leads 4 partitions", Why: "refused", Whom: []string{"mail", "orders"}}
+		down := problem{What: "Broker 2 is not answering, and leads 4 partitions", Why: "refused", Since: since, Whom: []string{"mail", "orders"}}
 		check(down, problem{What: "Connections sent bad input in the last minute", Why: "HTTP", Last: time.Now(), Whom: []string{"127.0.0.1:50000"}})
 
 		time.Sleep(lately)
-		down.Whom = []string{}
 		check(down)
 
 		p.state.Ready = false

@@ -24,7 +24,7 @@ type problem struct {
 	// Since is set for a problem that lasts, and Last for one that comes and goes.
 	Since time.Time `json:"since,omitzero"`
 	Last  time.Time `json:"last,omitzero"`
-	// Whom names the clients that it has lately reached: by id, or else by address.
+	// Whom names the clients that it has reached: by id, or else by address.
 	Whom []string `json:"whom"`
 	// More is set when it may have reached clients that are no longer remembered.
 	More bool `json:"more,omitempty"`
@@ -32,46 +32,44 @@ type problem struct {
 
 // problems lists what is wrong now, worst first. Events are newest first.
 func problems(state observe.State, events []observe.Event) []problem {
-	events = slices.DeleteFunc(slices.Clone(events), func(e observe.Event) bool {
-		return !e.Kind.ReachesClient() || !recent(e.Last)
-	})
-	var remembered [observe.FaultKinds]int
-	for _, e := range events {
-		remembered[e.Kind]++
-	}
-	// claim takes the matching events, so that each is told under one problem.
-	claim := func(p problem, matches func(observe.Event) bool) problem {
+	found := []problem{}
+	told := make([]bool, len(events))
+	// tell adds a problem, and the clients of the matching events that no other has.
+	tell := func(p problem, kind observe.FaultKind, matches func(observe.Event) bool) {
 		p.Whom = []string{}
-		for _, e := range events {
-			if name := cmp.Or(e.Client.ID, e.Client.Source); name != "" && matches(e) {
-				p.Whom = append(p.Whom, name)
-				p.More = p.More || remembered[e.Kind] == observe.EventsPerKind
+		seen := 0
+		for i, e := range events {
+			if e.Kind != kind {
+				continue
+			}
+			if seen++; !told[i] && matches(e) {
+				told[i], p.More = true, seen == observe.EventsPerKind
+				p.Whom = append(p.Whom, cmp.Or(e.Client.ID, e.Client.Source, "unknown"))
 			}
 		}
 		slices.Sort(p.Whom)
 		p.Whom = slices.Compact(p.Whom)
-		events = slices.DeleteFunc(events, matches)
-		return p
+		found = append(found, p)
 	}
+	isRecent := func(e observe.Event) bool { return recent(e.Last) }
 
-	found := []problem{}
+	down := slices.DeleteFunc(slices.Clone(state.Brokers), func(b observe.Broker) bool { return b.Up })
 	if !state.Ready {
-		outage := problem{Outage: true, What: "No broker answers", Why: "culvert doctor shows the step that fails"}
-		found = append(found, claim(outage, func(e observe.Event) bool { return e.Kind == observe.Surfaced }))
+		tell(problem{Outage: true, What: "No broker answers", Why: "culvert doctor shows the step that fails"}, observe.Surfaced, isRecent)
+		down = nil
 	}
-	for _, broker := range state.Brokers {
-		if broker.Up || !state.Ready {
-			continue
+	for _, broker := range down {
+		tell(problem{What: downSentence(broker), Why: broker.Problem, Since: broker.Since}, observe.Surfaced, func(e observe.Event) bool {
+			// A partition that has lost its only replica names no broker.
+			blamed := e.Broker == broker.ID || e.Broker == "" && len(down) == 1
+			// A consumer is told once, and starves until the broker returns.
+			return blamed && (isRecent(e) || e.Last.After(broker.Since))
+		})
+	}
+	for i, e := range events {
+		if !told[i] && e.Kind.ReachesClient() && isRecent(e) {
+			tell(problem{What: wording[e.Kind].lately, Why: e.Detail, Last: e.Last}, e.Kind, isRecent)
 		}
-		down := problem{What: downSentence(broker), Why: broker.Problem, Since: broker.Since}
-		found = append(found, claim(down, func(e observe.Event) bool {
-			return e.Kind == observe.Surfaced && e.Broker == broker.ID
-		}))
-	}
-	for len(events) > 0 {
-		latest := events[0]
-		recurring := problem{What: wording[latest.Kind].lately, Why: latest.Detail, Last: latest.Last}
-		found = append(found, claim(recurring, func(e observe.Event) bool { return e.Kind == latest.Kind }))
 	}
 	return found
 }

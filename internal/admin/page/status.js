@@ -133,7 +133,7 @@ function verdict({ listeners, draining }) {
 
 /** @param {Problem & {listener: Listener}} problem @param {boolean} nameListener */
 function problem({ what, why, since, last, whom, more, outage, listener }, nameListener) {
-  let affected = el("span.dim", "No client has had an error from it in the last minute");
+  let affected = el("span.dim", "No client has had an error from it");
   if (whom.length > 0) affected = [el("span.dim", "Affects"), chips(whom, NAMES_SHOWN, more)];
   if (outage) affected = el("span", `Affects everyone: ${plural(listener.connections, "connection")} open`);
   return el("li",
