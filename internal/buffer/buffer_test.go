@@ -3,6 +3,7 @@ package buffer
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"culvert/internal/certtest"
 )
 
 func framed(body []byte) []byte {
@@ -36,6 +39,14 @@ func tcpPipe(t testing.TB) (net.Conn, net.Conn) {
 	return a, b
 }
 
+func tlsPipe(t testing.TB) (net.Conn, net.Conn) {
+	t.Helper()
+	ca := certtest.NewCA(t)
+	a, b := tcpPipe(t)
+	return tls.Client(Batching(a), &tls.Config{RootCAs: ca.Pool(), ServerName: "peer"}),
+		tls.Server(Batching(b), &tls.Config{Certificates: []tls.Certificate{*ca.Issue(t, "peer", "peer").Pair()}, SessionTicketsDisabled: true})
+}
+
 // feed returns a Reader whose peer sends data and then stays silent.
 func feed(t *testing.T, data []byte) *Reader {
 	t.Helper()
@@ -48,6 +59,7 @@ func feed(t *testing.T, data []byte) *Reader {
 func TestRelayKeepsEveryByte(t *testing.T) {
 	pipes := map[string]func(testing.TB) (net.Conn, net.Conn){
 		"socket": tcpPipe,
+		"tls":    tlsPipe,
 		"other":  func(testing.TB) (net.Conn, net.Conn) { return net.Pipe() },
 	}
 	for name, pipe := range pipes {

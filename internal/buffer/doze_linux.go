@@ -32,7 +32,7 @@ type sleeper struct {
 }
 
 func newSleeper(conn net.Conn) *sleeper {
-	if raw := rawConn(bare(conn)); raw != nil {
+	if raw := rawConn(Bare(conn)); raw != nil {
 		return &sleeper{raw: raw}
 	}
 	return nil

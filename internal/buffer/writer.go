@@ -21,6 +21,7 @@ import (
 type Writer struct {
 	conn   net.Conn
 	socket *socketWriter // nil unless conn is a plain socket
+	under  *batching     // nil unless conn is TLS on Batching
 	stall  time.Duration
 
 	written atomic.Int64
@@ -40,7 +41,7 @@ type Writer struct {
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
 // for the length of stall. Zero means never.
 func NewWriter(conn net.Conn, stall time.Duration) *Writer {
-	w := &Writer{conn: conn, socket: newSocketWriter(conn), stall: stall}
+	w := &Writer{conn: conn, socket: newSocketWriter(conn), under: batchingUnder(conn), stall: stall}
 	w.progress.L = &w.mu
 	return w
 }
@@ -126,22 +127,14 @@ func (w *Writer) Close() {
 
 // Hangup closes conn without the farewell of TLS, which can block.
 func Hangup(conn net.Conn) {
-	_ = bare(conn).Close() // nothing is left to do with a connection that fails to close
-}
-
-// bare returns the connection underneath TLS.
-func bare(conn net.Conn) net.Conn {
-	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		return wrapper.NetConn()
-	}
-	return conn
+	_ = Bare(conn).Close() // nothing is left to do with a connection that fails to close
 }
 
 // drain writes with blocking calls until the queue is empty.
 func (w *Writer) drain() {
 	for more := true; more; {
 		w.setDeadline(w.stall)
-		n, err := w.writeBlocking(w.pieces[w.next:])
+		n, err := w.writeBlocking()
 		w.setDeadline(0)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = ErrStalled
@@ -162,27 +155,50 @@ func (w *Writer) setDeadline(after time.Duration) {
 	_ = w.conn.SetWriteDeadline(t) // fails only on a closed connection, which the write reports
 }
 
-// writeBlocking writes some of pieces. Without a vectored write, short pieces
-// are gathered first, or each would cost a TLS record and a system call.
-func (w *Writer) writeBlocking(pieces [][]byte) (int, error) {
-	const recordBytes = 16 << 10
+const (
+	recordBytes = 16 << 10 // of TLS
+	// batchBytes of records fit a chunk with their headers.
+	batchBytes = maxChunkBytes - recordBytes
+)
+
+// writeBlocking writes some of the pieces. Its count may include bytes that a
+// failed batch did not deliver, which errs towards "may have been sent".
+func (w *Writer) writeBlocking() (n int, err error) {
+	pieces := w.pieces[w.next:]
 	if w.socket != nil {
 		return w.socket.write(pieces, true)
 	}
-	first := pieces[0]
-	if len(pieces) == 1 && len(first) < recordBytes {
-		return w.conn.Write(first)
+	if w.under == nil || w.Pending() <= recordBytes {
+		return w.writeRecords(pieces, SmallFrameBytes)
 	}
-	if len(first) >= recordBytes {
-		return w.conn.Write(first[:min(len(first)/recordBytes*recordBytes, SmallFrameBytes)])
-	}
+	w.under.begin()
+	n, err = w.writeRecords(pieces, batchBytes)
+	return n, errors.Join(err, w.under.end())
+}
+
+// writeRecords writes up to limit bytes. Short pieces are gathered, or each
+// would cost a record of its own.
+func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error) {
 	c := newChunk(recordBytes)
 	defer c.release()
-	n := 0
-	for i := 0; i < len(pieces) && n < len(c.bytes); i++ {
-		n += copy(c.bytes[n:], pieces[i])
+	var rest []byte // of the piece at hand
+	for total < limit && len(rest)+len(pieces) > 0 && err == nil {
+		out := c.bytes[:0]
+		if whole := min(len(rest), limit-total) / recordBytes * recordBytes; whole > 0 {
+			out, rest = rest[:whole], rest[whole:]
+		}
+		for len(out) < recordBytes && len(rest)+len(pieces) > 0 {
+			if len(rest) == 0 {
+				rest, pieces = pieces[0], pieces[1:]
+			}
+			n := min(len(rest), recordBytes-len(out))
+			out, rest = append(out, rest[:n]...), rest[n:]
+		}
+		var n int
+		n, err = w.conn.Write(out)
+		total += n
 	}
-	return w.conn.Write(c.bytes[:n])
+	return total, err
 }
 
 // advance records the result of a write and reports whether more is to be

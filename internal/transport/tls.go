@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"net"
 	"strings"
+
+	"culvert/internal/buffer"
 )
 
 // BrokerTLS says how connections to brokers are secured.
@@ -59,7 +61,7 @@ func secureClient(client *Client, keyring *Keyring) error {
 	if keys.Authorities != nil {
 		config.ClientCAs, config.ClientAuth = keys.Authorities, tls.RequireAndVerifyClientCert
 	}
-	conn := tls.Server(client.Conn, config)
+	conn := tls.Server(buffer.Batching(client.Conn), config)
 	if err := conn.Handshake(); err != nil {
 		return fmt.Errorf("TLS with the client: %s: %w", clientTLSAdvice(err), err)
 	}
@@ -76,7 +78,7 @@ func (d *Dialer) Secure(ctx context.Context, conn net.Conn, address string) (net
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secured := brokerConn{tls.Client(conn, d.TLS.config(address)), address}
+	secured := brokerConn{tls.Client(buffer.Batching(conn), d.TLS.config(address)), address}
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, secured.explain(err)

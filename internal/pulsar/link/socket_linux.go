@@ -1,20 +1,18 @@
 package link
 
 import (
-	"crypto/tls"
 	"net"
 
 	"golang.org/x/sys/unix"
+
+	"culvert/internal/buffer"
 )
 
 // socketProgress asks the kernel how much the peer has acknowledged and
 // whether more waits to be sent. A send buffer holds megabytes, so our own
 // writes show a slow reader's progress too coarsely.
 func socketProgress(conn net.Conn) (taken int64, unsent, known bool) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	tcp, ok := conn.(*net.TCPConn)
+	tcp, ok := buffer.Bare(conn).(*net.TCPConn)
 	if !ok {
 		return 0, false, false
 	}
