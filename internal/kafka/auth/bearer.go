@@ -3,7 +3,9 @@ package auth
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
@@ -52,6 +54,11 @@ func bearer(extensions map[string]string, issue func(context.Context) (*lease, e
 			return oauth.Auth{Token: token.secret, Extensions: extensions}.AsMechanism(), nil
 		},
 		refused: func(err error) error {
+			// An assumed AWS role is a new principal each time. That only keeps an
+			// open connection from being renewed, and Kafka has no code for it.
+			if strings.Contains(err.Error(), "Cannot change principals") {
+				return errors.New(err.Error())
+			}
 			holder.current.Load().refused.Store(true)
 			return err
 		},

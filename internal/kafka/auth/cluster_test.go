@@ -149,7 +149,7 @@ func (s *secured) authenticate(l *link, req *kmsg.SASLAuthenticateRequest) kmsg.
 	resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
 	answer, err := l.step(string(req.SASLAuthBytes))
 	if l.candidate != "" && l.principal != "" && l.candidate != l.principal {
-		err = errors.New("principal changed")
+		err = errors.New("Cannot change principals during re-authentication") //nolint:staticcheck // Kafka's words
 	}
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage, l.failed = kerr.SaslAuthenticationFailed.Code, new("Authentication failed: "+err.Error()), true

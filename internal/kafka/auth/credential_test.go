@@ -164,6 +164,18 @@ func TestClientCredentials(t *testing.T) {
 	})
 }
 
+func TestOwnPrincipalMayChangeWithEachToken(t *testing.T) {
+	runSecured(t, func(_ *testing.T, s *secured) {
+		c := s.proxy(auth.Options{Own: auth.Issued(func() (string, time.Duration) {
+			return accessToken(fmt.Sprint("role-", time.Now().Unix()), "", time.Minute), time.Minute
+		})}).Connect()
+		for range 20 {
+			s.write(c)
+			time.Sleep(10 * time.Second)
+		}
+	})
+}
+
 func TestMSKIAMPresentsASignedURL(t *testing.T) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {

@@ -59,7 +59,11 @@ func TestAMinuteOfThreeSecondSessions(t *testing.T) {
 			t.Skip("it differs from SCRAM-SHA-256 only in costing more")
 		}
 		s.change(func() { s.maxReauth = 3 * time.Second })
-		s.work(s.proxy(w.options).Connect(), as(w.mechanism, "alice"), 150, 400*time.Millisecond)
+		p, start := s.proxy(w.options), time.Now()
+		s.work(p.Connect(), as(w.mechanism, "alice"), 150, 400*time.Millisecond)
+		if took, faults := time.Since(start), p.Options.Observer.Events(); took > 63*time.Second || len(faults) > 0 {
+			t.Errorf("a minute's work took %v, with the faults %+v", took, faults)
+		}
 	})
 }
 
