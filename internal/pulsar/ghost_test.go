@@ -89,8 +89,8 @@ func TestClientSurvivesAGhostOnAnotherProxy(t *testing.T) {
 		back := r.proxy(pulsar.Options{}).connect(data(goClient, 20))
 		r.takes(0, 42*time.Second, func() {
 			for refusal := back.Call(again(claim)).Refusal(); refusal != nil; refusal = back.Call(again(claim)).Refusal() {
-				if strings.Contains(refusal.Error(), "Fenced") || strings.Contains(refusal.Error(), "Consumer") {
-					r.Fatalf("the client would give up on %v", refusal)
+				if refusal.Code != wire.ServiceNotReady {
+					r.Fatalf("the client met %v", refusal)
 				}
 				time.Sleep(time.Second)
 			}

@@ -32,12 +32,12 @@ func (e *Entry) graceKey() graceKey {
 	return graceKey(maphash.Comparable(graceSeed, claimant{e.Handle, e.scope, e.name}))
 }
 
-// Soften returns a refusal that the client will retry, in place of one that
-// would end it for good although the obstacle may be its own ghost, out of
-// reach on another proxy. It returns nil if the broker's refusal should stand,
-// as it does once the client has been kept waiting for the given period.
+// Soften returns a refusal that the client will retry, in place of one whose
+// cause may be the client's own ghost, out of reach on another proxy or still
+// closing. It returns nil if the broker's refusal should stand, as it does once
+// the client has been kept waiting for the given period.
 func (e *Entry) Soften(refusal *wire.Refusal, clientVersion string, period time.Duration) *wire.Refusal {
-	if !e.endsForGood(refusal, clientVersion) {
+	if !e.mayBeGhost(refusal, clientVersion) {
 		return nil
 	}
 	r, key, now := e.owner.registry, e.graceKey(), time.Now()
@@ -62,11 +62,13 @@ func (e *Entry) Soften(refusal *wire.Refusal, clientVersion string, period time.
 	return &wire.Refusal{Code: wire.ServiceNotReady, Message: "another connection holds this place, perhaps an earlier one of this client; try again"}
 }
 
-func (e *Entry) endsForGood(refusal *wire.Refusal, clientVersion string) bool {
+func (e *Entry) mayBeGhost(refusal *wire.Refusal, clientVersion string) bool {
 	switch refusal.Code {
 	case wire.ProducerFenced:
 		// Any other text, such as that for a moved topic epoch, is real fencing.
 		return e.returning && strings.HasSuffix(refusal.Message, "existing exclusive producer: "+e.name)
+	case wire.ProducerBusy:
+		return e.epoch > 0 && !e.contested
 	case wire.ConsumerBusy, wire.ConsumerAssignError:
 		// Only the Go client gives up on these when it reconnects, and nothing
 		// tells its reconnect from a first attempt.
