@@ -16,6 +16,7 @@ type metric struct {
 var (
 	cpuPerGiB     = metric{name: "CPU per GiB", unit: "ms"}
 	cpuPerRequest = metric{name: "CPU per request", unit: "µs"}
+	cpuPerRound   = metric{name: "CPU per round", unit: "ms"}
 	throughput    = metric{name: "throughput", unit: "MiB/s", rate: true}
 	requestRate   = metric{name: "requests", unit: "1/s", rate: true}
 	medianDelay   = metric{name: "median delay", unit: "ms"}

@@ -34,13 +34,16 @@ type embedded struct {
 	options             []kfake.Opt
 }
 
-// bottomless returns the usual cluster. It forgets what is produced, and has
-// batches of 8 KiB records to fetch from any offset.
+// bottomless returns the usual cluster, whose batches come close to 1 MiB.
 func bottomless() embedded {
-	return embedded{brokers: brokers, partitions: partitions, options: []kfake.Opt{
-		kfake.BlackholeProduce(),
-		kfake.SyntheticFetch(kfake.SyntheticBatch{Records: 120, RecordBytes: largeRecord, RandomFrac: 1}),
-	}}
+	return serving(brokers, partitions, batchShape{records: 120, recordBytes: largeRecord})
+}
+
+// serving returns a cluster that forgets what is produced, and has batches
+// of one shape to fetch from any offset.
+func serving(brokers, partitions int, shape batchShape) embedded {
+	batch := kfake.SyntheticBatch{Records: shape.records, RecordBytes: shape.recordBytes}
+	return embedded{brokers: brokers, partitions: partitions, options: []kfake.Opt{kfake.BlackholeProduce(), kfake.SyntheticFetch(batch)}}
 }
 
 // start starts the cluster with partition p on broker p modulo their number.

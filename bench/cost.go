@@ -47,7 +47,7 @@ func costRows(tls bool, peers ...path) []row {
 	}
 	return []row{{
 		name: "produce", title: "Produce, 8 KiB records",
-		columns: bulk.columns(all, streaming(producing, 1)),
+		columns: bulk.columns(all, streaming(producing(), 1)),
 		metrics: []metric{cpuPerGiB, throughput, peakResident},
 		bars:    bulkBars(),
 	}, {
@@ -77,9 +77,9 @@ func costRows(tls bool, peers ...path) []row {
 }
 
 // streaming measures a load that counts bytes, for a multiple of the usual time.
-func streaming(start func(*testing.T, entrance) *load, multiple time.Duration) workload {
+func streaming(start func(*testing.T, entrance) *load, multiple int) workload {
 	return func(t *testing.T, e entrance) sample {
-		return e.proxy.withMemory(t, start(t, e).measure(e.proxy, multiple*options.duration).bytes())
+		return e.proxy.withMemory(t, start(t, e).measure(e.proxy, time.Duration(multiple)*options.duration).bytes())
 	}
 }
 
@@ -116,6 +116,7 @@ func deliveries(t *testing.T, e entrance) sample {
 		deliver(partition)
 	}
 
+	defer e.proxy.profile(t, options.duration)()
 	var delays []float64
 	random := rand.New(rand.NewPCG(1, 2))
 	for start := time.Now(); time.Since(start) < options.duration; {
@@ -126,11 +127,14 @@ func deliveries(t *testing.T, e entrance) sample {
 	return sample{medianDelay: median(delays), tailDelay: quantile(delays, 0.95)}
 }
 
-// idleClients lets 1,000 clients arrive, 20 at a time, and write to every broker.
+// arrivalsAtOnce is how many clients of a crowd connect at the same time.
+const arrivalsAtOnce = 20
+
+// idleClients lets 1,000 clients arrive and write to every broker.
 func idleClients(t *testing.T, e entrance) sample {
 	ctx, value := harness.Context(t), payload(smallRecord)
 	var arrivals errgroup.Group
-	arrivals.SetLimit(20)
+	arrivals.SetLimit(arrivalsAtOnce)
 	for range 1000 {
 		var records []*kgo.Record
 		for partition := range int32(brokers) {

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	smallRecord = 100
-	largeRecord = 8 * kiB
+	smallRecord  = 100
+	mediumRecord = 1 * kiB
+	largeRecord  = 8 * kiB
 )
 
 func payload(size int) []byte {
@@ -53,18 +54,20 @@ func (c cluster) dial(ctx context.Context, network, addr string) (net.Conn, erro
 }
 
 // producing writes large records as fast as they are taken, and counts the bytes acknowledged.
-func producing(t *testing.T, e entrance) *load {
-	client, value, l := e.client(t), payload(largeRecord), newLoad(t)
-	acknowledged := func(_ *kgo.Record, err error) {
-		if !l.failed(err) {
-			l.done.Add(largeRecord)
+func producing(extra ...kgo.Opt) func(*testing.T, entrance) *load {
+	return func(t *testing.T, e entrance) *load {
+		client, value, l := e.client(t, extra...), payload(largeRecord), newLoad(t)
+		acknowledged := func(_ *kgo.Record, err error) {
+			if !l.failed(err) {
+				l.done.Add(largeRecord)
+			}
 		}
+		l.repeat(func() error {
+			client.Produce(l.ctx, &kgo.Record{Value: value}, acknowledged)
+			return nil
+		})
+		return l
 	}
-	l.repeat(func() error {
-		client.Produce(l.ctx, &kgo.Record{Value: value}, acknowledged)
-		return nil
-	})
-	return l
 }
 
 // consuming reads every partition as fast as it can, and counts the bytes of values.

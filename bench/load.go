@@ -45,6 +45,19 @@ func (l *load) failed(err error) bool {
 	return err != nil
 }
 
+// A reading is the state of a trial at one moment.
+type reading struct {
+	at   time.Time
+	cpu  time.Duration
+	done int64
+}
+
+func (p proxy) read(t *testing.T, done int64) reading { return reading{time.Now(), p.cpu(t), done} }
+
+func (r reading) since(from reading) window {
+	return window{float64(r.done - from.done), r.at.Sub(from.at), r.cpu - from.cpu}
+}
+
 // A window is what happened in the measured part of a trial.
 type window struct {
 	work         float64
@@ -61,9 +74,10 @@ func (l *load) measure(p proxy, d time.Duration) window {
 		return nil
 	})
 	time.Sleep(d / 2)
-	start, cpu, done := time.Now(), p.cpu(l.t), l.done.Load()
-	p.watch(l.t, d)
-	w := window{float64(l.done.Load() - done), time.Since(start), p.cpu(l.t) - cpu}
+	from := p.read(l.t, l.done.Load())
+	defer p.profile(l.t, d)()
+	time.Sleep(d)
+	w := p.read(l.t, l.done.Load()).since(from)
 	if w.work == 0 {
 		l.t.Fatalf("the clients got nothing done in %v", d)
 	}

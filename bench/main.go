@@ -28,7 +28,7 @@ var options struct {
 
 func main() {
 	parseFlags()
-	groups := []group{costGroup(), tlsGroup()}
+	groups := allGroups()
 	if options.list {
 		for _, g := range groups {
 			for _, r := range g.rows {
@@ -41,6 +41,7 @@ func main() {
 	// The clients and the embedded brokers allocate every byte they move, and
 	// their collector would otherwise take the cores from what is measured.
 	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(4 * giB)
 
 	// The harness cleans up and fails through package testing, so the run is a test.
 	testing.Init()
@@ -51,13 +52,17 @@ func main() {
 	}}, nil, nil)
 }
 
+func allGroups() []group {
+	return []group{costGroup(), tlsGroup(), tunnelGroup(), kafkaGroup(), pulsarGroup(), growthGroup(), budgetGroup()}
+}
+
 func parseFlags() {
 	all := regexp.MustCompile("")
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.TextVar(&options.rows, "rows", all, "run only the rows whose GROUP/ROW matches this `regexp`")
 	flags.TextVar(&options.paths, "paths", all, "run only the columns whose heading matches this `regexp`")
 	flags.BoolVar(&options.list, "list", false, "list the rows")
-	flags.IntVar(&options.repeats, "repeats", 0, "trials of each row on each path (default 5 for cost, otherwise 3)")
+	flags.IntVar(&options.repeats, "repeats", 0, "trials per figure (default 5 for cost, 1 for budget, otherwise 3)")
 	flags.DurationVar(&options.duration, "duration", time.Second, "measured time of a trial; rows with a tunnel or a JVM take a multiple")
 	flags.Func("culvert", "measure this `binary` in place of the checkout; repeat it to compare several", func(path string) error {
 		options.binaries = append(options.binaries, path)

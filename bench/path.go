@@ -62,16 +62,16 @@ defaults
 // they cannot go around it.
 func haproxy(name, global, defaults string) path {
 	return path{name, func(t *testing.T, c cluster) entrance {
-		config := fmt.Sprintf(haproxyConfig, global, defaults)
+		config := fmt.Appendf(nil, haproxyConfig, global, defaults)
 		var bind, server string
 		if c.ca != nil {
 			bind, server = "ssl crt "+c.certificate.BothFile, "ssl verify required ca-file "+c.ca.CertFile
 		}
 		for i, addr := range c.advertised {
-			config += fmt.Sprintf("listen broker%d\n  bind %s %s\n  server broker %s %s\n", i, addr, bind, c.bound[i], server)
+			config = fmt.Appendf(config, "listen broker%d\n  bind %s %s\n  server broker %s %s\n", i, addr, bind, c.bound[i], server)
 		}
 		file := filepath.Join(t.TempDir(), "haproxy.cfg")
-		harness.Check(t, os.WriteFile(file, []byte(config), 0o600))
+		harness.Check(t, os.WriteFile(file, config, 0o600))
 		process := harness.Start(t, exec.Command("haproxy", "-db", "-f", file))
 		for _, addr := range c.advertised {
 			process.AwaitListening(t, addr)

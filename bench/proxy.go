@@ -51,31 +51,37 @@ func (p proxy) withMemory(t *testing.T, s sample) sample {
 	status, err := process.NewStatus()
 	harness.Check(t, err)
 	s[resident], s[peakResident] = float64(status.VmRSS)/miB, float64(status.VmHWM)/miB
-	p.save(t, "heap", "heap?gc=1")
+	harness.Check(t, p.save(t.Name()+".heap", "heap?gc=1"))
 	return s
 }
 
-// watch lets d pass, or with a CPU profile the next whole number of seconds.
-func (p proxy) watch(t *testing.T, d time.Duration) {
-	if p.admin == "" {
-		time.Sleep(d)
-	}
-	p.save(t, "cpu", fmt.Sprint("profile?seconds=", math.Ceil(d.Seconds())))
+// profile starts a CPU profile that lasts d, rounded up to seconds, if profiles
+// are wanted. It returns a function that waits for it.
+func (p proxy) profile(t *testing.T, d time.Duration) (wait func()) {
+	saved := make(chan error, 1)
+	go func() { saved <- p.save(t.Name()+".cpu", fmt.Sprint("profile?seconds=", math.Ceil(d.Seconds()))) }()
+	return func() { harness.Check(t, <-saved) }
 }
 
-func (p proxy) save(t *testing.T, kind, query string) {
+func (p proxy) save(name, query string) error {
 	if p.admin == "" {
-		return
+		return nil
 	}
 	response, err := http.Get("http://" + p.admin + "/debug/pprof/" + query)
-	harness.Check(t, err)
+	if err != nil {
+		return err
+	}
 	defer response.Body.Close()
 	profile, err := io.ReadAll(response.Body)
-	harness.Check(t, err)
-	if response.StatusCode != http.StatusOK {
-		t.Fatalf("%s profile: %s: %s", kind, response.Status, profile)
+	if err != nil {
+		return err
 	}
-	name := strings.NewReplacer("bench/", "", "/", "-", "#", "-", ",", "").Replace(t.Name())
-	harness.Check(t, os.MkdirAll(options.profiles, 0o750))
-	harness.Check(t, os.WriteFile(filepath.Join(options.profiles, name+"."+kind+".prof"), profile, 0o600))
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s: %s", query, response.Status, profile)
+	}
+	if err := os.MkdirAll(options.profiles, 0o750); err != nil {
+		return err
+	}
+	name = strings.NewReplacer("bench/", "", "/", "-", "#", "-", ",", "").Replace(name)
+	return os.WriteFile(filepath.Join(options.profiles, name+".prof"), profile, 0o600)
 }

@@ -1,8 +1,61 @@
 package main
 
 import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
+
+	"culvert/test/harness"
 )
 
-func publish(*testing.T, group, []result, time.Duration) {}
+// publish writes a group's tables into the page, and the chart with those of cost.
+func publish(t *testing.T, g group, results []result, took time.Duration) {
+	file := harness.Path("docs", "performance.md")
+	page, err := os.ReadFile(file)
+	harness.Check(t, err)
+	body := fmt.Sprintf("%s\nTrials per figure: %d. The group took %.0f s.\n", tables(results), g.trials(), took.Seconds())
+	if g.name == "cost" {
+		var svg strings.Builder
+		harness.Check(t, chart.Execute(&svg, layOut(results)))
+		harness.Check(t, os.WriteFile(harness.Path("docs", "performance.svg"), []byte(svg.String()), 0o644))
+		body = "![What Culvert and HAProxy cost, as in the table below](performance.svg)\n\n" + body
+	}
+	text, err := fill(string(page), g.name, body)
+	harness.Check(t, err)
+	text, err = fill(text, "machine", machine(t))
+	harness.Check(t, err)
+	harness.Check(t, os.WriteFile(file, []byte(text), 0o644))
+}
+
+// fill replaces what stands between the two markers of that name.
+func fill(page, name, body string) (string, error) {
+	begin, end := "<!-- begin "+name+" -->\n", "<!-- end "+name+" -->"
+	before, rest, _ := strings.Cut(page, begin)
+	_, after, found := strings.Cut(rest, end)
+	if !found {
+		return "", fmt.Errorf("the page lacks %q followed by %q", begin, end)
+	}
+	return before + begin + "\n" + body + "\n" + end + after, nil
+}
+
+func machine(t *testing.T) string {
+	fs, err := procfs.NewDefaultFS()
+	harness.Check(t, err)
+	cpus, err := fs.CPUInfo()
+	harness.Check(t, err)
+	memory, err := fs.Meminfo()
+	harness.Check(t, err)
+	version := func(program, flag string) string {
+		return regexp.MustCompile(`\d+(\.\d+)+`).FindString(harness.Run(t, exec.Command(program, flag)))
+	}
+	return fmt.Sprintf("Measured on %d cores (%s, %s) with %.0f GiB of memory, Linux %s, %s, HAProxy %s and Java %s.\n",
+		runtime.NumCPU(), cpus[0].ModelName, runtime.GOARCH, float64(*memory.MemTotalBytes)/giB, version("uname", "-r"),
+		strings.Replace(runtime.Version(), "go", "Go ", 1), version("haproxy", "-v"), version("java", "--version"))
+}

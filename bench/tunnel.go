@@ -1,0 +1,68 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"culvert/test/harness"
+)
+
+const roundTrip = 50 * time.Millisecond
+
+func tunnelGroup() group {
+	perBroker := path{"A tunnel per broker", func(t *testing.T, c cluster) entrance {
+		for i, addr := range c.advertised {
+			tunnel(t, addr, c.bound[i])
+		}
+		return entrance{cluster: c, bootstrap: strings.Join(c.advertised, ",")}
+	}}
+	oneID, threeIDs := tunnelled(culvertName, 1), tunnelled("Culvert, 3 virtual brokers", brokers)
+
+	// The last of the paths has the target.
+	newRow := func(name, title string, work workload, paths ...path) row {
+		r := row{name: name, title: title, metrics: []metric{throughput}}
+		r.columns = bottomless().columns(append([]path{perBroker}, paths...), work)
+		for _, p := range paths {
+			r.bars = append(r.bars, bar{metric: throughput, subject: p.name, baseline: perBroker.name})
+		}
+		r.bars[len(paths)-1].limit, r.bars[len(paths)-1].stretch = 0.9, 1
+		return r
+	}
+	return group{name: "tunnel", repeats: 3, rows: []row{
+		// With its default of 50,000 records in flight, the cores and not the link would limit the client.
+		newRow("produce", "franz-go, produce", streaming(producing(kgo.MaxBufferedBytes(16*miB)), 2), oneID),
+		newRow("fetch", "franz-go, catch-up", streaming(consuming, 2), oneID),
+		newRow("java-produce", "Java, produce", func(t *testing.T, e entrance) sample {
+			// Four such batches fill a request, so a broker's share of the topic does.
+			return javaProducer(t, topic, largeRecord, "batch.size=262144").measure(t, e)
+		}, oneID, threeIDs),
+		newRow("java-fetch", "Java, catch-up", func(t *testing.T, e entrance) sample {
+			return javaConsumer(t, harness.Kafka4, topic, endless, largeRecord).measure(t, e)
+		}, oneID, threeIDs),
+	}}
+}
+
+// tunnelled is Culvert beside the brokers, at the far end of one tunnel.
+func tunnelled(name string, virtualBrokers int) path {
+	return path{name, func(t *testing.T, c cluster) entrance {
+		near := harness.FreeAddr(t)
+		e := culvert(name, 0, "--advertise", near, "--virtual-brokers", strconv.Itoa(virtualBrokers)).open(t, c)
+		tunnel(t, near, e.bootstrap)
+		e.bootstrap = near
+		return e
+	}}
+}
+
+func tunnel(t *testing.T, near, far string) {
+	relay := harness.NewRelayAt(t, near, far)
+	relay.SetDelay(roundTrip / 2)
+	t.Cleanup(func() {
+		if carried := relay.Sent.Load() + relay.Received.Load(); carried < 256*kiB {
+			t.Errorf("the records went around the tunnel, which carried %d bytes", carried)
+		}
+	})
+}
