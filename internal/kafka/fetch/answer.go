@@ -63,7 +63,7 @@ func (f *Fetcher) answerAt() time.Time {
 		backlog = backlog || ours && fl.backlog
 	}
 	if !ready || p.wait == 0 {
-		return later(p.deadline, owed)
+		return p.deadline.Add(min(later(p.deadline, owed).Sub(p.deadline), grace))
 	}
 
 	if p.useful.IsZero() {

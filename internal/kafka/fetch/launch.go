@@ -3,6 +3,7 @@ package fetch
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"culvert/internal/kafka/api"
@@ -79,7 +80,7 @@ func (f *Fetcher) place(s *slot, brokers *topology.Snapshot) (broker int32, ok b
 	case !s.looked && (!known || brokers.Ready()):
 		f.find(s)
 	case known:
-		f.markDown(s)
+		f.markDown(s, leader.ID)
 		s.NotBefore = f.now().Add(lookAgain)
 		f.stepper.By(s.NotBefore)
 	default:
@@ -105,14 +106,18 @@ func (f *Fetcher) find(s *slot) {
 func (f *Fetcher) failed(s *slot) {
 	s.looked = false
 	if s.Failed(f.now()); s.Exhausted(f.now()) {
-		f.markDown(s)
+		f.markDown(s, topology.NoBroker)
 	}
 	f.stepper.Soon()
 }
 
-func (f *Fetcher) markDown(s *slot) {
+func (f *Fetcher) markDown(s *slot, leader int32) {
 	if !s.down {
-		f.pool.Observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "Fetch: a partition has no leader that answers"})
+		fault := observe.Fault{Kind: observe.Surfaced, Detail: "Fetch: a partition has no leader that answers"}
+		if leader >= 0 {
+			fault.Broker = strconv.Itoa(int(leader))
+		}
+		f.pool.Observer.Fault(fault)
 	}
 	// Priming ends the reports as soon as a broker answers again.
 	s.down, s.looked, s.primed = true, false, false

@@ -61,7 +61,7 @@ func (e *Engine) split(c *Call) {
 		}
 		p := parts[at]
 		p.items, p.Repeatable = append(p.items, i), p.Repeatable && it.Repeatable
-		it.lane, it.looked = lane, false
+		it.lane, it.broker, it.looked = lane, lane.Broker(), false
 		e.setState(it, flying)
 	}
 	for _, p := range parts {
@@ -144,7 +144,7 @@ func (e *Engine) place(it *item) *upstream.Lane {
 		// A route to a broker that is down may just be old.
 		e.find(it)
 	case known:
-		it.lane = nil
+		it.broker = id
 		e.giveUp(it, "its broker is down")
 	default:
 		e.retry(it, "its route keeps changing")

@@ -93,7 +93,7 @@ func (e *Engine) Submit(c *Call) {
 	}
 	for i := range c.items {
 		it := &c.items[i]
-		it.Item, it.call, it.index = &c.outline.Items[i], c, i
+		it.Item, it.call, it.index, it.broker = &c.outline.Items[i], c, i, topology.NoBroker
 		e.join(it)
 		e.setState(it, waiting)
 	}
@@ -189,10 +189,11 @@ const (
 // item is the progress of one api.Item.
 type item struct {
 	*api.Item
-	call  *Call
-	index int
-	state state
-	lane  *upstream.Lane // of the latest attempt
+	call   *Call
+	index  int
+	state  state
+	lane   *upstream.Lane // of the latest attempt
+	broker int32          // that it was last meant for
 
 	ambiguous bool // some attempt may have had an effect
 	looked    bool // its route has been looked up since the latest attempt

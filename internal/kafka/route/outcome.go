@@ -85,7 +85,7 @@ func (p *part) Lost(loss upstream.Loss) {
 		}
 	}
 	if resent {
-		e.fault(observe.Resent, p.lane, c.API.Name())
+		e.fault(observe.Resent, p.lane.Broker(), c.API.Name())
 	}
 }
 
@@ -105,14 +105,14 @@ func (e *Engine) judge(it *item, broker int32) {
 	switch {
 	case facts.Refused && e.mayResend(it, facts):
 		if !it.refused && it.Target.Route != api.Controller {
-			e.fault(moved, it.lane, it.call.API.Name())
+			e.fault(moved, it.broker, it.call.API.Name())
 		}
 		it.refused = true
 		e.retry(it, observe.KafkaError(it.Code))
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
 		e.retry(it, observe.KafkaError(it.Code)) // the gap closes when the earlier batch is replayed
 	case facts.Refused:
-		e.fault(observe.Surfaced, it.lane, it.call.API.Name()+": "+observe.KafkaError(it.Code))
+		e.fault(observe.Surfaced, it.broker, it.call.API.Name()+": "+observe.KafkaError(it.Code))
 		it.doomLater()
 		fallthrough
 	default:
@@ -202,16 +202,16 @@ func (e *Engine) giveUp(it *item, why string) {
 	c.Plan.Fail(it.index, it.Code)
 	if !c.surfaced && !c.isLookup() && (!e.gone || c.outline.Unanswered) {
 		c.surfaced = true
-		e.fault(observe.Surfaced, it.lane, fmt.Sprintf("%s: %s (%s)", c.API.Name(), observe.KafkaError(it.Code), why))
+		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.API.Name(), observe.KafkaError(it.Code), why))
 	}
 	it.doomLater()
 	e.setState(it, done)
 }
 
-func (e *Engine) fault(kind observe.FaultKind, lane *upstream.Lane, detail string) {
+func (e *Engine) fault(kind observe.FaultKind, broker int32, detail string) {
 	fault := observe.Fault{Kind: kind, Detail: detail}
-	if lane != nil && lane.Broker() >= 0 {
-		fault.Broker = strconv.Itoa(int(lane.Broker()))
+	if broker >= 0 {
+		fault.Broker = strconv.Itoa(int(broker))
 	}
 	e.pool.Observer.Fault(fault)
 }
