@@ -11,53 +11,22 @@ import (
 	"culvert/internal/kafka/kafkatest"
 )
 
-// sessionConsumer is the client's side of KIP-227.
 type sessionConsumer struct {
-	client    *kafkatest.Client
-	topic     *kafkatest.Topic
-	version   int16
-	position  offsets
-	known     offsets // what the session holds
-	id, epoch int32
+	kafkatest.Session
+	client   *kafkatest.Client
+	topic    *kafkatest.Topic
+	version  int16
+	position offsets
 }
 
 func (s *stage) sessionConsumer(version int16) *sessionConsumer {
 	return &sessionConsumer{client: s.client, topic: s.topic, version: version, position: s.topic.Start()}
 }
 
-// request names only what changed since the last one.
-func (c *sessionConsumer) request() *kmsg.FetchRequest {
-	changed := maps.Clone(c.position)
-	forgotten := kmsg.FetchRequestForgottenTopic{Topic: c.topic.Name, TopicID: c.topic.ID}
-	for p, known := range c.known {
-		if offset, wanted := c.position[p]; !wanted {
-			forgotten.Partitions = append(forgotten.Partitions, p)
-		} else if offset == known {
-			delete(changed, p)
-		}
-	}
-	request := kafkatest.V(c.version, c.topic.Fetch(changed))
-	request.SessionID, request.SessionEpoch = c.id, c.epoch
-	if len(changed) == 0 {
-		request.Topics = nil
-	}
-	if len(forgotten.Partitions) > 0 {
-		request.ForgottenTopics = append(request.ForgottenTopics, forgotten)
-	}
-	return request
-}
-
-func (c *sessionConsumer) accept(response *kmsg.FetchResponse) map[int32][]string {
-	c.id, c.epoch, c.known = response.SessionID, c.epoch+1, maps.Clone(c.position)
-	if c.id == 0 {
-		c.epoch, c.known = 0, nil
-	}
-	return c.position.Advance(response)
-}
-
 func (c *sessionConsumer) fetch() *kmsg.FetchResponse {
-	response := kafkatest.Ask[*kmsg.FetchResponse](c.client, c.request())
-	c.accept(response)
+	response := kafkatest.Ask[*kmsg.FetchResponse](c.client, kafkatest.V(c.version, c.Fetch(c.topic, c.position)))
+	c.Answered(response)
+	c.position.Advance(response)
 	return response
 }
 
@@ -66,7 +35,7 @@ func TestASessionCarriesOnlyWhatChanged(t *testing.T) {
 		play(t, func(s *stage) {
 			consumer := s.sessionConsumer(version)
 			s.wantOK(consumer.fetch(), s.topic.Partitions...)
-			if consumer.id == 0 {
+			if consumer.ID == 0 {
 				s.Fatal("got no session")
 			}
 			s.wantOK(consumer.fetch())
@@ -98,7 +67,7 @@ func TestASessionOutlivesMovesAndRestarts(t *testing.T) {
 	play(t, func(s *stage) {
 		consumer := s.sessionConsumer(17)
 		consumer.fetch()
-		id := consumer.id
+		id := consumer.ID
 		for round := range int64(3) {
 			s.rotate()
 			s.Brokers[round].Renumber()
@@ -126,11 +95,11 @@ func TestASessionThatIsOutOfStepIsRefused(t *testing.T) {
 			}
 		}
 		consumer.fetch()
-		want(sessionNotFound, s.client, consumer.id+1, 1)
-		want(sessionNotFound, s.proxy.Connect(), consumer.id, 1)
-		want(invalidSessionEpoch, s.client, consumer.id, 5)
-		want(0, s.client, consumer.id, -1) // closes it
-		want(sessionNotFound, s.client, consumer.id, 1)
+		want(sessionNotFound, s.client, consumer.ID+1, 1)
+		want(sessionNotFound, s.proxy.Connect(), consumer.ID, 1)
+		want(invalidSessionEpoch, s.client, consumer.ID, 5)
+		want(0, s.client, consumer.ID, -1) // closes it
+		want(sessionNotFound, s.client, consumer.ID, 1)
 	})
 }
 

@@ -379,3 +379,37 @@ func TestABrokerOfAnotherClusterIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestARolledBackBrokerClosesOnlyClientsOfALostVersion(t *testing.T) {
+	play(t, func(s *stage) {
+		modest := s.proxy.Connect()
+		s.wantOK(modest.Do(kafkatest.V(9, s.topic.Write("a", 0))), 0)
+		s.wantOK(s.client.Do(kafkatest.V(13, s.topic.Write("b", 0))), 0)
+		s.Brokers[0].Intercept(kmsg.ApiVersions, func(call *call) kmsg.Response {
+			response := call.Execute().(*kmsg.ApiVersionsResponse)
+			response.ApiKeys[kmsg.Produce].MaxVersion = 11
+			return response
+		})
+		s.Brokers[0].Renumber()
+		time.Sleep(time.Second)
+
+		s.wantOK(modest.Do(kafkatest.V(9, s.topic.Write("c", 0))), 0)
+		if _, err := s.client.TryDo(kafkatest.V(13, s.topic.Write("d", 0))); err == nil {
+			s.Error("a version that the broker has lost was answered")
+		}
+		if got := s.proxy.Connect().Versions()[kmsg.Produce].MaxVersion; got != 11 {
+			s.Errorf("a new client is offered v%d", got)
+		}
+		s.wantStored(0, "a", "b", "c")
+	})
+}
+
+func TestABrokersCallToBootstrapAgainStopsAtCulvert(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Intercept(kmsg.Metadata, kafkatest.Once(func(call *call) kmsg.Response {
+			return &kmsg.MetadataResponse{Version: call.Request.GetVersion(), ErrorCode: kerr.RebootstrapRequired.Code}
+		}))
+		s.wantOK(s.client.Do(kafkatest.V(13, s.topic.Metadata())), s.topic.Partitions...)
+	})
+}

@@ -132,6 +132,20 @@ func TestAProduceOutlivesItsClient(t *testing.T) {
 	})
 }
 
+func TestAClientThatHasFinishedSendingGetsItsAnswers(t *testing.T) {
+	playAtDistance(t, 20*time.Millisecond, func(s *stage) {
+		s.client.Send(s.topic.Write("a", 0, 1), s.topic.ListOffsets(0, 1))
+		if err := s.client.Conn.(interface{ CloseWrite() error }).CloseWrite(); err != nil {
+			s.Fatal(err)
+		}
+		s.wantOK(s.client.Receive(), 0, 1)
+		s.wantOK(s.client.Receive(), 0, 1)
+		if !s.client.ClosedWithin(atOnce) {
+			s.Error("the connection stayed open")
+		}
+	})
+}
+
 func TestAClientThatLeavesTakesItsConnectionsWithIt(t *testing.T) {
 	play(t, func(s *stage) {
 		time.Sleep(time.Second)

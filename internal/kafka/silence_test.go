@@ -11,6 +11,7 @@ import (
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/kafkatest"
 	"culvert/internal/memnet"
+	"culvert/internal/observe"
 )
 
 // silence makes a broker fail in some way, and returns what ends the failure.
@@ -197,6 +198,23 @@ func TestAConsumerKeepsReadingBesideASilentLeader(t *testing.T) {
 	})
 }
 
+func TestErrorsFromADownLeaderAreReportedUnderItsID(t *testing.T) {
+	each(t, map[string]func(*kafkatest.Topic) kmsg.Request{
+		"Produce": func(t *kafkatest.Topic) kmsg.Request { return t.Write("a", 0) },
+		"Fetch":   func(t *kafkatest.Topic) kmsg.Request { return t.Fetch(offsets{0: 0}) },
+	}, func(t *testing.T, request func(*kafkatest.Topic) kmsg.Request) {
+		play(t, func(s *stage) {
+			s.warm()
+			s.Brokers[0].Stop()
+			time.Sleep(time.Minute)
+			s.wantCodes(s.client.Do(request(s.topic)), codes{0: notLeader})
+			if got := s.proxy.Options.Observer.Events()[0]; got.Kind != observe.Surfaced || got.Broker != "101" {
+				s.Errorf("the latest event is %+v", got)
+			}
+		})
+	})
+}
+
 func TestANewConsumerReadsBesideASilentLeader(t *testing.T) {
 	each(t, silences, func(t *testing.T, silence silence) {
 		play(t, func(s *stage) {
@@ -215,6 +233,7 @@ func TestANewConsumerReadsBesideASilentLeader(t *testing.T) {
 func TestASilentCoordinatorGivesNotCoordinator(t *testing.T) {
 	each(t, silences, func(t *testing.T, silence silence) {
 		play(t, func(s *stage) {
+			s.warm()
 			group := s.KeyOn(s.Brokers[0], "readers")
 			s.wantOK(s.client.Do(s.topic.Commit(group, offsets{0: 1})), 0)
 			silence(s.Brokers[0])

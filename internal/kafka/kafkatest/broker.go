@@ -1,8 +1,10 @@
 package kafkatest
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -106,16 +108,15 @@ func (b *Broker) serve(from net.Listener, conn net.Conn) {
 		delete(b.conns, conn)
 	}()
 
-	idle := time.AfterFunc(c.IdleLimit(), func() {
+	watched := &idleConn{Conn: conn, limit: c.IdleLimit, timer: time.AfterFunc(c.IdleLimit(), func() {
 		b.idleCloses.Add(1)
 		hangUp()
-	})
-	defer idle.Stop()
-	touch := func() bool { return idle.Stop() && !idle.Reset(c.IdleLimit()) }
+	})}
+	defer watched.timer.Stop()
 
 	for running {
-		frame, err := readFrame(conn)
-		if err != nil || !touch() {
+		frame, err := readFrame(watched)
+		if err != nil {
 			return
 		}
 		call := &Call{Broker: b, At: time.Now(), Link: memnet.LinkOf(conn), node: node}
@@ -124,16 +125,40 @@ func (b *Broker) serve(from net.Listener, conn net.Conn) {
 			c.t.Errorf("%v got a request that it cannot read: %v", b, err)
 			return
 		}
-		response := c.handle(call)
-		if !answered(call.Request) {
-			continue
+		if response := c.handle(call); answered(call.Request) {
+			running = response != nil && watched.send(encodeResponse(correlation, response))
 		}
-		if response == nil {
-			return
-		}
-		_, err = conn.Write(encodeResponse(correlation, response))
-		running = err == nil && touch()
 	}
+}
+
+// idleConn restarts an idle timer whenever bytes move.
+type idleConn struct {
+	net.Conn
+	timer *time.Timer
+	limit func() time.Duration
+}
+
+// touch reports false if the timer has fired already.
+func (c *idleConn) touch() bool { return c.timer.Stop() && !c.timer.Reset(c.limit()) }
+
+func (c *idleConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 && !c.touch() {
+		return 0, net.ErrClosed
+	}
+	return n, err
+}
+
+func (c *idleConn) send(frame []byte) bool {
+	for len(frame) > 0 {
+		_ = c.SetWriteDeadline(time.Now().Add(c.limit() / 4))
+		n, err := c.Write(frame)
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) || n > 0 && !c.touch() {
+			return false
+		}
+		frame = frame[n:]
+	}
+	return true
 }
 
 // describeIdleLimit adds connections.max.idle.ms, which kfake lacks, to a broker's description.

@@ -23,7 +23,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/memnet"
 )
@@ -78,7 +80,20 @@ func NewCluster(t *testing.T, brokers int, options ...kfake.Opt) *Cluster {
 	for _, door := range c.doors[FirstBrokerID:] {
 		c.startBroker(door)
 	}
+	c.refuseNeedlessLogins()
 	return c
+}
+
+// refuseNeedlessLogins does what Kafka does on a listener without SASL, where
+// kfake would list its mechanisms.
+func (c *Cluster) refuseNeedlessLogins() {
+	node := c.Brokers[0].door.enter()
+	defer node.Close()
+	if _, err := exchange(node, DefaultClientID, kmsg.NewPtrMetadataRequest()); err == nil {
+		c.Intercept(kmsg.SASLHandshake, func(call *Call) kmsg.Response {
+			return &kmsg.SASLHandshakeResponse{Version: call.Request.GetVersion(), ErrorCode: kerr.IllegalSaslState.Code}
+		})
+	}
 }
 
 // Seeds returns the brokers' addresses.
