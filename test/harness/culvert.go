@@ -1,11 +1,13 @@
 package harness
 
 import (
+	"encoding/json"
 	"fmt"
 	"os/exec"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 var build = sync.OnceValues(func() (string, error) {
@@ -65,4 +67,30 @@ func (c *Culvert) Restart(t testing.TB) {
 	})
 	c.Process = p
 	p.AwaitListening(t, c.Addr)
+}
+
+// Served is a line of Culvert's request log.
+type Served struct {
+	Time     time.Time `json:"time"`
+	ClientID string    `json:"client_id"`
+	API      string    `json:"api"`
+	Outcome  string    `json:"outcome"`
+}
+
+// LogRequests holds the flags that Served needs.
+var LogRequests = []string{"--log-level", "debug", "--log-format", "json"}
+
+// Served returns the requests of one API that Culvert has answered so far.
+func (c *Culvert) Served(api string) []Served {
+	var requests []Served
+	for line := range strings.Lines(c.Output()) {
+		var entry struct {
+			Served
+			Msg string `json:"msg"`
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "request" && entry.API == api {
+			requests = append(requests, entry.Served)
+		}
+	}
+	return requests
 }

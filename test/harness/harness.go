@@ -7,12 +7,14 @@
 package harness
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +22,9 @@ import (
 
 // Patience bounds every wait. It is long because the brokers, the clients and
 // the proxy may share two cores.
-const Patience = 3 * time.Minute
+var Patience = 3 * time.Minute
+
+func init() { flag.DurationVar(&Patience, "patience", Patience, "how long a test waits for anything") }
 
 // Ports come from below the range that kernels give to outgoing connections,
 // so that none is taken between choosing it and binding it.
@@ -101,4 +105,21 @@ func Check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// Subtest is a named part of a test.
+type Subtest struct {
+	Name string
+	Run  func(t *testing.T)
+}
+
+// Together runs subtests at the same time and waits for them. Unlike
+// t.Parallel it is not limited to a test per core, which suits tests that wait.
+func Together(t *testing.T, subtests ...Subtest) {
+	t.Helper()
+	var running sync.WaitGroup
+	for _, subtest := range subtests {
+		running.Go(func() { t.Run(subtest.Name, subtest.Run) })
+	}
+	running.Wait()
 }

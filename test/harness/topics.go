@@ -27,7 +27,9 @@ func Context(t testing.TB) context.Context {
 // Client returns a franz-go client, closed with the test, for a comma-separated bootstrap list.
 func Client(t testing.TB, bootstrap string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(bootstrap, ",")...))...)
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(strings.Split(bootstrap, ",")...), kgo.MetadataMinAge(250 * time.Millisecond),
+	}, options...)...)
 	Check(t, err)
 	t.Cleanup(client.Close)
 	return client

@@ -1,0 +1,82 @@
+package interop
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"culvert/test/clients"
+	"culvert/test/harness"
+)
+
+// advertise puts a port mapping in front of Culvert.
+func (c cluster) advertise(t *testing.T) {
+	outside := harness.FreeAddr(t)
+	c.throughRelay(t, harness.NewRelayAt(t, outside, c.Culvert(t, "--advertise", outside).Addr), "kcat")
+}
+
+// hostOverride does the same from the client's side, and leaves other clients alone.
+func (c cluster) hostOverride(t *testing.T) {
+	proxy := c.Culvert(t)
+	relay := harness.NewRelay(t, proxy.Addr)
+	c.throughRelay(t, relay, "host_override="+relay.Addr)
+	trial{c, proxy.Addr, clients.Kcat(t, relay.Addr)}.metadata(t)
+}
+
+// throughRelay produces with franz-go and consumes with kcat in a group. The
+// relay must have carried the records both ways.
+func (c cluster) throughRelay(t *testing.T, relay *harness.Relay, clientID string) {
+	t.Helper()
+	topic, records := c.Topic(t, partitions), bulk()
+	producer := harness.Client(t, relay.Addr, kgo.ClientID(clientID), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()))
+	for _, r := range records {
+		harness.Check(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: topic, Partition: r.Partition, Value: []byte(r.Value)}).FirstErr())
+	}
+	output := harness.Run(t, exec.Command("kcat", "-b", relay.Addr, "-X", "client.id="+clientID, "-X", "auto.offset.reset=earliest",
+		"-c", fmt.Sprint(len(records)), "-G", topic, topic))
+	for _, r := range records {
+		if !strings.Contains(output, r.Value) {
+			t.Fatalf("kcat did not read a record of partition %d", r.Partition)
+		}
+	}
+	if sent, received := relay.Sent.Load(), relay.Received.Load(); min(sent, received) < bulkBytes {
+		t.Errorf("the relay carried %d bytes in and %d out, of %d each way", sent, received, bulkBytes)
+	}
+}
+
+const bulkBytes = partitions << 18
+
+// bulk returns a record for each partition, so large that other traffic is small beside them.
+func bulk() []clients.Record {
+	var records []clients.Record
+	for p := range int32(partitions) {
+		records = append(records, clients.Record{Partition: p, Value: strings.Repeat(rand.Text()[:16], bulkBytes/partitions/16)})
+	}
+	return records
+}
+
+// rack counts the bytes that each broker gives Culvert. The clients name no rack.
+func (c cluster) rack(t *testing.T) {
+	topic, records := c.Topic(t, partitions), bulk()
+	c.write(t, topic, records)
+	for name, connect := range map[string]connect{"franz-go": clients.FranzGo, "kafka-go": clients.KafkaGo, "kcat": clients.Kcat} {
+		t.Run(name, func(t *testing.T) {
+			relays := map[int32]*harness.Relay{}
+			flags := c.FlagsVia(t, func(id int32) string {
+				relays[id] = harness.NewRelay(t, c.Bound(id))
+				return relays[id].Addr
+			})
+			proxy := harness.StartCulvert(t, append([]string{"kafka", "--rack", "rack-2"}, flags...)...)
+			expect(t, records, read(t, connect(t, proxy.Addr), subscription(topic)))
+			local, others := relays[2].Received.Load(), max(relays[1].Received.Load(), relays[3].Received.Load())
+			if local < bulkBytes || others >= bulkBytes/partitions {
+				t.Errorf("of %d bytes, the broker in the rack gave %d and another %d", bulkBytes, local, others)
+			}
+		})
+	}
+}

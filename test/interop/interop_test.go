@@ -1,0 +1,97 @@
+// Package interop runs real clients through Culvert against real Kafka.
+package interop
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"culvert/test/clients"
+	"culvert/test/harness"
+)
+
+var direct = flag.Bool("direct", false, "run the matrix without Culvert, to tell a client's fault from Culvert's")
+
+// cluster is the Kafka that a test and its subtests share.
+type cluster struct{ *harness.Kafka }
+
+func startCluster(t *testing.T, version string, properties ...string) cluster {
+	t.Helper()
+	return cluster{harness.StartKafka(t, harness.KafkaOptions{Version: version, Properties: append(properties,
+		"message.max.bytes=16777216",
+		"group.consumer.heartbeat.interval.ms=500", "group.consumer.min.heartbeat.interval.ms=500",
+		"group.share.heartbeat.interval.ms=500", "group.share.min.heartbeat.interval.ms=500",
+		"broker.rack=rack-@ID@", "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
+		// A frozen broker stays listed, and a starved one keeps its partitions.
+		"broker.session.timeout.ms=600000",
+	)})}
+}
+
+func TestKafka4(t *testing.T) {
+	c := startCluster(t, harness.Kafka4)
+	t.Run("ColdCache", c.coldCache)
+	t.Run("Million", c.million)
+	t.Run("Matrix", c.matrix)
+	harness.Together(t,
+		harness.Subtest{Name: "Tools", Run: c.tools},
+		harness.Subtest{Name: "Advertise", Run: c.advertise},
+		harness.Subtest{Name: "HostOverride", Run: c.hostOverride},
+		harness.Subtest{Name: "VirtualBrokers", Run: c.virtualBrokers},
+		harness.Subtest{Name: "Rack", Run: c.rack},
+		harness.Subtest{Name: "Heartbeats", Run: c.heartbeats(clients.Sarama)},
+	)
+}
+
+func TestKafka3(t *testing.T) {
+	c := startCluster(t, harness.Kafka3)
+	t.Run("Matrix", c.matrix)
+	t.Run("Heartbeats", c.heartbeats(pykafka))
+	t.Run("StoppedBroker", c.stoppedBroker)
+}
+
+// front returns the address at which clients find the cluster.
+func (c cluster) front(t *testing.T) string {
+	t.Helper()
+	if *direct {
+		return c.Internal(1)
+	}
+	return c.Culvert(t).Addr
+}
+
+// write stores records without Culvert.
+func (c cluster) write(t *testing.T, topic string, records []clients.Record) {
+	t.Helper()
+	client := harness.Client(t, c.Direct(), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer client.Close()
+	var batch []*kgo.Record
+	for _, r := range records {
+		batch = append(batch, &kgo.Record{Topic: topic, Partition: r.Partition, Value: []byte(r.Value)})
+	}
+	harness.Check(t, client.ProduceSync(harness.Context(t), batch...).FirstErr())
+}
+
+// awaitStored waits until a topic holds as many records as want, compares
+// them, and returns them as the brokers have them.
+func (c cluster) awaitStored(t *testing.T, topic string, want []clients.Record) []*kgo.Record {
+	t.Helper()
+	stored := c.awaitCount(t, topic, len(want))
+	var got []clients.Record
+	for _, r := range stored {
+		got = append(got, clients.Record{Partition: r.Partition, Value: string(r.Value)})
+	}
+	sameRecords(t, "stored", got, want)
+	return stored
+}
+
+func (c cluster) awaitCount(t *testing.T, topic string, count int) (stored []*kgo.Record) {
+	t.Helper()
+	harness.Eventually(t, "the records of "+topic, func() error {
+		if stored = c.Stored(t, topic); len(stored) < count {
+			return fmt.Errorf("%d of %d are stored", len(stored), count)
+		}
+		return nil
+	})
+	return stored
+}
