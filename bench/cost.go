@@ -69,9 +69,9 @@ func costRows(tls bool, peers ...path) []row {
 			{metric: tailDelay, subject: culvertName, baseline: direct.name, difference: true, limit: 5},
 		},
 	}, {
-		name: "idle", title: "1,000 idle clients",
+		name: "idle", title: "1,000 idle clients", repeats: 2,
 		columns: bulk.columns(few[1:], idleClients),
-		metrics: []metric{resident},
+		metrics: []metric{resident, peakResident},
 		bars:    []bar{{metric: resident, subject: culvertName, limit: 75, stretch: 50}},
 	}}
 }
@@ -140,10 +140,10 @@ func idleClients(t *testing.T, e entrance) sample {
 		for partition := range int32(brokers) {
 			records = append(records, &kgo.Record{Partition: partition, Value: value})
 		}
-		client := e.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		client := e.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ConnIdleTimeout(10*time.Minute))
 		arrivals.Go(func() error { return client.ProduceSync(ctx, records...).FirstErr() })
 	}
 	harness.Check(t, arrivals.Wait())
-	time.Sleep(options.duration)
+	time.Sleep(8 * time.Second) // A proxy may give back what the crowd's arrival took.
 	return e.proxy.withMemory(t, sample{})
 }

@@ -41,7 +41,6 @@ func main() {
 	// The clients and the embedded brokers allocate every byte they move, and
 	// their collector would otherwise take the cores from what is measured.
 	debug.SetGCPercent(400)
-	debug.SetMemoryLimit(4 * giB)
 
 	// The harness cleans up and fails through package testing, so the run is a test.
 	testing.Init()
@@ -62,7 +61,7 @@ func parseFlags() {
 	flags.TextVar(&options.rows, "rows", all, "run only the rows whose GROUP/ROW matches this `regexp`")
 	flags.TextVar(&options.paths, "paths", all, "run only the columns whose heading matches this `regexp`")
 	flags.BoolVar(&options.list, "list", false, "list the rows")
-	flags.IntVar(&options.repeats, "repeats", 0, "trials per figure (default 5 for cost, 1 for budget, otherwise 3)")
+	flags.IntVar(&options.repeats, "repeats", 0, "trials per figure, in place of each row's own number")
 	flags.DurationVar(&options.duration, "duration", time.Second, "measured time of a trial; rows with a tunnel or a JVM take a multiple")
 	flags.Func("culvert", "measure this `binary` in place of the checkout; repeat it to compare several", func(path string) error {
 		options.binaries = append(options.binaries, path)

@@ -20,7 +20,7 @@ func publish(t *testing.T, g group, results []result, took time.Duration) {
 	file := harness.Path("docs", "performance.md")
 	page, err := os.ReadFile(file)
 	harness.Check(t, err)
-	body := fmt.Sprintf("%s\nTrials per figure: %d. The group took %.0f s.\n", tables(results), g.trials(), took.Seconds())
+	body := fmt.Sprintf("%s\nThe group `%s` took %.0f s.\n", tables(results), g.name, took.Seconds())
 	if g.name == "cost" {
 		var svg strings.Builder
 		harness.Check(t, chart.Execute(&svg, layOut(results)))

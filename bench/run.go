@@ -21,7 +21,9 @@ type group struct {
 // A row is one workload, run in several ways.
 type row struct {
 	name, title string
-	columns     []column
+	// repeats, if set, overrides the group's.
+	repeats int
+	columns []column
 	// metrics are those of a sample that the table shows.
 	metrics []metric
 	bars    []bar
@@ -63,17 +65,16 @@ func run(t *testing.T, groups []group) {
 	}
 }
 
-func (g group) trials() int { return cmp.Or(options.repeats, g.repeats) }
-
 func (g group) measure(t *testing.T) []result {
 	if g.prepare != nil {
 		g.prepare(t)
 	}
 	var results []result
 	for _, r := range g.rows {
+		r.repeats = cmp.Or(options.repeats, r.repeats, g.repeats)
 		start := time.Now()
 		t.Run(r.name, func(t *testing.T) {
-			measured := r.measure(t, g.trials())
+			measured := r.measure(t)
 			results = append(results, measured)
 			fmt.Printf("%s/%s took %.0f s\n%s\n", g.name, r.name, time.Since(start).Seconds(), tables([]result{measured}))
 		})
@@ -83,10 +84,10 @@ func (g group) measure(t *testing.T) []result {
 
 // measure runs the columns in turn, starting each round one further on, so
 // that neither a drift of the machine nor a place in the order favours one.
-func (r row) measure(t *testing.T, rounds int) result {
+func (r row) measure(t *testing.T) result {
 	r.columns = slices.DeleteFunc(r.columns, func(c column) bool { return !options.paths.MatchString(c.name) })
 	measured := result{r, map[string][]sample{}}
-	for round := range rounds {
+	for round := range r.repeats {
 		for i := range r.columns {
 			c := r.columns[(round+i)%len(r.columns)]
 			runtime.GC()

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -18,16 +19,16 @@ func tables(results []result) string {
 			}
 		}
 	}
-	figures := [][]string{append([]string{"Workload", "Figure"}, columns...)}
+	figures := [][]string{append([]string{"Workload", "Trials", "Figure"}, columns...)}
 	comparisons := [][]string{{"Workload", "Figure", "Comparison", "Result", "Target", "Stretch", "Verdict"}}
 	for _, r := range results {
-		title := r.title
+		title, trials := r.title, strconv.Itoa(r.repeats)
 		for _, m := range r.metrics {
-			line := []string{title, m.name + ", " + m.unit}
+			line := []string{title, trials, m.name + ", " + m.unit}
 			for _, c := range columns {
 				line = append(line, spread(r.values(c, m)))
 			}
-			figures, title = append(figures, line), ""
+			figures, title, trials = append(figures, line), "", ""
 		}
 		title = r.title
 		for _, b := range r.bars {
