@@ -20,13 +20,13 @@ const goClient = "Pulsar-Go-v0.21.0"
 var patientBrokers = pulsartest.Settings{KeepAlive: 100 * time.Second}
 
 func claims() map[string]wire.Command {
-	sticky := consumer("c", wire.SubKeyShared)
+	sticky := consumer(wire.SubKeyShared)
 	sticky.Body = sticky.Body.WithMessage(wire.SubscribeKeyShared,
 		wire.Message{}.WithBool(wire.KeySharedSticky, true).WithMessage(wire.KeySharedRanges, wire.Message{}.WithUint(wire.RangeEnd, 99)))
 	return map[string]wire.Command{
 		"named producer": producer("p", wire.AccessShared), "exclusive producer": producer("p", wire.AccessExclusive),
-		"exclusive": consumer("c", wire.SubExclusive), "failover": consumer("c", wire.SubFailover),
-		"shared": consumer("c", wire.SubShared), "key-shared": consumer("c", wire.SubKeyShared), "sticky": sticky,
+		"exclusive": consumer(wire.SubExclusive), "failover": consumer(wire.SubFailover),
+		"shared": consumer(wire.SubShared), "key-shared": consumer(wire.SubKeyShared), "sticky": sticky,
 	}
 }
 
@@ -64,7 +64,7 @@ func TestGhostMakesWayForItsClient(t *testing.T) {
 						flood(leg, wire.Delivery)
 					}
 
-					patience := min(time.Duration(seconds), 5) * time.Second
+					patience := time.Duration(min(seconds, 5)) * time.Second
 					r.takes(patience-250*time.Millisecond, patience+100*time.Millisecond, func() {
 						r.granted(p.connect(data("back", seconds)).Call(again(claim)))
 						<-leg.Closed
@@ -216,7 +216,7 @@ func TestHeldClaimHoldsOnlyItsOwnClose(t *testing.T) {
 		cut(ghost)
 		claimed := back.Start(producer("p", wire.AccessShared))
 		closed := back.Start(wire.Command{Type: wire.CloseProducer, Body: wire.Message{}.WithUint(wire.CloseID, 1)})
-		r.takes(0, 0, func() { r.granted(back.Call(consumer("c", wire.SubExclusive))) })
+		r.takes(0, 0, func() { r.granted(back.Call(consumer(wire.SubExclusive))) })
 		r.takes(5*time.Second, 6*time.Second, func() { r.granted(closed()) })
 		r.granted(claimed())
 	})
@@ -281,9 +281,9 @@ func TestClosedRegistrationIsForgotten(t *testing.T) {
 			scripted(t, patientBrokers, func(r *rig) {
 				p := r.proxy(pulsar.Options{})
 				first := p.connect(data("first", 60))
-				r.granted(first.Call(consumer("c", wire.SubExclusive)))
+				r.granted(first.Call(consumer(wire.SubExclusive)))
 				end(r, first)
-				p.connect(data("second", 60)).Call(consumer("c", wire.SubExclusive))
+				p.connect(data("second", 60)).Call(consumer(wire.SubExclusive))
 				if len(first.All(wire.Ping)) > 0 {
 					r.Error("the former owner was probed")
 				}

@@ -140,9 +140,9 @@ func producer(name string, mode uint64) wire.Command {
 	return wire.Command{Type: wire.Producer, Body: body.WithUint(wire.ProducerAccessMode, mode)}
 }
 
-func consumer(name string, kind uint64) wire.Command {
+func consumer(kind uint64) wire.Command {
 	body := wire.Message{}.WithText(wire.SubscribeTopic, "t").WithText(wire.SubscribeSubscription, "s").WithUint(wire.SubscribeType, kind)
-	return wire.Command{Type: wire.Subscribe, Body: body.WithUint(wire.SubscribeConsumerID, 1).WithText(wire.SubscribeName, name)}
+	return wire.Command{Type: wire.Subscribe, Body: body.WithUint(wire.SubscribeConsumerID, 1).WithText(wire.SubscribeName, "c")}
 }
 
 func (r *rig) granted(reply wire.Command) {

@@ -69,7 +69,7 @@ func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session 
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
 	}
 	// No interval excuses a client for longer, even if it goes on sending.
-	stall := 2 * cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultMax)
+	stall := 2 * cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultLongest)
 	s.client = link.New(peer.Conn, &p.options.Budget.Requests, s.observed, stall)
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.ending, s.end = context.WithCancelCause(s.ctx)

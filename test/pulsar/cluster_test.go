@@ -53,9 +53,6 @@ func newCluster(t *testing.T) *cluster {
 func (c *cluster) start(t *testing.T, settings ...string) {
 	t.Helper()
 	script := harness.Path("test", "brokers", "pulsar", "pulsar")
-	if output, err := exec.Command(script, "fetch").CombinedOutput(); err != nil {
-		t.Fatalf("fetch Pulsar: %v\n%s", err, output)
-	}
 	if c.dir == "" {
 		c.dir = t.TempDir()
 		watchdog := exec.Command("sh", "-c", `trap '' INT; read -r _; exec "$0" down "$1"`, script, c.dir)
@@ -72,7 +69,9 @@ func (c *cluster) start(t *testing.T, settings ...string) {
 	// A broker that loses its session on a busy machine shuts down.
 	up := exec.Command(script, append([]string{"up", c.dir, "metadataStoreSessionTimeoutMillis=60000"}, settings...)...)
 	up.Env = append(os.Environ(), fmt.Sprint("PULSAR_PORT=", c.port))
-	harness.Run(t, up)
+	if output, err := up.CombinedOutput(); err != nil { // it may download a lot, and has deadlines of its own
+		t.Fatalf("start Pulsar: %v\n%s", err, output)
+	}
 }
 
 func (c *cluster) broker(n int) string { return harness.Loopback(c.port + n) }

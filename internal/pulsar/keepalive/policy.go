@@ -14,8 +14,8 @@ import (
 // The intervals that apply where a Policy leaves them zero.
 const (
 	DefaultInterval = 30 * time.Second
-	DefaultMin      = time.Second
-	DefaultMax      = 10 * time.Minute
+	DefaultShortest = time.Second
+	DefaultLongest  = 10 * time.Minute
 )
 
 // Policy holds the operator's rules. The zero value has none.
@@ -50,7 +50,7 @@ func (p Policy) Choose(connect wire.Message, role string, source netip.Addr) (in
 
 // Clamp brings an interval into the operator's range.
 func (p Policy) Clamp(interval time.Duration) time.Duration {
-	return min(max(interval, cmp.Or(p.Min, DefaultMin)), cmp.Or(p.Max, DefaultMax))
+	return min(max(interval, cmp.Or(p.Min, DefaultShortest)), cmp.Or(p.Max, DefaultLongest))
 }
 
 // fromVersion reads "keepalive=10s". A bare number means seconds, as in field 11.

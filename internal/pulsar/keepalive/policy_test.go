@@ -29,8 +29,8 @@ func TestChoose(t *testing.T) {
 		{0, "v-keepalive=soon", "", "::ffff:10.1.0.1", 5 * s},
 		{0, "v", "", "10.2.0.1", 4 * s},
 		{0, "v", "", "192.0.2.1", 6 * s},
-		{0, "v-keepalive=1ms", "", "192.0.2.1", DefaultMin},
-		{math.MaxInt32, "v", "", "192.0.2.1", DefaultMax},
+		{0, "v-keepalive=1ms", "", "192.0.2.1", DefaultShortest},
+		{math.MaxInt32, "v", "", "192.0.2.1", DefaultLongest},
 	} {
 		connect := wire.NewConnect(c.version, "", "").Body.WithUint(wire.ConnectKeepAlive, c.field)
 		if got, stated := policy.Choose(connect, c.role, netip.MustParseAddr(c.source)); got != c.want || !stated {

@@ -63,7 +63,7 @@ func TestParseRejects(t *testing.T) {
 
 func TestReadNamesTheLikelyCause(t *testing.T) {
 	for head, want := range map[string]string{
-		"GET ": "HTTP", "\x16\x03\x01\x02": "TLS", "PROX": "PROXY", "\x00\x04\x00\x01": "exceeds the limit",
+		"GET /": "HTTP", "\x16\x03\x01\x02": "TLS", "PROX": "PROXY", "\x00\x04\x00\x01": "exceeds the limit",
 	} {
 		if _, err := Read(strings.NewReader(head), MaxLoginFrameBytes); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", head, err, want)
