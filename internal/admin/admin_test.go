@@ -200,6 +200,17 @@ func TestProblemsSayWhatAndForWhom(t *testing.T) {
 	})
 }
 
+func TestASlowBrokerIsAProblemButALongPollIsNot(t *testing.T) {
+	p := newProxy("main")
+	s, c := serverOf(p), p.client("app")
+	c.Part(observe.Request{API: "Fetch", Broker: 1, Duration: 4 * time.Second})
+	c.Part(observe.Request{API: "Produce", Broker: 2, Duration: 4 * time.Second})
+	s.listeners()[0].sample()
+	if got := s.status("").Listeners[0].Problems; len(got) != 1 || !strings.HasPrefix(got[0].What, "Broker 2 is slow") {
+		t.Errorf("problems = %+v", got)
+	}
+}
+
 func TestProblemAdmitsThatItsListIsCut(t *testing.T) {
 	p := newProxy("main")
 	for i := range 100 {

@@ -10,8 +10,12 @@ import (
 	"culvert/internal/observe"
 )
 
-// lately is how long a fault that reached a client counts as a present problem.
-const lately = time.Minute
+const (
+	// lately is how long a fault that reached a client counts as a present problem.
+	lately = time.Minute
+	// slow is the median latency beyond which a broker is a problem.
+	slow = time.Second
+)
 
 func recent(t time.Time) bool { return time.Since(t) < lately }
 
@@ -82,6 +86,14 @@ func downSentence(broker observe.Broker) string {
 		return fmt.Sprintf("Broker %s is not answering, and leads 1 partition", broker.ID)
 	}
 	return fmt.Sprintf("Broker %s is not answering, and leads %d partitions", broker.ID, broker.Leads)
+}
+
+func slowness(broker observe.Broker, current load) problem {
+	return problem{
+		What: fmt.Sprintf("Broker %s is slow, and holds up every connection that uses it", broker.ID),
+		Why:  fmt.Sprintf("half of its requests take over %.1f s", current.P50Seconds),
+		Whom: []string{},
+	}
 }
 
 // event is a run of faults, put into words.

@@ -79,6 +79,9 @@ func (w *watch) status(search string) listenerStatus {
 	for _, broker := range state.Brokers {
 		current := to.brokers[broker.ID].since(from.brokers[broker.ID], to.at.Sub(from.at))
 		l.Brokers = append(l.Brokers, brokerStatus{broker, current})
+		if broker.Up && current.P50Seconds > slow.Seconds() {
+			l.Problems = append(l.Problems, slowness(broker, current))
+		}
 	}
 	for _, e := range events[:min(len(events), maxEvents)] {
 		l.Events = append(l.Events, event{e, outcomeOf(e.Kind), sentence(e.Fault)})

@@ -98,7 +98,7 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 	page.screenshot("refused")
 
 	s.brokersUp(true, false)
-	page.shows(".verdict", "1 problem, no client affected", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
+	page.shows(".verdict", "1 problem, no errors for clients", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
 	checkout.Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
 	page.shows(".verdict", "1 problem, 1 client affected", "checkout")
 	page.shows(".brokers li:first-child", "Broker 2", "Down")

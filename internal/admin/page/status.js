@@ -121,7 +121,7 @@ function verdict({ listeners, draining }) {
   if (problems.length > 0) {
     const affected = new Set(problems.flatMap((p) => p.whom)).size;
     const atLeast = problems.some((p) => p.more) ? "at least " : "";
-    const whom = affected ? `${atLeast}${plural(affected, "client")} affected` : "no client affected";
+    const whom = affected ? `${atLeast}${plural(affected, "client")} affected` : "no errors for clients";
     return banner("warn", `${plural(problems.length, "problem")}, ${whom}`, rows);
   }
   const brokers = plural(sum((l) => l.brokers.length), "broker");
@@ -244,7 +244,7 @@ function faults({ events }) {
 /** @param {Client} c */
 function health(c) {
   const absorbed = c.absorbed > 0 && el("div.dim", `${plural(c.absorbed, "fault")} absorbed`);
-  const lastError = c.last_error && el("div.dim", `${c.last_error}, ${age(c.last_error_at)} ago`);
+  const lastError = c.last_error && el("div.dim", `${c.last_error}, ${age(c.last_error_at)}\u00a0ago`);
   if (c.affected) return el("div.bad", el("span.toned", "Affected"), lastError);
   if (erredLately(c)) return el("div.warn", el("span.toned", "Error from a broker"), lastError);
   return el("div.good", el("span.toned", "Fine"), absorbed);
