@@ -149,7 +149,7 @@ func (s *secured) authenticate(l *link, req *kmsg.SASLAuthenticateRequest) kmsg.
 	resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
 	answer, err := l.step(string(req.SASLAuthBytes))
 	if l.candidate != "" && l.principal != "" && l.candidate != l.principal {
-		err = errors.New("Cannot change principals during re-authentication") //nolint:staticcheck // Kafka's words
+		err = errors.New("Cannot change principals during re-authentication")
 	}
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage, l.failed = kerr.SaslAuthenticationFailed.Code, new("Authentication failed: "+err.Error()), true
@@ -184,6 +184,9 @@ func (s *secured) plain(l *link) func(string) (string, error) {
 	}
 }
 
+// scramKeys holds a client for each password, since a client remembers the keys that it derives.
+var scramKeys sync.Map
+
 func (s *secured) scram(l *link, hash scram.HashGeneratorFcn) func(string) (string, error) {
 	var owner string
 	server, _ := hash.NewServer(func(user string) (scram.StoredCredentials, error) {
@@ -201,7 +204,8 @@ func (s *secured) scram(l *link, hash scram.HashGeneratorFcn) func(string) (stri
 			return scram.StoredCredentials{}, errCredentials
 		}
 		client, _ := hash.NewClientUnprepped(user, secret, "")
-		return client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: user, Iters: 4096})
+		known, _ := scramKeys.LoadOrStore(l.mechanism+secret, client)
+		return known.(*scram.Client).GetStoredCredentialsWithError(scram.KeyFactors{Salt: user, Iters: 4096})
 	})
 	conversation := server.NewConversation()
 	return func(message string) (string, error) {

@@ -3,6 +3,7 @@ package auth_test
 import (
 	"errors"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,16 +54,18 @@ func (s *secured) work(c *kafkatest.Client, mechanism sasl.Mechanism, ticks int,
 	})
 }
 
-func TestAMinuteOfThreeSecondSessions(t *testing.T) {
+func TestThreeSecondSessions(t *testing.T) {
 	eachWay(t, func(t *testing.T, s *secured, w way) {
-		if w.mechanism == auth.Scram512 {
-			t.Skip("it differs from SCRAM-SHA-256 only in costing more")
+		const tick = 400 * time.Millisecond
+		length := time.Minute
+		if strings.HasPrefix(w.mechanism, "SCRAM") {
+			length = 8 * time.Second // each of its logins derives a key, which takes real time
 		}
 		s.change(func() { s.maxReauth = 3 * time.Second })
 		p, start := s.proxy(w.options), time.Now()
-		s.work(p.Connect(), as(w.mechanism, "alice"), 150, 400*time.Millisecond)
-		if took, faults := time.Since(start), p.Options.Observer.Events(); took > 63*time.Second || len(faults) > 0 {
-			t.Errorf("a minute's work took %v, with the faults %+v", took, faults)
+		s.work(p.Connect(), as(w.mechanism, "alice"), int(length/tick), tick)
+		if took, faults := time.Since(start), p.Options.Observer.Events(); took > length+length/20 || len(faults) > 0 {
+			t.Errorf("%v of work took %v, with the faults %+v", length, took, faults)
 		}
 	})
 }

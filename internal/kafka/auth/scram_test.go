@@ -91,7 +91,7 @@ func TestDeletedUserWithALiveToken(t *testing.T) {
 
 func TestTokensAreReplacedUnderARunningClient(t *testing.T) {
 	runSecured(t, func(_ *testing.T, s *secured) {
-		s.work(s.proxy(delegating).Connect(), as(auth.Scram256, "alice"), 20, 6*time.Minute)
+		s.work(s.proxy(delegating).Connect(), as(auth.Scram256, "alice"), 14, 7*time.Minute)
 		s.wantServed(kmsg.CreateDelegationToken, map[string]int{"alice": 3})
 	})
 }
