@@ -18,6 +18,9 @@ type splice struct {
 	from, to int
 }
 
+// maxPooledBytes keeps the rare huge message out of the pool.
+const maxPooledBytes = 1 << 20
+
 var messagePool = sync.Pool{New: func() any { return new(Message) }}
 
 // NewMessage returns an empty Message.
@@ -81,7 +84,7 @@ func (m *Message) Release() {
 	}
 	clear(m.splices)
 	m.B, m.splices, m.splicedBytes = m.B[:0], m.splices[:0], 0
-	if cap(m.B) > maxChunkBytes {
+	if cap(m.B) > maxPooledBytes {
 		m.B = nil
 	}
 	messagePool.Put(m)

@@ -31,8 +31,9 @@ const (
 	// the connection and sends everything again. So brokers get 70% of it and
 	// the client is answered at 80%, but not before minProduceDeadline.
 	minProduceDeadline = 2 * time.Second
-	// maxPooledBatches keeps the memory of a very wide request out of the pool.
-	maxPooledBatches = 1024
+	// wideBatches is the room from which a plan is pooled only while it is used,
+	// since clearing it costs a narrow request as much as a wide one.
+	wideBatches = 64
 )
 
 var errIncomplete = errors.New("the broker's answer lacks a partition")
@@ -72,7 +73,8 @@ func planProduce(env *Env, body wire.Body) (Plan, error) {
 		r.TimeoutMillis = int32(min(timeout, p.outline.Deadline/8*7) / time.Millisecond)
 	}
 	for _, batch := range r.Batches {
-		result := wire.Produced{TopicPartition: batch.TopicPartition}
+		// Only a broker's word makes a success.
+		result := wire.Produced{TopicPartition: batch.TopicPartition, Code: kerr.RequestTimedOut.Code}
 		if env.ReadOnly {
 			result.Code = kerr.TopicAuthorizationFailed.Code
 		} else {
@@ -173,7 +175,7 @@ func (p *producePlan) Answer(m *buffer.Message) error {
 
 func (p *producePlan) Release() {
 	p.request.Frame.Release()
-	if cap(p.request.Batches) > maxPooledBatches {
+	if batches := p.request.Batches; cap(batches) > max(wideBatches, 4*len(batches)) {
 		return
 	}
 	clear(p.index)

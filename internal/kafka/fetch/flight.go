@@ -62,7 +62,7 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 
 	for i := range partitions {
 		p := &partitions[i]
-		s := f.slots[p.TopicPartition]
+		s := f.lookup(&p.TopicPartition, fl.slots, i)
 		if s == nil || s.flight != fl {
 			continue
 		}

@@ -26,6 +26,7 @@ const (
 
 // enrol works out which slots a request wants, or returns the code that refuses it.
 func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
+	previous := f.wanted // overwritten no faster than it is read
 	switch {
 	case req.SessionEpoch == openingEpoch || req.SessionEpoch == finalEpoch:
 		if f.endSession(); req.SessionEpoch == openingEpoch {
@@ -41,8 +42,8 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 	}
 
 	before := len(f.wanted)
-	for _, want := range req.Partitions {
-		if s := f.slotFor(want); !s.member && s.poll != f.poll.number {
+	for i, want := range req.Partitions {
+		if s := f.slotFor(want, previous, i); !s.member && s.poll != f.poll.number {
 			s.member, s.poll, s.told = f.session.id != 0, f.poll.number, wire.NoWatermarks
 			f.wanted = append(f.wanted, s)
 		}
@@ -79,7 +80,6 @@ func (f *Fetcher) endSession() {
 	for _, s := range f.wanted {
 		s.member = false
 	}
-	clear(f.wanted)
 	f.session, f.wanted = session{}, f.wanted[:0]
 }
 

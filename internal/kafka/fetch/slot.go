@@ -18,9 +18,10 @@ const (
 
 // slot is one partition. It is ready, in flight, being looked up, or idle.
 type slot struct {
-	want  wire.FetchPartition
-	poll  uint64    // the latest one that wanted it
-	asked time.Time // when that was
+	want    wire.FetchPartition
+	poll    uint64    // the latest one that wanted it
+	asked   time.Time // when that was
+	dropped bool      // from the Fetcher's slots
 
 	isReady bool
 	result  wire.Fetched // holds its frame
@@ -53,9 +54,18 @@ type slot struct {
 
 func (s *slot) idle() bool { return !s.isReady && s.flight == nil && !s.finding }
 
-// slotFor returns the slot of a partition, emptied if it was for another position.
-func (f *Fetcher) slotFor(want wire.FetchPartition) *slot {
-	s := f.slots[want.TopicPartition]
+// lookup returns a partition's slot, or nil. Lists mostly repeat an earlier
+// order, so trying likely[i] first spares a wide request the map's cache misses.
+func (f *Fetcher) lookup(p *wire.TopicPartition, likely []*slot, i int) *slot {
+	if i < len(likely) && !likely[i].dropped && likely[i].want.TopicPartition == *p {
+		return likely[i]
+	}
+	return f.slots[*p]
+}
+
+// slotFor returns the slot of a request's partition, emptied if it was for another position.
+func (f *Fetcher) slotFor(want wire.FetchPartition, previous []*slot, i int) *slot {
+	s := f.lookup(&want.TopicPartition, previous, i)
 	if s == nil {
 		s = &slot{want: want, marks: wire.NoWatermarks, told: wire.NoWatermarks}
 		f.slots[want.TopicPartition] = s
@@ -117,7 +127,7 @@ func (f *Fetcher) sweep() {
 		case s.member:
 			s.flight, s.marks, s.primed = nil, wire.NoWatermarks, false
 		default:
-			s.flight = nil
+			s.flight, s.dropped = nil, true
 			delete(f.slots, key)
 		}
 	}

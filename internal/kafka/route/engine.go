@@ -150,6 +150,7 @@ func (c *Call) changesRecordsOrCluster() bool {
 
 // expire answers the calls whose deadline has come. A throttle stretches it.
 func (e *Engine) expire() {
+	defer e.dropEmptyChains()
 	e.failCalls(func(c *Call) bool {
 		for i := range c.items {
 			if it := &c.items[i]; it.state == flying {

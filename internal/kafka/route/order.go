@@ -1,12 +1,15 @@
 package route
 
 import (
+	"maps"
+
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/upstream"
 )
 
-// keptChains is how many chains stay for reuse after they have emptied.
-const keptChains = 256
+// keptChains is how many chains stay for reuse after they have emptied, until
+// the next look at deadlines.
+const keptChains = 32 << 10
 
 // chain is the unfinished items of one partition, group or transactional id,
 // in order of arrival. It keeps that order with four rules:
@@ -70,10 +73,19 @@ func (e *Engine) leave(it *item) {
 }
 
 func (e *Engine) tidy(it *item) {
-	if it.chain.last == nil && it.chain.failing == 0 && len(e.chains) > keptChains {
+	if it.chain.empty() && len(e.chains) > keptChains {
 		delete(e.chains, it.Target)
 	}
 }
+
+func (e *Engine) dropEmptyChains() {
+	maps.DeleteFunc(e.chains, func(_ api.Target, ch *chain) bool { return ch.empty() })
+	if len(e.chains) == 0 {
+		e.chains = map[api.Target]*chain{} // a map never shrinks
+	}
+}
+
+func (ch *chain) empty() bool { return ch.last == nil && ch.failing == 0 }
 
 // hasTurn reports whether all earlier items are in flight or done.
 func (it *item) hasTurn() bool {
