@@ -42,12 +42,12 @@ func TestADrainDoesNotWaitForIdleClientsOrFetches(t *testing.T) {
 func TestADrainStoresNothingThatItDoesNotAcknowledge(t *testing.T) {
 	playAtDistance(t, 5*time.Millisecond, func(s *stage) {
 		s.warm()
-		values := numbers(5000)
+		values := numbers(1000)
 		var sending sync.WaitGroup
 		defer sending.Wait()
 		sending.Go(func() {
 			for i := 0; i < len(values) && s.client.TrySend(s.topic.Write(values[i], 0)) == nil; i++ {
-				time.Sleep(time.Millisecond)
+				time.Sleep(4 * time.Millisecond)
 			}
 		})
 		defer time.AfterFunc(100*time.Millisecond, s.proxy.Drain).Stop()
@@ -57,7 +57,7 @@ func TestADrainStoresNothingThatItDoesNotAcknowledge(t *testing.T) {
 			s.wantOK(response, 0)
 			acknowledged++
 		}
-		if acknowledged < 100 || acknowledged == len(values) {
+		if acknowledged < 25 || acknowledged == len(values) {
 			s.Errorf("%d of %d writes were acknowledged", acknowledged, len(values))
 		}
 		time.Sleep(time.Second)

@@ -105,7 +105,7 @@ func TestASessionThatIsOutOfStepIsRefused(t *testing.T) {
 
 func TestAWideConsumerMovesAtMostTwiceTheBytesOfADirectOne(t *testing.T) {
 	play(t, func(s *stage) {
-		s.topic = s.CreateTopic("wide", 5000)
+		s.topic = s.CreateTopic("wide", kafkatest.Many(5000))
 		const rounds = 4
 		// Each round has one record for each leader, and then a wait. The opening
 		// request is counted apart, since it would outweigh the rest.

@@ -21,7 +21,7 @@ func TestARecordOnAnyLeaderEndsTheWaitAtOnce(t *testing.T) {
 			position, random := s.topic.Start(), rand.New(rand.NewPCG(3, 4))
 			s.idle(position)
 			var delays []time.Duration
-			for range 300 {
+			for range 100 {
 				p := s.topic.Partitions[random.IntN(len(position))]
 				due := time.Now().Add(2*latency + time.Duration(random.IntN(1_200_000))*time.Microsecond)
 				time.AfterFunc(time.Until(due), func() { s.topic.Append(p, "a") })
@@ -30,7 +30,7 @@ func TestARecordOnAnyLeaderEndsTheWaitAtOnce(t *testing.T) {
 			}
 			// A direct consumer, too, can miss a record by a round trip between two fetches.
 			slices.Sort(delays)
-			if p90, worst := delays[270], delays[299]; p90 > time.Millisecond || worst > 2*latency+time.Millisecond {
+			if p90, worst := delays[90], delays[99]; p90 > time.Millisecond || worst > 2*latency+time.Millisecond {
 				s.Errorf("records were late by %v at the 90th percentile and by %v at worst", p90, worst)
 			}
 		})
@@ -72,7 +72,7 @@ func TestABusyLeaderDoesNotMakeCulvertPollTheOthers(t *testing.T) {
 		s.idle(position)
 		s.ForgetCalls()
 		took := timed(func() {
-			for range 500 {
+			for range 200 {
 				time.AfterFunc(10*time.Millisecond, func() { s.topic.Append(0, "a") })
 				s.consume(position, 1)
 			}

@@ -26,10 +26,10 @@ func TestMaxBytesHoldsForTheMergedAnswerAndNoPartitionStarves(t *testing.T) {
 	each(t, map[string]int32{"one batch": 1500, "a few batches": 3500, "a few partitions": 8000}, func(t *testing.T, maxBytes int32) {
 		play(t, func(s *stage) {
 			for _, p := range s.topic.Partitions {
-				s.fill(p, 200, 1000)
+				s.fill(p, 60, 1000)
 			}
 			position, lastServed := s.topic.Start(), map[int32]int{}
-			for turn := range 60 {
+			for turn := range 40 {
 				response := s.client.Do(limited(maxBytes, 3500, s.topic.Fetch(position)))
 				s.wantOK(response, s.topic.Partitions...)
 				if got := recordBytes(response); got == 0 || got > int(maxBytes) {

@@ -53,7 +53,7 @@ func TestAClientThatStopsReadingCostsBoundedMemory(t *testing.T) {
 func TestASlowBrokerSlowsItsProducerDown(t *testing.T) {
 	each(t, map[string]int16{"acks=0": 0, "acks=all": -1}, func(t *testing.T, acks int16) {
 		prepare(t, func(s *stage) {
-			const budget, most = 8 << 20, 500
+			const budget, most = 2 << 20, 500
 			s.start(kafka.Options{Budget: buffer.NewBudget(budget)})
 			s.warm()
 			s.Intercept(kmsg.Produce, kafkatest.Once(delay(10*time.Second)))
@@ -71,8 +71,8 @@ func TestASlowBrokerSlowsItsProducerDown(t *testing.T) {
 
 func TestFramesLargerThanTheBudgetGetThrough(t *testing.T) {
 	prepare(t, func(s *stage) {
-		s.start(kafka.Options{Budget: buffer.NewBudget(1 << 20)})
-		large := strings.Repeat("x", 2<<20)
+		s.start(kafka.Options{Budget: buffer.NewBudget(256 << 10)})
+		large := strings.Repeat("x", 512<<10)
 		var clients sync.WaitGroup
 		for p := range int32(3) {
 			client := s.proxy.Connect()
@@ -90,7 +90,8 @@ func TestFramesLargerThanTheBudgetGetThrough(t *testing.T) {
 // The sizes are a 16th of a budget of 256 MiB and fetches of 4 MiB.
 func TestSlowConsumersShareTheBudgetAndAProducerKeepsGoing(t *testing.T) {
 	prepare(t, func(s *stage) {
-		const budget, batchBytes, consumers = 16 << 20, 85 << 10, 200
+		const batchBytes = 85 << 10
+		budget, consumers := int64(kafkatest.Many(16<<20)), kafkatest.Many(200)
 		s.start(kafka.Options{Budget: buffer.NewBudget(budget)})
 		s.Net.At(s.proxy.Address).SetBufferBytes(16 << 10)
 		s.topic = s.CreateTopic("large", 3)

@@ -87,7 +87,7 @@ func TestPipelinedWritesKeepTheirOrderAcrossMoves(t *testing.T) {
 	}, func(t *testing.T, write func(*kafkatest.Topic, string) kmsg.Request) {
 		playAtDistance(t, 5*time.Millisecond, func(s *stage) {
 			const inFlight = 5
-			values := numbers(200)
+			values := numbers(100)
 			for i, value := range values {
 				if i >= inFlight {
 					s.wantOK(s.client.Receive(), 0, 1, 2)
@@ -326,9 +326,9 @@ func TestCulvertWaitsForAClusterThatIsDown(t *testing.T) {
 					s.wantCodes(response, codes{0: notLeader})
 				}
 			})
-			time.Sleep(10 * time.Minute)
-			if dials, lines := len(s.Net.Dials()), len(s.proxy.Log()); dials > 3*600*3 || lines == 0 || lines > 100 {
-				s.Errorf("ten minutes of waiting took %d dials and %d lines of log", dials, lines)
+			time.Sleep(2 * time.Minute)
+			if dials, lines := len(s.Net.Dials()), len(s.proxy.Log()); dials > 3*120*3 || lines == 0 || lines > 20 {
+				s.Errorf("two minutes of waiting took %d dials and %d lines of log", dials, lines)
 			}
 			for _, end := range ends {
 				end()

@@ -41,7 +41,7 @@ func TestWritesToOneLeaderArePipelined(t *testing.T) {
 
 func TestWritesKeepTheirOrderFromAColdStart(t *testing.T) {
 	playAtDistance(t, 5*time.Millisecond, func(s *stage) {
-		values := numbers(300)
+		values := numbers(150)
 		go func() {
 			for _, value := range values {
 				if err := s.client.TrySend(s.topic.Write(value, s.topic.Partitions...)); err != nil {

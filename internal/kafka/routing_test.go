@@ -245,7 +245,7 @@ func TestARecreatedTopicStartsAfresh(t *testing.T) {
 
 func TestALargeRecordPassesBothWays(t *testing.T) {
 	play(t, func(s *stage) {
-		large := strings.Repeat("0123456789", 1<<20)
+		large := strings.Repeat("0123456789", kafkatest.Many(1<<20))
 		s.wantOK(s.client.Do(s.topic.Write(large, 0, 1)), 0, 1)
 		if got := s.consume(offsets{0: 0, 1: 0}, 2); got[0][0] != large || got[1][0] != large {
 			s.Error("the record changed")

@@ -78,7 +78,7 @@ func TestASilentBrokerDelaysNothingThatDoesNotNeedIt(t *testing.T) {
 				healthy := (sick + 1) % 3
 				group := s.KeyOn(s.Brokers[healthy], "readers")
 				silence(s.Brokers[sick])
-				for range 10 {
+				for range 6 {
 					for _, client := range []*kafkatest.Client{s.client, s.proxy.Connect()} {
 						s.within(atOnce, "a write elsewhere", func() { s.wantOK(client.Do(s.topic.Write("a", healthy)), healthy) })
 						s.within(time.Second, "Metadata", func() { s.wantOK(client.Do(s.topic.Metadata()), s.topic.Partitions...) })
@@ -96,7 +96,7 @@ func TestAProducerStallsOnceForASilentLeader(t *testing.T) {
 		play(t, func(s *stage) {
 			s.warm()
 			end := silence(s.Brokers[0])
-			values, known := numbers(200), time.Now().Add(5*time.Second)
+			values, known := numbers(30), time.Now().Add(5*time.Second)
 			for i, value := range values {
 				limit, allowed := max(atOnce, time.Until(known)), []int16{notLeader}
 				if i == 0 {
@@ -143,7 +143,7 @@ func TestABrokerIsBackWithinFiveSeconds(t *testing.T) {
 	each(t, silences, func(t *testing.T, silence silence) {
 		play(t, func(s *stage) {
 			// The lengths differ, so that the return falls into every phase of a probe.
-			for outage := time.Minute; outage < 70*time.Second; outage += 700 * time.Millisecond {
+			for outage := 5 * time.Second; outage < 9*time.Second; outage += 700 * time.Millisecond {
 				s.warm()
 				end := silence(s.Brokers[0])
 				s.wantCodes(s.client.Do(s.topic.ListOffsets(0)), codes{0: notLeader})

@@ -82,7 +82,10 @@ func prepare(t *testing.T, test func(*stage)) {
 func each[C any](t *testing.T, cases map[string]C, test func(*testing.T, C)) {
 	t.Helper()
 	for _, name := range slices.Sorted(maps.Keys(cases)) {
-		t.Run(name, func(t *testing.T) { test(t, cases[name]) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, cases[name])
+		})
 	}
 }
 

@@ -96,14 +96,12 @@ func (e *Endpoint) connect(ctx context.Context, source netip.Addr) (*Link, error
 	n.mu.Lock()
 	defer n.mu.Unlock()
 
-	for established := time.Now().Add(2 * e.latency); ctx.Err() == nil; {
-		if e.condition == unreachable {
-			e.changed.Wait()
-		} else if time.Now().Before(established) {
-			waitUntil(e.changed, established)
-		} else {
-			break
-		}
+	established := time.Now().Add(2 * e.latency)
+	for ctx.Err() == nil && !passed(established) {
+		waitUntil(e.changed, established)
+	}
+	for ctx.Err() == nil && e.condition == unreachable {
+		e.changed.Wait()
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err

@@ -168,7 +168,7 @@ func (b *Broker) describeIdleLimit(response *kmsg.DescribeConfigsResponse) {
 			config := kmsg.NewDescribeConfigsResponseResourceConfig()
 			config.Name = "connections.max.idle.ms"
 			config.Value = new(strconv.FormatInt(b.cluster.IdleLimit().Milliseconds(), 10))
-			response.Resources[i].Configs = append(resource.Configs, config)
+			response.Resources[i].Configs = append(response.Resources[i].Configs, config)
 		}
 	}
 }

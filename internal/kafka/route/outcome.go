@@ -69,11 +69,12 @@ func (p *part) Lost(loss upstream.Loss) {
 		}
 		if loss.Sent {
 			it.ambiguous = true
-			if loss.Stalled {
+			switch {
+			case loss.Stalled:
 				it.strikes += 2
-			} else if e.now().Sub(p.began) < quickLoss {
+			case e.now().Sub(p.began) < quickLoss:
 				it.strikes++
-			} else {
+			default:
 				it.Backoff = Backoff{} // a long wait was cut, which is no run of failures
 			}
 		}

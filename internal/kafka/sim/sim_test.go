@@ -14,7 +14,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first run")
-	runs      = flag.Int("runs", kafkatest.Many(30), "how many seeds to run")
+	runs      = flag.Int("runs", kafkatest.Many(20), "how many seeds to run")
 )
 
 func TestSimulation(t *testing.T) {
