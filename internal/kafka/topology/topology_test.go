@@ -22,10 +22,10 @@ func newTopology() *Topology {
 // metadata describes a cluster of brokers 1 and 2, with one partition.
 func metadata(topicID byte, leader wire.Leader) *kmsg.MetadataResponse {
 	return &kmsg.MetadataResponse{
-		Version: 12, ClusterID: kmsg.StringPtr("ours"), ControllerID: 1,
+		Version: 12, ClusterID: new("ours"), ControllerID: 1,
 		Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "one", Port: 1}, {NodeID: 2, Host: "two", Port: 2}},
 		Topics: []kmsg.MetadataResponseTopic{{
-			Topic: kmsg.StringPtr("orders"), TopicID: [16]byte{topicID},
+			Topic: new("orders"), TopicID: [16]byte{topicID},
 			Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: leader.ID, LeaderEpoch: leader.Epoch}},
 		}},
 	}
@@ -97,7 +97,7 @@ func TestAMovedBrokerEndsTheWaitsOnItsOldAddress(t *testing.T) {
 func TestAnotherClusterIsRefusedUntilOursIsGone(t *testing.T) {
 	routes, theirs := newTopology(), metadata(1, wire.Leader{ID: 1})
 	learn(t, routes, metadata(1, wire.Leader{ID: 2, Epoch: 5}))
-	theirs.ClusterID = kmsg.StringPtr("theirs")
+	theirs.ClusterID = new("theirs")
 	if err := routes.LearnMetadata(1, theirs); !errors.Is(err, ErrOtherCluster) || routes.Snapshot().Usable(1) {
 		t.Errorf("broker 1 was not refused: %v", err)
 	}
