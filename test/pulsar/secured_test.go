@@ -53,7 +53,7 @@ func TestSecuredCluster(t *testing.T) {
 		"brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
 		"brokerClientAuthenticationParameters=token:"+c.token, "tokenSecretKey=file://"+secretFile,
 		"authorizationEnabled=true", "superUserRoles=admin,proxy", "proxyRoles=proxy",
-		"authenticationRefreshCheckSeconds=1", "transactionCoordinatorEnabled=false")
+		"authenticationRefreshCheckSeconds=3", "transactionCoordinatorEnabled=false")
 	c.admin(t, http.MethodPost, "namespaces/public/default/permissions/alice", `["produce","consume"]`)
 
 	culvert := func(t *testing.T, flags ...string) *harness.Culvert {

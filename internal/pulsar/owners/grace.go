@@ -37,12 +37,13 @@ func (e *Entry) graceKey() graceKey {
 // closing. It returns nil if the broker's refusal should stand, as it does once
 // the client has been kept waiting for the given period.
 func (e *Entry) Soften(refusal *wire.Refusal, clientVersion string, period time.Duration) *wire.Refusal {
+	r := e.owner.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if !e.mayBeGhost(refusal, clientVersion) {
 		return nil
 	}
-	r, key, now := e.owner.registry, e.graceKey(), time.Now()
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	key, now := e.graceKey(), time.Now()
 	if r.graces == nil {
 		r.graces = map[graceKey]grace{}
 	}

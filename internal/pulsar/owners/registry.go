@@ -27,7 +27,7 @@ var ErrUndecided = errors.New("the present holder is being checked; try again")
 
 // Registry holds the registrations of one listener. The zero value is empty.
 type Registry struct {
-	mu     sync.Mutex // guards these, and the entries of every Owner
+	mu     sync.Mutex // guards these, every Owner's entries, and what changes in an Entry
 	scopes map[scope]map[*Entry]struct{}
 	graces map[graceKey]grace
 }
@@ -96,7 +96,9 @@ func (e *Entry) Wait(ctx context.Context) error {
 	for _, r := range e.rivals {
 		select {
 		case <-r.answered:
+			e.owner.registry.mu.Lock()
 			e.contested = true
+			e.owner.registry.mu.Unlock()
 		case <-r.gone:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -111,7 +113,7 @@ func (e *Entry) Granted(reply wire.Command) {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
 	delete(o.registry.graces, e.graceKey())
-	if e.rivals = nil; !e.Consumer {
+	if !e.Consumer {
 		e.name = reply.Body.Text(wire.ProducerSuccessName)
 	}
 	o.remove(e.Handle)
