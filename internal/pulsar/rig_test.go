@@ -2,6 +2,7 @@ package pulsar_test
 
 import (
 	"log/slog"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -29,6 +30,9 @@ type rig struct {
 // scripted runs a test in virtual time.
 func scripted(t *testing.T, settings pulsartest.Settings, test func(*rig)) {
 	t.Helper()
+	// In Go 1.26 a bubble's timers share one context of the race detector,
+	// which crashes when two goroutines fire due timers in parallel.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) {
 		network := memnet.New()
 		test(&rig{t, pulsartest.Start(t, network, settings), network})
