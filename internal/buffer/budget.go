@@ -8,7 +8,7 @@ import (
 )
 
 // DefaultBudgetBytes is the budget that NewBudget gives for zero.
-const DefaultBudgetBytes = 512 << 20
+const DefaultBudgetBytes = 256 << 20
 
 // Budget bounds the frames that a process holds. Each direction has half of
 // it, so that requests never wait for memory that only their own responses
