@@ -74,6 +74,7 @@ func TestAConsumerLeavesALeaderThatBecameAFollower(t *testing.T) {
 		s.ForgetCalls()
 		s.idle(position) // a sub-fetch may start on either edge of one wait
 		s.idle(position)
+		s.idle(position)
 		if old, current := s.Brokers[0].Calls(kmsg.Fetch), s.Brokers[1].Calls(kmsg.Fetch); len(old) > 0 || len(current) == 0 {
 			s.Errorf("%d fetches went to the old leader and %d to the new", len(old), len(current))
 		}
