@@ -126,8 +126,11 @@ func (p *splitPlan) Fail(item int, code int16) {
 }
 
 func (p *splitPlan) fail(i int, f failure) {
-	s := &p.subjects[i]
-	s.entries[answered] = []entry{p.layout.fail(fields(p.request.ResponseKind()).Type(), s.entries[asked][0], f)}
+	s, response := &p.subjects[i], fields(p.request.ResponseKind()).Type()
+	s.entries[answered] = nil
+	for _, e := range s.entries[asked] {
+		s.entries[answered] = append(s.entries[answered], p.layout.fail(response, e, f))
+	}
 }
 
 func (p *splitPlan) Answer(m *buffer.Message) error {

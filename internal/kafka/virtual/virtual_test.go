@@ -119,6 +119,18 @@ func TestSeveralIDsAtOneAddress(t *testing.T) {
 	})
 }
 
+func TestFranzNamesTheIDThatItMeans(t *testing.T) {
+	kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
+		createGroups(c, c.CreateTopic("t", 1))
+		proxy := c.Proxy(kafka.Options{Virtual: virtual.Options{Brokers: 3}})
+		var counts []int
+		for _, shard := range proxy.Franz(proxy.Address).RequestSharded(t.Context(), kmsg.NewPtrListGroupsRequest()) {
+			counts = append(counts, len(shard.Resp.(*kmsg.ListGroupsResponse).Groups))
+		}
+		equal(t, "groups from each id", counts, []int{1, 1, 1})
+	})
+}
+
 // startInstances starts one instance for each rack, with ids from 1.
 func startInstances(c *kafkatest.Cluster, racks ...string) (proxies []*kafkatest.Proxy, clients []*kafkatest.Client) {
 	var list []virtual.Instance
