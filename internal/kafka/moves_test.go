@@ -415,3 +415,26 @@ func TestABrokersCallToBootstrapAgainStopsAtCulvert(t *testing.T) {
 		s.wantOK(s.client.Do(kafkatest.V(13, s.topic.Metadata())), s.topic.Partitions...)
 	})
 }
+
+// Each answer waits for a slow partition, so some failed write is always
+// unanswered when the next arrives.
+func TestOneLostWriteDoesNotFailASteadyStreamForEver(t *testing.T) {
+	play(t, func(s *stage) {
+		const inFlight, writes = 5, 50
+		s.warm()
+		s.Brokers[0].Intercept(kmsg.Produce, kafkatest.Once(kafkatest.LoseRequest))
+		s.Brokers[1].Intercept(kmsg.Produce, delay(10*time.Millisecond))
+		failed := 0
+		for i := range writes + inFlight {
+			if i >= inFlight && kafkatest.Codes(s.client.Receive())[0] != 0 {
+				failed++
+			}
+			if i < writes {
+				s.client.Send(s.topic.Write("a", 0, 1))
+			}
+		}
+		if failed == 0 || failed > inFlight {
+			s.Errorf("%d writes failed, want the lost one and at most those sent before its answer", failed)
+		}
+	})
+}

@@ -142,8 +142,12 @@ func (it *item) doomLater() {
 	if it.chain == nil || !it.Write || it.call.outline.Unanswered && it.ambiguous {
 		return
 	}
-	it.dooms = true
-	it.chain.failing++
+	// Only the first failure reaches writes still to come. If those that it dooms
+	// did too, a client that always has one unanswered would never recover.
+	if !it.doomed && !it.dooms {
+		it.dooms = true
+		it.chain.failing++
+	}
 	for later := it.next; later != nil && !later.doomed; later = later.next {
 		later.doomed = later.Write
 	}
