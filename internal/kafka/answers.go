@@ -36,7 +36,8 @@ type answerQueue struct {
 	weight, bytes int         // of all of them
 
 	sender, watcher *serial.Task
-	written         int64 // what the client had taken when it was last looked at
+	written         int64     // what the client had taken when it was last looked at
+	writtenAt       time.Time // when that was first seen
 }
 
 // exchange is one request on its way to an answer.
@@ -138,7 +139,7 @@ func (s *session) send(x *exchange) {
 	wire.Seal(m)
 	s.observer.Bytes(0, m.Len())
 	if m.Len() > buffer.SmallFrameBytes {
-		s.answers.watcher.By(s.lock.Now().Add(clientStall))
+		s.answers.watcher.By(s.lock.Now().Add(time.Second))
 	}
 	s.lock.Send(s.writer, m)
 }
@@ -150,9 +151,9 @@ func (s *session) watchUnread() {
 		return
 	}
 	if written := s.writer.Written(); written != q.written {
-		q.written = written
-	} else if s.pool.Responses.Exhausted() {
+		q.written, q.writtenAt = written, now
+	} else if now.Sub(q.writtenAt) >= unreadUnderPressure && s.pool.Responses.Exhausted() {
 		s.close(errUnread)
 	}
-	q.watcher.By(now.Add(clientStall))
+	q.watcher.By(now.Add(time.Second))
 }

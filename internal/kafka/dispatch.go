@@ -30,7 +30,7 @@ type badInput struct{ error }
 // nothing is read from the client meanwhile.
 func (s *session) handle(frame *buffer.Frame) error {
 	defer frame.Release()
-	if s.deaf() {
+	if s.ignores(frame) {
 		return nil
 	}
 	s.handling = true

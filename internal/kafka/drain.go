@@ -3,6 +3,11 @@ package kafka
 import (
 	"context"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/wire"
 )
 
 // lastRequests is how long a drain waits for a pause in a client's requests.
@@ -31,4 +36,13 @@ func (s *session) drain() {
 
 func (s *session) draining() bool { return !s.deafFrom.IsZero() }
 
-func (s *session) deaf() bool { return s.stopped || s.draining() && !s.lock.Now().Before(s.deafFrom) }
+// ignores reports whether a request comes too late. A Produce without acks never
+// does during a drain, since its client would not know to repeat it.
+func (s *session) ignores(frame *buffer.Frame) bool {
+	if s.stopped || !s.draining() || s.lock.Now().Before(s.deafFrom) {
+		return s.stopped
+	}
+	req, err := wire.ReadRequest(frame)
+	var produce wire.ProduceRequest
+	return err != nil || req.Key != kmsg.Produce.Int16() || produce.Scan(req.Body) != nil || produce.Acks != 0
+}

@@ -86,3 +86,16 @@ func TestCloseEndsEverythingAtOnce(t *testing.T) {
 		})
 	})
 }
+
+func TestADrainDeliversLateWritesWithoutAcks(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[1].Intercept(kmsg.Produce, delay(5*time.Second))
+		s.client.Send(s.topic.Write("slow", 1))
+		defer time.AfterFunc(100*time.Millisecond, s.proxy.Drain).Stop()
+		time.Sleep(4 * time.Second)
+		s.client.Send(s.topic.Write("repeatable", 0), withAcks(0, s.topic.Write("late", 0)))
+		s.wantOK(s.client.Receive(), 1)
+		s.wantStored(0, "late")
+	})
+}

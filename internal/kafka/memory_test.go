@@ -159,3 +159,15 @@ func (r slowReader) Read(p []byte) (int, error) {
 	time.Sleep(100 * time.Millisecond)
 	return r.Conn.Read(p)
 }
+
+func TestAConsumerThatStopsReadingGivesUpMemoryThatOthersNeed(t *testing.T) {
+	prepare(t, func(s *stage) {
+		s.proxy = s.Proxy(kafka.Options{Budget: buffer.NewBudget(256 << 10)})
+		s.Net.At(s.proxy.Address).SetBufferBytes(4 << 10)
+		s.fill(0, 1, 500_000)
+		s.proxy.Connect().Send(s.topic.Fetch(offsets{0: 0}))
+		time.Sleep(time.Second)
+		s.client = s.proxy.Connect()
+		s.within(17*time.Second, "another consumer's read", func() { s.consume(offsets{0: 0}, 1) })
+	})
+}

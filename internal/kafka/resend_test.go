@@ -199,3 +199,16 @@ func TestABrokersNonsenseStaysWithItsPartitions(t *testing.T) {
 		s.wantCodes(s.client.Do(s.topic.ListOffsets(0, 1)), codes{0: notLeader, 1: 0})
 	})
 }
+
+func TestAnIdempotentBatchThatADeposedLeaderStoredEndsAsUnknown(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[1].Stop()
+		s.Intercept(kmsg.Produce, kafkatest.Once(func(call *call) kmsg.Response {
+			call.Execute()
+			s.topic.Move(0, s.Brokers[1])
+			return refuseProduce(call, notLeader)
+		}))
+		s.wantCodes(s.client.Do((&kafkatest.Producer{ID: 1}).Write(s.topic, "a", 0)), codes{0: timedOut})
+	})
+}

@@ -22,13 +22,13 @@ import (
 )
 
 const (
-	// clientStall is how long a client may pause inside a request, and how long
-	// it may leave an answer unread while others wait for memory.
+	// clientStall is how long a client may pause inside a request.
 	clientStall = 30 * time.Second
-	// unreadLimit is how long it may leave an answer unread otherwise. An
-	// application that is busy between polls does that, and brokers allow it
-	// for as long.
-	unreadLimit = 10 * time.Minute
+	// unreadLimit is how long it may leave an answer unread. An application that
+	// is busy between polls does that, and brokers allow it for as long. While
+	// others wait for memory, it gets unreadUnderPressure.
+	unreadLimit         = 10 * time.Minute
+	unreadUnderPressure = 15 * time.Second
 	// farewell bounds the last writes to a client that we close.
 	farewell = time.Second
 )

@@ -407,3 +407,15 @@ func TestAThrottledFetchPausesOnlyItsBroker(t *testing.T) {
 		s.wantNoBrokerDown()
 	})
 }
+
+func TestABrokerThatTakesNoNewConnectionStillServesItsOldOnes(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Endpoint().Refuse()
+		for range 100 {
+			s.wantOK(s.client.Do(s.topic.Write("a", 0)), 0)
+			time.Sleep(300 * time.Millisecond)
+		}
+		s.wantNoBrokerDown()
+	})
+}

@@ -58,7 +58,7 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 	// Only priming brings fewer bytes than the client asked to wait for.
 	tooFew := fl.priming && f.poll.wait > 0 && bytes < int(f.terms.minBytes)
 	// An empty answer long before its time must not make us spin.
-	early := bytes == 0 && report.Code == 0 && header.ThrottleMillis == 0 && report.Duration < fl.Wait/2 || header.Code != 0
+	early := bytes == 0 && report.Code == 0 && header.ThrottleMillis == 0 && report.Duration < fl.Wait/2
 
 	for i := range partitions {
 		p := &partitions[i]
@@ -82,9 +82,13 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 		}
 	}
 	fl.land(func(s *slot) {
-		if early {
+		switch {
+		case header.Code != 0:
+			f.failed(s)
+			return
+		case early:
 			s.Failed(f.now())
-		} else {
+		default:
 			s.Backoff = route.Backoff{}
 		}
 		if s.primed = true; !fl.priming || f.poll.wait == 0 {

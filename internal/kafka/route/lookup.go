@@ -73,6 +73,9 @@ func (e *Engine) find(it *item) {
 		default:
 			it.Code = code
 			it.call.Plan.Fail(it.index, code)
+			if kerr.IsRetriable(kerr.ErrorForCode(code)) {
+				it.doomLater()
+			}
 			e.accept(it)
 		}
 	})

@@ -144,7 +144,7 @@ func (it *item) doomLater() {
 	}
 	// Only the first failure reaches writes still to come. If those that it dooms
 	// did too, a client that always has one unanswered would never recover.
-	if !it.doomed && !it.dooms {
+	if !it.doomed && !it.dooms && !it.call.outline.Unanswered {
 		it.dooms = true
 		it.chain.failing++
 	}

@@ -108,7 +108,7 @@ func (e *Engine) judge(it *item, broker int32) {
 		if !it.refused && it.Target.Route != api.Controller {
 			e.fault(moved, it.broker, it.call.API.Name())
 		}
-		it.refused = true
+		it.refused, it.ambiguous = true, it.ambiguous || facts.RefusalProvesNothing && it.Write
 		e.retry(it, observe.KafkaError(it.Code))
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
 		e.retry(it, observe.KafkaError(it.Code)) // the gap closes when the earlier batch is replayed

@@ -66,7 +66,9 @@ func (l *Lock) Wait(done func() bool) {
 	if done() {
 		return
 	}
-	l.changed.L = &l.mu
+	if l.changed.L == nil {
+		l.changed.L = &l.mu
+	}
 	l.Outside(func() {})
 	for !done() {
 		l.changed.Wait()

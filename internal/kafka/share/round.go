@@ -9,6 +9,7 @@ import (
 
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
 )
@@ -51,8 +52,8 @@ func (s *Server) locate(c *call) (settled bool) {
 
 // assign returns the wanted partitions by the link that can fetch them now, and
 // whether that is all of them. It puts the errors of lookups into the answer.
-func (s *Server) assign(c *call) (assigned map[*link][]wire.TopicPartition, all bool) {
-	brokers, now := s.pool.Topology.Snapshot(), s.now()
+func (s *Server) assign(c *call, brokers *topology.Snapshot) (assigned map[*link][]wire.TopicPartition, all bool) {
+	now := s.now()
 	assigned, all = map[*link][]wire.TopicPartition{}, true
 	for p, w := range c.session.wanted {
 		if w.code != 0 {
@@ -80,7 +81,8 @@ func (s *Server) assign(c *call) (assigned map[*link][]wire.TopicPartition, all 
 
 // startRound asks each leader for its part of the client's limits.
 func (s *Server) startRound(c *call) {
-	assigned, all := s.assign(c)
+	brokers := s.pool.Topology.Snapshot()
+	assigned, all := s.assign(c, brokers)
 	now := s.now()
 	wait := min(max(now.Sub(c.session.lastRecords)/2, minRoundWait), maxRoundWait)
 	c.nextRound = now.Add(wait) // so that brokers which answer at once are not polled
@@ -103,7 +105,7 @@ func (s *Server) startRound(c *call) {
 		req.MaxBytes = max(min(req.MaxBytes, maxAnswerBytes)/int32(len(links)), min(req.MaxBytes, 1))
 		req.MinBytes, req.BatchSize = min(req.MinBytes, req.MaxBytes), min(req.BatchSize, req.MaxRecords)
 		req.MaxWaitMillis = int32((wait + time.Millisecond - 1) / time.Millisecond)
-		s.address(&req, c.session, l, assigned[l])
+		s.address(&req, c.session, l, brokers.Broker(l.broker), assigned[l])
 		s.send(c, l, &req, wait, func(resp kmsg.Response) {
 			if resp != nil {
 				s.fetched(c, l, resp.(*kmsg.ShareFetchResponse))
@@ -122,9 +124,9 @@ func portion(total int32, i, n int) int32 {
 
 // address makes req the next one in a link's session, opening it if need be, and
 // lists the changes that give the session these partitions.
-func (s *Server) address(req *kmsg.ShareFetchRequest, session *session, l *link, partitions []wire.TopicPartition) {
+func (s *Server) address(req *kmsg.ShareFetchRequest, session *session, l *link, broker *topology.Broker, partitions []wire.TopicPartition) {
 	if !l.isOpen(s.pool) {
-		l.lane = s.pool.Lane(s.pool.Topology.Snapshot().Broker(l.broker), upstream.Share)
+		l.lane = s.pool.Lane(broker, upstream.Share)
 		l.epoch, l.partitions = opening, nil
 	}
 	stale := l.partitions

@@ -26,7 +26,7 @@ const (
 type monitor struct {
 	wakeup    chan struct{}
 	suspected atomic.Bool
-	heard     atomic.Bool // some connection got an answer since the probe began
+	heard     atomic.Int64 // when some connection last got an answer, in Unix milliseconds
 }
 
 func newMonitor() *monitor { return &monitor{wakeup: make(chan struct{}, 1)} }
@@ -47,11 +47,16 @@ func (b *Broker) Suspect() {
 
 // Heard notes an answer from the broker. A broker that serves the connections
 // it has is not down, even if it takes no new one.
-func (b *Broker) Heard() {
-	if heard := &b.monitor.heard; !heard.Load() {
-		heard.Store(true)
+func (b *Broker) Heard(now time.Time) {
+	const precisionMillis = 100 // keeps clients from writing to shared memory for each answer
+	if heard := &b.monitor.heard; now.UnixMilli()-heard.Load() >= precisionMillis {
+		heard.Store(now.UnixMilli())
 	}
 }
+
+// HungUp notes that the broker ended a connection, so that its earlier answers
+// no longer speak for it.
+func (b *Broker) HungUp() { b.monitor.heard.Store(0) }
 
 // Run probes the brokers until ctx ends.
 func (t *Topology) Run(ctx context.Context) {
@@ -116,10 +121,9 @@ func sleep(ctx context.Context, d time.Duration, wakeup <-chan struct{}) {
 // reports whether the broker answered.
 func (t *Topology) probe(ctx context.Context, b *Broker) bool {
 	defer b.monitor.suspected.Store(false)
-	b.monitor.heard.Store(false)
 	conn, err := t.connect(ctx, b.Address)
 	if err != nil {
-		if ctx.Err() == nil && b.Health != Down && !b.monitor.heard.Load() {
+		if ctx.Err() == nil && b.Health != Down && time.Since(time.UnixMilli(b.monitor.heard.Load())) >= t.options.Timeout {
 			t.updateBroker(b, func(b *Broker) { t.setHealth(b, err) })
 			t.wakeAll(b)
 		}

@@ -9,7 +9,8 @@ import (
 
 const (
 	// shortestIdleLimit is the least that an observed close is believed to mean.
-	shortestIdleLimit = 100 * time.Millisecond
+	// It lies above the usual wait of a Fetch, which any restart cuts short.
+	shortestIdleLimit = 900 * time.Millisecond
 	// learnedFor is how long an observed limit holds without being seen again.
 	learnedFor = 10 * time.Minute
 )

@@ -161,7 +161,7 @@ func (l *Lane) receive(frame *buffer.Frame) error {
 	if err != nil {
 		return err
 	}
-	l.broker.Heard()
+	l.broker.Heard(l.pool.Lock.Now())
 	throttle, err := r.Handler.Answered(body)
 	if err != nil {
 		return err

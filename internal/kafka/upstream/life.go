@@ -156,6 +156,9 @@ func (l *Lane) bury(cause error) {
 // report draws the conclusions from the lane's end.
 func (l *Lane) report(cause error) {
 	p, fault := l.pool, observe.Fault{Kind: observe.ConnectionLost, Broker: l.broker.Name(), Detail: cause.Error()}
+	if l.open && !errors.Is(cause, errRetired) {
+		l.broker.HungUp()
+	}
 	switch {
 	case errors.Is(cause, ErrRefused):
 		p.Fatal(cause)
