@@ -168,8 +168,8 @@ func TestLostWatcherClosesTheClient(t *testing.T) {
 		client := r.proxy(pulsar.Options{}).connect(hello("c"))
 		r.granted(client.Call(wire.Command{Type: wire.WatchTopics}))
 		leg := r.PeersOf("c")[0]
-		leg.Send(wire.Command{Type: wire.WatchTopicsUpdate})
-		r.granted(client.First(wire.WatchTopicsUpdate))
+		leg.SendRaw(append(wire.Command{Type: wire.WatchTopicsUpdate}.Frame(), wire.Command{Type: wire.Ping}.Frame()...))
+		r.takes(0, 0, func() { r.granted(client.First(wire.WatchTopicsUpdate)) })
 		leg.Close()
 		r.takes(0, 0, func() { <-client.Closed })
 	})

@@ -148,7 +148,7 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 		case p.Type.ReplyField() != 0:
 			l.deliver(ll, p.Keep())
 		case p.Type != wire.Pong:
-			l.client.Relay(p)
+			l.client.Send(p.Command)
 		}
 		leg.Yield(l.client)
 	}

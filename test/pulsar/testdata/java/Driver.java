@@ -66,17 +66,23 @@ public final class Driver {
         }
     }
 
-    /** Polling is a day apart, so only a topic watcher can find the second topic. */
+    /** Polling is a day apart, so only a topic watcher can find a later topic. */
     private static void pattern(String prefix) throws Exception {
         try (var first = producer(prefix + "-a").create();
                 var consumer = consumer(Schema.BYTES).topicsPattern("persistent://public/default/" + prefix + "-.*")
                         .patternAutoDiscoveryPeriod(1, TimeUnit.DAYS).subscribe()) {
             publish(first, 0, 5);
             receive(consumer, 0, 5);
-            try (var second = producer(prefix + "-b").create()) {
-                publish(second, 5, 10);
+            // The watcher starts in the background, and misses a topic that is created before it has.
+            Message<byte[]> found = null;
+            for (int n = 0; found == null; n++) {
+                check(n < PATIENCE_SECONDS / 3, "no new topic was noticed");
+                try (var later = producer(prefix + "-b" + n).create()) {
+                    publish(later, 5, 6);
+                }
+                found = consumer.receive(3, TimeUnit.SECONDS);
             }
-            receive(consumer, 5, 10);
+            check(found.getTopicName().contains("-b"), "received an old message");
         }
     }
 
