@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -189,6 +190,7 @@ func TestAConnectionDroppedWhileInUseIsReplaced(t *testing.T) {
 }
 
 func (s *stage) dropUpstream() {
+	synctest.Wait() // a probe that is dropped would rightly mark its broker down
 	for _, link := range s.proxy.Upstream() {
 		link.Drop()
 	}
