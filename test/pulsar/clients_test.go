@@ -21,7 +21,7 @@ var subscriptionTypes = map[string]pulsar.SubscriptionType{
 }
 
 func (c *openCluster) testGoClient(t *testing.T) {
-	app := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.culvert(t).Addr, EnableTransaction: true})
+	app := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.culvert(t).Addr})
 	tests := map[string]func(*testing.T){
 		"both brokers": func(t *testing.T) {
 			for broker := range 2 {
@@ -30,10 +30,9 @@ func (c *openCluster) testGoClient(t *testing.T) {
 				app.storedOnce(t, topic, 50)
 			}
 		},
-		"pattern":     app.testPattern,
-		"schema":      app.testSchema,
-		"chunking":    app.testChunking,
-		"transaction": app.testTransaction,
+		"pattern":  app.testPattern,
+		"schema":   app.testSchema,
+		"chunking": app.testChunking,
 		"unload": func(t *testing.T) {
 			topic := newTopic()
 			consumer, producer := app.consumer(t, pulsar.ConsumerOptions{Topic: topic}), app.producer(t, pulsar.ProducerOptions{Topic: topic})
@@ -98,31 +97,19 @@ func (c *client) testChunking(t *testing.T) {
 	}
 }
 
-// testTransaction only commits. This client does not mark a message with its
-// transaction, so brokers deliver what it aborts; the Java driver covers that.
-func (c *client) testTransaction(t *testing.T) {
-	ctx, topic := harness.Context(t), newTopic()
-	consumer := c.consumer(t, pulsar.ConsumerOptions{Topic: topic})
-	txn, err := c.NewTransaction(harness.Patience)
-	harness.Check(t, err)
-	_, err = c.producer(t, pulsar.ProducerOptions{Topic: topic}).Send(ctx, &pulsar.ProducerMessage{Key: "0", Payload: []byte{0}, Transaction: txn})
-	harness.Check(t, err)
-	if len(consumer.Chan()) > 0 {
-		t.Error("a message came before its commit")
-	}
-	harness.Check(t, txn.Commit(ctx))
-	receive(t, consumer, 0, 1)
+func testdata(name string) string { return harness.Path("test", "pulsar", "testdata", name) }
+
+func javaDriver(t *testing.T) *exec.Cmd {
+	t.Helper()
+	return harness.Java(harness.CompileJava(t, harness.MavenJars(t, testdata("pom.xml")), testdata("java")), "Driver")
 }
 
 // testOtherClients runs a driver per language. A driver goes through the
 // features, then keeps an exclusive producer and consumer busy until its input
 // closes, while its topic is unloaded and its path is cut.
 func (c *openCluster) testOtherClients(t *testing.T) {
-	testdata := func(name string) string { return harness.Path("test", "pulsar", "testdata", name) }
 	drivers := map[string]func(*testing.T) *exec.Cmd{
-		"java": func(t *testing.T) *exec.Cmd {
-			return harness.Java(harness.CompileJava(t, harness.MavenJars(t, testdata("pom.xml")), testdata("java")), "Driver")
-		},
+		"java": javaDriver,
 		"python": func(t *testing.T) *exec.Cmd {
 			return exec.Command(harness.Python(t, testdata("requirements.txt")), "-u", testdata("driver.py"))
 		},

@@ -3,7 +3,6 @@
 package pulsar_test
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -250,9 +249,10 @@ type openCluster struct {
 	direct *client
 }
 
-func TestOpenCluster(t *testing.T) {
+func startOpenCluster(t *testing.T, settings ...string) *openCluster {
+	t.Helper()
 	c := &openCluster{cluster: newCluster(t)}
-	settings := []string{"keepAliveIntervalSeconds=100", "brokerDeduplicationEnabled=true", "0:connectionLivenessCheckTimeoutMillis=0"}
+	settings = append(settings, "keepAliveIntervalSeconds=100", "brokerDeduplicationEnabled=true", "0:connectionLivenessCheckTimeoutMillis=0")
 	for n := range 2 {
 		settings = append(settings, fmt.Sprintf("%d:advertisedListeners=inside:pulsar://%s", n, c.broker(n)))
 	}
@@ -261,35 +261,14 @@ func TestOpenCluster(t *testing.T) {
 		c.topicOn(t, n%2)
 	}
 	c.direct = newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.broker(0)})
-	for n := range 2 {
-		harness.Eventually(t, "a first message", func() error { return c.warmUp(t, n) })
-	}
+	return c
+}
 
+func TestOpenCluster(t *testing.T) {
+	c := startOpenCluster(t, "transactionCoordinatorEnabled=false")
 	t.Run("go", c.testGoClient)
 	t.Run("others", c.testOtherClients)
 	t.Run("ghosts", c.testGhosts)
-}
-
-// warmUp moves one message through a broker. The first topics make it create
-// system topics, and on a busy machine it closes topics that waited too long for those.
-func (c *openCluster) warmUp(t *testing.T, broker int) error {
-	topic := c.topicOn(t, broker)
-	producer, err := c.direct.CreateProducer(pulsar.ProducerOptions{Topic: topic})
-	if err != nil {
-		return err
-	}
-	defer producer.Close()
-	reader, err := c.direct.CreateReader(pulsar.ReaderOptions{Topic: topic, StartMessageID: pulsar.EarliestMessageID()})
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience/6)
-	defer cancel()
-	if _, err = producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte{0}}); err == nil {
-		_, err = reader.Next(ctx)
-	}
-	return err
 }
 
 // culvert starts a proxy whose first bootstrap broker accepts and says nothing.

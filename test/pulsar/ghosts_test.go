@@ -119,7 +119,7 @@ func (c *openCluster) haunt(t *testing.T, way string, broker int, run func(*haun
 	run(h, t)
 	recovered := time.Since(start)
 	first.AwaitOutput(t, ending)
-	ended, err := time.Parse(time.RFC3339, regexp.MustCompile(`time=(\S+) level=\w+ msg="`+ending).FindStringSubmatch(first.Output())[1])
+	ended, err := time.Parse(time.RFC3339, regexp.MustCompile(`time=(\S+) level=\w+ msg="` + ending).FindStringSubmatch(first.Output())[1])
 	harness.Check(t, err)
 	t.Logf("%s: from the reconnect, %.2f s to the ghost's end and %.2f s to the last message", t.Name(), ended.Sub(start).Seconds(), recovered.Seconds())
 	if h.sent > 0 {

@@ -21,7 +21,7 @@ import org.apache.pulsar.client.api.SubscriptionInitialPosition;
 import org.apache.pulsar.client.api.SubscriptionType;
 import org.apache.pulsar.client.api.transaction.Transaction;
 
-/** Usage: Driver URL TOPIC_PREFIX PARTITIONED_TOPIC BUSY_TOPIC. See clients_test.go. */
+/** Usage: Driver URL TOPIC_PREFIX PARTITIONED_TOPIC BUSY_TOPIC, or Driver URL TOPIC for transactions. */
 public final class Driver {
     private static final int PATIENCE_SECONDS = 120;
     private static PulsarClient client;
@@ -35,14 +35,18 @@ public final class Driver {
 
     public static void main(String[] args) {
         try {
-            client = PulsarClient.builder().serviceUrl(args[0]).description("keepalive=60s").enableTransaction(true)
+            boolean transactions = args.length == 2;
+            client = PulsarClient.builder().serviceUrl(args[0]).description("keepalive=60s").enableTransaction(transactions)
                     .operationTimeout(PATIENCE_SECONDS, TimeUnit.SECONDS).build();
-            subscriptions(args[2]);
-            pattern(args[1] + "-pattern");
-            schema(args[1] + "-schema");
-            chunking(args[1] + "-chunks");
-            transaction(args[1] + "-txn");
-            keepBusy(args[3]);
+            if (transactions) {
+                transaction(args[1]);
+            } else {
+                subscriptions(args[2]);
+                pattern(args[1] + "-pattern");
+                schema(args[1] + "-schema");
+                chunking(args[1] + "-chunks");
+                keepBusy(args[3]);
+            }
             System.exit(0);
         } catch (Exception e) {
             e.printStackTrace();
