@@ -54,10 +54,10 @@ func speakEverything(native *kmsg.ApiVersionsResponse, call *kafkatest.Call) kms
 	reflect.ValueOf(nearest.Request).Elem().Set(reflect.ValueOf(original).Elem())
 	nearest.Request.SetVersion(min(max(original.GetVersion(), oldest), newest))
 	resp := nearest.Execute()
-	if versions, ok := resp.(*kmsg.ApiVersionsResponse); ok {
-		versions.ApiKeys = nil
+	if offered, ok := resp.(*kmsg.ApiVersionsResponse); ok {
+		offered.ApiKeys = nil
 		for key := range int16(kmsg.MaxKey + 1) {
-			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: kmsg.RequestForKey(key).MaxVersion()})
+			offered.ApiKeys = append(offered.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: kmsg.RequestForKey(key).MaxVersion()})
 		}
 	}
 	if resp != nil {
@@ -66,14 +66,14 @@ func speakEverything(native *kmsg.ApiVersionsResponse, call *kafkatest.Call) kms
 	return resp
 }
 
-// eachVersion yields the versions that Culvert offers.
-func eachVersion(key kmsg.Key) func(func(int16) bool) {
-	return func(yield func(int16) bool) {
-		d := api.Lookup(key.Int16())
-		for version := d.Min; version <= d.Max && yield(version); version++ {
-			continue
-		}
+// versions returns those that Culvert offers. Under the race detector, to which
+// they are all alike, it is just the newest.
+func versions(key kmsg.Key) (all []int16) {
+	d := api.Lookup(key.Int16())
+	for version := d.Min; version <= d.Max; version++ {
+		all = append(all, version)
 	}
+	return all[len(all)-max(kafkatest.Many(len(all)), 1):]
 }
 
 // sample returns a request that names every partition and every key where it has

@@ -81,6 +81,7 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 		}
 		key := kmsg.Key(d.Key)
 		t.Run(key.Name(), func(t *testing.T) {
+			t.Parallel()
 			run(t, func(t *testing.T, f *fixture) {
 				poisoned := 0
 				f.Intercept(key, func(call *kafkatest.Call) kmsg.Response {
@@ -96,7 +97,7 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 					return resp
 				})
 				proxy := f.Proxy(kafka.Options{})
-				for version := range eachVersion(key) {
+				for _, version := range versions(key) {
 					before := poisoned
 					client := proxy.Connect()
 					if key == kmsg.ShareAcknowledge {

@@ -152,7 +152,7 @@ func TestEntriesThatNameBrokersAreRefusedAlone(t *testing.T) {
 func TestReadOnlyJudgesTheRequest(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		client := f.Proxy(kafka.Options{ReadOnly: true}).Connect()
-		for version := range eachVersion(kmsg.Metadata) {
+		for _, version := range versions(kmsg.Metadata) {
 			f.ForgetCalls()
 			topics := []kmsg.MetadataRequestTopic{{Topic: &f.topic.Name}, {Topic: new("new")}}
 			resp := kafkatest.Ask[*kmsg.MetadataResponse](client, &kmsg.MetadataRequest{Version: version, Topics: topics, AllowAutoTopicCreation: true})

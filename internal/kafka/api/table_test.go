@@ -109,8 +109,9 @@ func eachAPI(t *testing.T, test func(t *testing.T, f *fixture, req kmsg.Request,
 	t.Helper()
 	for _, key := range slices.Sorted(maps.Keys(expectations)) {
 		t.Run(key.Name(), func(t *testing.T) {
+			t.Parallel()
 			run(t, func(t *testing.T, f *fixture) {
-				for version := range eachVersion(key) {
+				for _, version := range versions(key) {
 					want := expectations[key]
 					if key == kmsg.OffsetFetch && version < 8 {
 						want.landing = atCoordinator
