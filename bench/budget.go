@@ -30,7 +30,7 @@ var largeBatch = batchShape{records: 64, recordBytes: largeRecord}
 func budgetGroup() group {
 	k, crowded := new(realKafka), 12*options.duration
 	prepare := func(t *testing.T) {
-		k.start(t)
+		k.start(t, "")
 		ctx := harness.Context(t)
 		_, err := k.Admin(t).CreateTopic(ctx, partitions, 1, nil, topic)
 		harness.Check(t, err)

@@ -48,7 +48,10 @@ func javaProducer(t *testing.T, topic string, recordBytes int, properties ...str
 func javaConsumer(t *testing.T, version, topic string, records, recordBytes int) perfTool {
 	return perfTool{
 		version: version, class: "ConsumerPerformance",
-		args:    []string{"--topic", topic, "--group", harness.Name(t), "--messages", strconv.Itoa(records), "--show-detailed-stats"},
+		args: []string{
+			"--topic", topic, "--group", harness.Name(t), "--messages", strconv.Itoa(records), "--show-detailed-stats",
+			"--timeout", strconv.FormatInt(harness.Patience.Milliseconds(), 10), // By default it gives up after 10 s.
+		},
 		records: records, recordBytes: recordBytes,
 		report: regexp.MustCompile(`^\d{4}-[^,]+(?:, [^,]+){3}, (\d+),`), cumulative: true,
 	}
@@ -82,6 +85,7 @@ func (p perfTool) measure(t *testing.T, e entrance) sample {
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		match := p.report.FindStringSubmatch(lines.Text())
 		if match == nil {
+			t.Log(lines.Text()) // Shown only if the trial fails.
 			continue
 		}
 		n, err := strconv.Atoi(match[1])

@@ -12,8 +12,8 @@ import (
 	"culvert/test/harness"
 )
 
-// backlog is the number of records in a topic that consumers read.
-const backlog = 2 * giB / mediumRecord
+// backlog is the number of records in a topic that consumers read: 2 GiB by default.
+func backlog() int { return int(options.duration.Seconds() * 2 * giB / mediumRecord) }
 
 // realKafka is the cluster that the rows of its group share.
 type realKafka struct {
@@ -45,7 +45,7 @@ func kafkaGroup() group {
 	}}
 }
 
-func (k *realKafka) start(t *testing.T) {
+func (k *realKafka) start(t *testing.T, jvmFlags string) {
 	var properties []string
 	for _, id := range harness.BrokerIDs {
 		addr := harness.FreeAddr(t)
@@ -55,14 +55,14 @@ func (k *realKafka) start(t *testing.T) {
 	}
 	k.Kafka = harness.StartKafka(t, harness.KafkaOptions{
 		Unguarded:  true, // Each path takes the advertised addresses for itself.
-		JVM:        "-Xms512m -Xmx512m -XX:TieredStopAtLevel=4",
+		JVM:        jvmFlags,
 		Properties: append(properties, "min.insync.replicas=1", "log.segment.delete.delay.ms=0"),
 	})
 	k.bound, k.direct = strings.Split(k.Seeds(), ","), strings.Split(k.Direct(), ",")
 }
 
 func (k *realKafka) prepare(t *testing.T) {
-	k.start(t)
+	k.start(t, "-Xms512m -Xmx512m -XX:TieredStopAtLevel=4")
 	k.even, k.hot = k.filled(t, partitions), k.filled(t, 1)
 
 	// The first trial is not to pay for the brokers' compilers or for the offsets topic.
@@ -87,7 +87,7 @@ func (k *realKafka) filled(t *testing.T, used int32) string {
 	client := direct.open(t, k.cluster).client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(256*kiB))
 	defer client.Close()
 	written := kgo.AbortingFirstErrPromise(client)
-	for i := range int32(backlog) {
+	for i := range int32(backlog()) {
 		client.Produce(ctx, &kgo.Record{Topic: name, Partition: i % used, Value: value}, written.Promise())
 	}
 	harness.Check(t, written.Err())
@@ -108,6 +108,6 @@ func (k *realKafka) producer(partitions int32) workload {
 // consumer takes the topic by reference, since it is made after the rows.
 func consumer(version string, topic *string) workload {
 	return func(t *testing.T, e entrance) sample {
-		return javaConsumer(t, version, *topic, backlog, mediumRecord).measure(t, e)
+		return javaConsumer(t, version, *topic, backlog(), mediumRecord).measure(t, e)
 	}
 }
