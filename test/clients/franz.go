@@ -26,7 +26,7 @@ type franz struct {
 
 func (f *franz) Produce(ctx context.Context, p Production) error {
 	options := []kgo.Opt{
-		f.seeds, kgo.MetadataMinAge(250 * time.Millisecond),
+		f.seeds, kgo.MetadataMinAge(250 * time.Millisecond), kgo.ProduceRequestTimeout(time.Minute),
 		kgo.DefaultProduceTopic(p.Topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(maxBytes),
 		kgo.RequiredAcks(map[int]kgo.Acks{0: kgo.NoAck(), 1: kgo.LeaderAck(), -1: kgo.AllISRAcks()}[p.Acks]),
 		kgo.ProducerBatchCompression(map[string]kgo.CompressionCodec{

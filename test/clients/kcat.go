@@ -5,8 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
-	"strings"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -27,18 +28,23 @@ func (k *kcat) command(ctx context.Context, args ...string) *exec.Cmd {
 
 func setting(key string, value any) string { return fmt.Sprintf("-X%s=%v", key, value) }
 
-// Produce runs kcat once per batch and partition, as one run has one partition.
+// Produce runs kcat once per batch and partition, with a file for each record.
 func (k *kcat) Produce(ctx context.Context, p Production) error {
 	for _, batch := range p.Batches {
-		values := map[int32][]string{}
-		for _, r := range batch.Records {
-			values[r.Partition] = append(values[r.Partition], r.Value)
+		dir, files := k.t.TempDir(), map[int32][]string{}
+		for i, r := range batch.Records {
+			file := filepath.Join(dir, fmt.Sprint(i))
+			if err := os.WriteFile(file, []byte(r.Value), 0o600); err != nil {
+				return err
+			}
+			files[r.Partition] = append(files[r.Partition], file)
 		}
-		for partition, lines := range values {
-			cmd := k.command(ctx, "-P", "-t", p.Topic, "-p", fmt.Sprint(partition), setting("compression.codec", p.Codec),
-				setting("acks", p.Acks), setting("enable.idempotence", p.Idempotent), setting("message.max.bytes", maxBytes))
-			cmd.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\n")
-			if output, err := cmd.CombinedOutput(); err != nil {
+		for partition, names := range files {
+			args := []string{
+				"-P", "-t", p.Topic, "-p", fmt.Sprint(partition), setting("compression.codec", p.Codec), setting("acks", p.Acks),
+				setting("enable.idempotence", p.Idempotent), setting("message.max.bytes", maxBytes),
+			}
+			if output, err := k.command(ctx, append(args, names...)...).CombinedOutput(); err != nil {
 				return fmt.Errorf("%w: %s", err, output)
 			}
 		}

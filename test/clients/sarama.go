@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -36,6 +37,7 @@ func saramaConfig() *sarama.Config {
 func (s *saramaClient) Produce(_ context.Context, p Production) error {
 	config := saramaConfig()
 	config.Producer.Return.Successes = true
+	config.Producer.Timeout, config.Net.ReadTimeout = time.Minute, 2*time.Minute
 	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.MaxMessageBytes = maxBytes
 	config.Producer.RequiredAcks = sarama.RequiredAcks(p.Acks)

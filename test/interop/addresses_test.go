@@ -66,12 +66,7 @@ func (c cluster) rack(t *testing.T) {
 	c.write(t, topic, records)
 	for name, connect := range map[string]connect{"franz-go": clients.FranzGo, "kafka-go": clients.KafkaGo, "kcat": clients.Kcat} {
 		t.Run(name, func(t *testing.T) {
-			relays := map[int32]*harness.Relay{}
-			flags := c.FlagsVia(t, func(id int32) string {
-				relays[id] = harness.NewRelay(t, c.Bound(id))
-				return relays[id].Addr
-			})
-			proxy := harness.StartCulvert(t, append([]string{"kafka", "--rack", "rack-2"}, flags...)...)
+			proxy, relays := c.relayed(t, "--rack", "rack-2")
 			expect(t, records, read(t, connect(t, proxy.Addr), subscription(topic)))
 			local, others := relays[2].Received.Load(), max(relays[1].Received.Load(), relays[3].Received.Load())
 			if local < bulkBytes || others >= bulkBytes/partitions {

@@ -67,13 +67,10 @@ func (c cluster) crossingCloses(t *testing.T) {
 		connections, rounds = 100, 3
 	}
 	topic := c.Topic(t, partitions)
-	var relays []*harness.Relay
-	proxy := harness.StartCulvert(t, append([]string{"kafka"}, c.FlagsVia(t, func(id int32) string {
-		relay := harness.NewRelay(t, c.Bound(id))
+	proxy, relays := c.relayed(t)
+	for _, relay := range relays {
 		relay.SetDelay(20 * time.Millisecond)
-		relays = append(relays, relay)
-		return relay.Addr
-	})...)...)
+	}
 
 	var writers sync.WaitGroup
 	for i := range connections {
@@ -110,7 +107,7 @@ func (c cluster) crossingCloses(t *testing.T) {
 func (c cluster) stoppedBroker(t *testing.T) {
 	topic := c.TopicOn(t, [][]int32{{2, 3}, {3, 2}, {2, 3}})
 	c.Freeze(t, 1)
-	client := pykafka(t, c.Culvert(t).Addr)
+	client := pykafka(t, c.Kafka.Culvert(t).Addr)
 	harness.Check(t, client.Produce(harness.Context(t), production(topic, wave("a"))))
 	expect(t, wave("a"), read(t, client, subscription(topic)))
 

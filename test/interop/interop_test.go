@@ -4,6 +4,7 @@ package interop
 import (
 	"flag"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -20,8 +21,9 @@ type cluster struct{ *harness.Kafka }
 func startCluster(t *testing.T, version string, properties ...string) cluster {
 	t.Helper()
 	return cluster{harness.StartKafka(t, harness.KafkaOptions{Version: version, Properties: append(properties,
-		"message.max.bytes=16777216",
-		"group.consumer.heartbeat.interval.ms=500", "group.consumer.min.heartbeat.interval.ms=500",
+		"message.max.bytes=16777216", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
+		// librdkafka gives up on a heartbeat after one interval, so this one cannot be short.
+		"group.consumer.heartbeat.interval.ms=2000", "group.consumer.min.heartbeat.interval.ms=2000",
 		"group.share.heartbeat.interval.ms=500", "group.share.min.heartbeat.interval.ms=500",
 		"broker.rack=rack-@ID@", "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
 		// A frozen broker stays listed, and a starved one keeps its partitions.
@@ -49,6 +51,27 @@ func TestKafka3(t *testing.T) {
 	t.Run("Matrix", c.matrix)
 	t.Run("Heartbeats", c.heartbeats(pykafka))
 	t.Run("StoppedBroker", c.stoppedBroker)
+}
+
+// patient keeps Culvert from giving up on a broker that is only short of CPU.
+// A client without idempotence would answer that by writing its records again.
+var patient = []string{"--broker-timeout", "1m"}
+
+// Culvert starts a patient Culvert.
+func (c cluster) Culvert(t *testing.T, flags ...string) *harness.Culvert {
+	t.Helper()
+	return c.Kafka.Culvert(t, slices.Concat(patient, flags)...)
+}
+
+// relayed starts a patient Culvert that reaches each broker through a relay.
+func (c cluster) relayed(t *testing.T, flags ...string) (*harness.Culvert, map[int32]*harness.Relay) {
+	t.Helper()
+	relays := map[int32]*harness.Relay{}
+	via := c.FlagsVia(t, func(id int32) string {
+		relays[id] = harness.NewRelay(t, c.Bound(id))
+		return relays[id].Addr
+	})
+	return harness.StartCulvert(t, slices.Concat([]string{"kafka"}, via, patient, flags)...), relays
 }
 
 // front returns the address at which clients find the cluster.

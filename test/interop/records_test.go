@@ -74,15 +74,13 @@ type reader struct {
 
 func read(t *testing.T, client clients.Client, s clients.Subscription) *reader {
 	t.Helper()
-	ctx := harness.Context(t)
-	consumer, err := client.Consume(ctx, s)
+	consumer, err := client.Consume(harness.Context(t), s)
 	harness.Check(t, err)
 	r := &reader{consumer: consumer}
-	// The last poll is allowed to finish, since a consumer closes only between calls.
-	polling, stop := context.WithCancel(ctx)
+	polling, stop := context.WithCancel(t.Context())
 	var poller sync.WaitGroup
 	poller.Go(func() {
-		for polling.Err() == nil && r.poll(context.WithoutCancel(ctx)) {
+		for polling.Err() == nil && r.poll() {
 			continue
 		}
 	})
@@ -97,8 +95,9 @@ func read(t *testing.T, client clients.Client, s clients.Subscription) *reader {
 	return r
 }
 
-func (r *reader) poll(ctx context.Context) (ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
+// poll outlives the test's context, since a consumer closes only between calls.
+func (r *reader) poll() (ok bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
 	defer cancel()
 	r.turn.Lock()
 	records, err := r.consumer.Poll(ctx)
