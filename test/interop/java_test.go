@@ -46,10 +46,10 @@ func (c cluster) million(t *testing.T) {
 }
 
 // streams kills an exactly-once application and starts another, which restores
-// its state. No count may be skipped or repeated.
+// its in-memory state. No count may be skipped or repeated.
 func (tr trial) streams(t *testing.T) {
 	const words, repeats = 10, 60
-	input, output := tr.Topic(t, partitions), tr.Topic(t, partitions)
+	input, output, state := tr.Topic(t, partitions), tr.Topic(t, partitions), t.TempDir()
 	feed := func() {
 		var records []clients.Record
 		for i := range words * repeats {
@@ -58,7 +58,7 @@ func (tr trial) streams(t *testing.T) {
 		tr.write(t, input, records)
 	}
 	start := func() *harness.Process {
-		return harness.Start(t, clients.JavaCommand(t, "Counting", tr.addr, input, output, t.TempDir()))
+		return harness.Start(t, clients.JavaCommand(t, "Counting", tr.addr, input, output, state))
 	}
 	first := start()
 	feed()

@@ -22,6 +22,7 @@ public final class Counting {
         "state.dir", args[3],
         "processing.guarantee", "exactly_once_v2",
         "statestore.cache.max.bytes", 0,
+        "producer.transaction.timeout.ms", 120_000,
         "default.key.serde", Serdes.StringSerde.class,
         "default.value.serde", Serdes.StringSerde.class,
         // With these, a successor need not wait for a killed instance to time out.
