@@ -113,11 +113,15 @@ func (s *saramaClient) DeleteTopic(_ context.Context, topic string) error {
 }
 
 func (s *saramaClient) TopicConfig(_ context.Context, topic, key string) (string, error) {
-	entries, err := s.admin.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key}})
-	if len(entries) == 0 {
+	resources := []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{key}}}
+	results, err := s.admin.DescribeConfigs(resources, sarama.DescribeConfigsOptions{})
+	if err != nil {
 		return "", err
 	}
-	return entries[0].Value, err
+	if len(results[0].Configs) == 0 {
+		return "", results[0].ErrorCode
+	}
+	return results[0].Configs[0].Value, nil
 }
 
 func (s *saramaClient) Groups(context.Context) ([]string, error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -41,7 +42,7 @@ type Culvert struct {
 func StartCulvert(t testing.TB, args ...string) *Culvert {
 	t.Helper()
 	addr := FreeAddr(t)
-	return StartCulvertAt(t, addr, append(args[:len(args):len(args)], "--listen", addr)...)
+	return StartCulvertAt(t, addr, append(slices.Clip(args), "--listen", addr)...)
 }
 
 // StartCulvertAt runs culvert with exactly args, which make it listen on addr,

@@ -153,8 +153,8 @@ func (tr trial) shareGroup(t *testing.T, mode string) {
 	config.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: topic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
-			{Name: "share.auto.offset.reset", Value: kmsg.StringPtr("earliest")},
-			{Name: "share.record.lock.duration.ms", Value: kmsg.StringPtr("60000")},
+			{Name: "share.auto.offset.reset", Value: new("earliest")},
+			{Name: "share.record.lock.duration.ms", Value: new("60000")},
 		},
 	}}
 	response, err := config.RequestWith(harness.Context(t), client)
