@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -83,7 +84,7 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 		t.Run(key.Name(), func(t *testing.T) {
 			t.Parallel()
 			run(t, func(t *testing.T, f *fixture) {
-				poisoned := 0
+				var poisoned atomic.Int32
 				f.Intercept(key, func(call *kafkatest.Call) kmsg.Response {
 					resp := call.Request.ResponseKind()
 					if call.ClientID != kafkatest.DefaultClientID {
@@ -93,18 +94,18 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 					if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
 						metadata.ClusterID = nil
 					}
-					poisoned++
+					poisoned.Add(1)
 					return resp
 				})
 				proxy := f.Proxy(kafka.Options{})
 				for _, version := range versions(key) {
-					before := poisoned
+					before := poisoned.Load()
 					client := proxy.Connect()
 					if key == kmsg.ShareAcknowledge {
 						client.Do(f.leakSample(kmsg.ShareFetch, version))
 					}
 					resp, _ := client.TryDo(f.leakSample(key, version))
-					if resp == nil || poisoned == before || errorCodes(resp) != nil {
+					if resp == nil || poisoned.Load() == before || errorCodes(resp) != nil {
 						t.Fatalf("version %d: the broker's answer did not come through: %+v", version, resp)
 					}
 					host, _, _ := net.SplitHostPort(f.Brokers[0].Address())
