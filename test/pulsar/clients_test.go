@@ -118,7 +118,7 @@ func (c *openCluster) testOtherClients(t *testing.T) {
 	for name, prepare := range drivers {
 		tests[name] = func(t *testing.T) {
 			cmd, proxy, busy := prepare(t), c.culvert(t), c.topicOn(t, 0)
-			path := harness.NewRelay(t, proxy.Addr)
+			path := newRelay(t, proxy.Addr)
 			cmd.Args = append(cmd.Args, "pulsar://"+path.Addr, newTopic(), c.partitioned(t), busy)
 			input, err := cmd.StdinPipe()
 			harness.Check(t, err)

@@ -242,6 +242,24 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 	running.Wait()
 }
 
+// binding keeps the search for a free port apart from the start of a process,
+// which holds a copy of the probing socket between its fork and its exec.
+var binding sync.Mutex
+
+func startCulvert(t *testing.T, args ...string) *harness.Culvert {
+	t.Helper()
+	binding.Lock()
+	defer binding.Unlock()
+	return harness.StartCulvert(t, args...)
+}
+
+func newRelay(t *testing.T, target string) *harness.Relay {
+	t.Helper()
+	binding.Lock()
+	defer binding.Unlock()
+	return harness.NewRelay(t, target)
+}
+
 // openCluster needs no login. It keeps ghosts for 200 s and deduplicates, and
 // only broker 1 has the liveness check.
 type openCluster struct {
@@ -278,10 +296,10 @@ func TestOpenCluster(t *testing.T) {
 // in front of Culvert, which has to end in an eviction.
 func (c *openCluster) culvert(t *testing.T, flags ...string) *harness.Culvert {
 	t.Helper()
-	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", harness.FreeAddr(t))
+	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = silent.Close() })
-	return harness.StartCulvert(t, append([]string{
+	return startCulvert(t, append([]string{
 		"pulsar", "--brokers", fmt.Sprintf("pulsar://%s,%s", silent.Addr(), c.broker(0)),
 		"--broker-listener", "inside", "--advertise", c.broker(1),
 	}, flags...)...)

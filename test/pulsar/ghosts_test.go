@@ -96,7 +96,7 @@ func (c *openCluster) testGhosts(t *testing.T) {
 
 func (c *openCluster) haunt(t *testing.T, way string, broker int, run func(*haunting, *testing.T)) {
 	first := c.culvert(t)
-	h := &haunting{openCluster: c, topic: c.topicOn(t, broker), path: harness.NewRelay(t, first.Addr), bytes: 100}
+	h := &haunting{openCluster: c, topic: c.topicOn(t, broker), path: newRelay(t, first.Addr), bytes: 100}
 	// With a long interval, only an eviction can free the place in time.
 	interval, ending := "10m", "evicted a ghost"
 	next := first

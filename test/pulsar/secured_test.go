@@ -58,7 +58,7 @@ func TestSecuredCluster(t *testing.T) {
 
 	culvert := func(t *testing.T, flags ...string) *harness.Culvert {
 		t.Helper()
-		return harness.StartCulvert(t, append([]string{
+		return startCulvert(t, append([]string{
 			"pulsar", "--brokers", "pulsar+ssl://" + harness.Loopback(c.port+tlsPorts), "--broker-tls-ca", c.ca.CertFile,
 			"--tls-cert", server.CertFile, "--tls-key", server.KeyFile,
 		}, flags...)...)
@@ -99,7 +99,7 @@ func TestSecuredCluster(t *testing.T) {
 			})
 		},
 		"plaintext to the TLS port": func(t *testing.T) {
-			harness.StartCulvert(t, "pulsar", "--brokers", "pulsar://"+harness.Loopback(c.port+tlsPorts)).AwaitOutput(t, "TLS")
+			startCulvert(t, "pulsar", "--brokers", "pulsar://"+harness.Loopback(c.port+tlsPorts)).AwaitOutput(t, "TLS")
 		},
 	})
 }
