@@ -136,7 +136,7 @@ func replay(conn net.Conn, answers map[int16][]byte) {
 // cannedAnswers returns the frames of the broker that leads partition id, by API key.
 func cannedAnswers(listeners []net.Listener, id int32, recordBytes int) map[int16][]byte {
 	versions := &kmsg.ApiVersionsResponse{Version: 4}
-	metadata := &kmsg.MetadataResponse{Version: 12, Topics: []kmsg.MetadataResponseTopic{{Topic: kmsg.StringPtr("t")}}}
+	metadata := &kmsg.MetadataResponse{Version: 12, Topics: []kmsg.MetadataResponseTopic{{Topic: new("t")}}}
 	for i, l := range listeners {
 		node, port := int32(i), int32(l.Addr().(*net.TCPAddr).Port)
 		metadata.Brokers = append(metadata.Brokers, kmsg.MetadataResponseBroker{NodeID: node, Host: "127.0.0.1", Port: port})

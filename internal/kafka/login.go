@@ -46,7 +46,8 @@ func (s *session) openLogin() {
 	s.lock.Do(func() {
 		s.startLoginClock()
 		if s.login.gate.Shut() {
-			s.reader.MaxBytes = min(s.reader.MaxBytes, loginBytes)
+			// Strangers must not be able to use up the budget; loginBytes bounds them.
+			s.reader.MaxBytes, s.reader.Share = min(s.reader.MaxBytes, loginBytes), nil
 		}
 	})
 }
@@ -80,7 +81,7 @@ func (s *session) meterLogin(frameBytes int) {
 	if l.bytes += frameBytes; l.gate.Shut() {
 		s.reader.MaxBytes = min(s.reader.MaxBytes, max(loginBytes-l.bytes, 1))
 	} else {
-		l.deadline, l.begun = time.Time{}, false
+		l.deadline, l.begun, s.reader.Share = time.Time{}, false, &s.proxy.options.Budget.Requests
 	}
 }
 

@@ -35,7 +35,8 @@ var (
 		Max: 0, Route: Controller, Down: noController, Write: true, Barrier: true, Repeatable: never, ReadOnly: noClusterEdits,
 		Refine: failEachUser,
 	})
-	_ = define(kmsg.DescribeDelegationToken, rules{Max: 3, Route: Any, Down: noAnswer, Repeatable: always, ReadOnly: allowed})
+	// The answer holds the tokens' secrets, with which a reader could write at a broker.
+	_ = define(kmsg.DescribeDelegationToken, rules{Max: 3, Route: Any, Down: noAnswer, Repeatable: always, ReadOnly: noTokenEdits})
 	_ = define(kmsg.CreateDelegationToken, rules{Max: 3, Route: Any, Down: noAnswer, Write: true, Barrier: true, Repeatable: never, ReadOnly: noTokenEdits})
 	_ = define(kmsg.RenewDelegationToken, rules{Max: 2, Route: Any, Down: noAnswer, Write: true, Barrier: true, Repeatable: always, ReadOnly: noTokenEdits})
 	_ = define(kmsg.ExpireDelegationToken, rules{Max: 2, Route: Any, Down: noAnswer, Write: true, Barrier: true, Repeatable: never, ReadOnly: noTokenEdits})

@@ -42,7 +42,7 @@ var (
 	_ = define(kmsg.ConsumerGroupHeartbeat, rules{Max: 1, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never, ReadOnly: allowed})
 	_ = define(kmsg.StreamsGroupHeartbeat, rules{
 		Max: 1, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never,
-		ReadOnly: refusedIf(kerr.TopicAuthorizationFailed, "if the topology has internal topics", needsTopics),
+		ReadOnly: refusedIf(kerr.TopicAuthorizationFailed, "if the topology has internal topics, or it stops the application", reachesBeyondItsMember),
 	})
 	_ = define(kmsg.StreamsGroupTopologyDescriptionUpdate, rules{Max: 0, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never, ReadOnly: allowed})
 )
@@ -55,8 +55,9 @@ func removesOthers(r *kmsg.LeaveGroupRequest) bool {
 	})
 }
 
-// needsTopics tells a heartbeat for which the coordinator would create topics.
-func needsTopics(r *kmsg.StreamsGroupHeartbeatRequest) bool {
+// reachesBeyondItsMember tells a heartbeat for which the coordinator would create
+// topics, or stop the other members.
+func reachesBeyondItsMember(r *kmsg.StreamsGroupHeartbeatRequest) bool {
 	if r.Topology != nil {
 		for _, part := range r.Topology.Subtopologies {
 			if len(part.StateChangelogTopics)+len(part.RepartitionSourceTopics) > 0 {
@@ -64,7 +65,7 @@ func needsTopics(r *kmsg.StreamsGroupHeartbeatRequest) bool {
 			}
 		}
 	}
-	return false
+	return r.ShutdownApplication
 }
 
 // Offsets.

@@ -40,21 +40,23 @@ func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 	return age >= discoverEvery || troubled && age >= rediscoverEvery
 }
 
-func (d *discovery) begin() {
+// postpone makes it seem that the last discovery lies so far ahead.
+func (d *discovery) postpone(by time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.last = time.Now()
+	d.last = time.Now().Add(by)
 }
 
 // discover reads the list of brokers and the idle limit over a probe's
 // connection. A failure says nothing about the broker's health.
 func (t *Topology) discover(ctx context.Context, b *Broker, conn *wire.Conn) {
-	t.discovery.begin()
+	t.discovery.postpone(0)
 	if t.options.Login != nil {
 		loginCtx, cancel := t.withTimeout(ctx)
 		defer cancel()
 		if err := t.options.Login(loginCtx, conn); err != nil {
 			t.options.Log.Warn("cannot log in with Culvert's own credentials", "address", b.Address, "error", err)
+			t.discovery.postpone(discoverEvery) // a wrong password, often tried, can lock an account
 			return
 		}
 	}

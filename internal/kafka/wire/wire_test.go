@@ -86,7 +86,7 @@ func must(t *testing.T, err error) {
 func (d dice) produce(version int16) *kmsg.ProduceRequest {
 	req := &kmsg.ProduceRequest{Version: version, Acks: -1, TimeoutMillis: d.Int32()}
 	if d.IntN(2) == 0 {
-		req.TransactionID = kmsg.StringPtr("txn")
+		req.TransactionID = new("txn")
 	}
 	for i := range 1 + d.IntN(3) {
 		var topic kmsg.ProduceRequestTopic
@@ -137,7 +137,7 @@ func TestProduceResponseLosesOnlyItsTags(t *testing.T) {
 	eachVersion(t, new(kmsg.ProduceResponse), func(t *testing.T, d dice, version int16) {
 		good, failed := kmsg.NewProduceResponseTopicPartition(), kmsg.NewProduceResponseTopicPartition()
 		good.BaseOffset, good.LogAppendTime, good.LogStartOffset = d.Int64(), d.Int64(), d.Int64()
-		good.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 3, ErrorMessage: kmsg.StringPtr("why")}}
+		good.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 3, ErrorMessage: new("why")}}
 		failed.Partition, failed.ErrorCode, failed.BaseOffset = 1, 6, -1
 		topic := kmsg.ProduceResponseTopic{Partitions: []kmsg.ProduceResponseTopicPartition{good, failed}}
 		topic.Topic, topic.TopicID = d.topic(0)
