@@ -182,5 +182,7 @@ func TestReadOnlyJudgesTheRequest(t *testing.T) {
 			Subtopologies: []kmsg.StreamsGroupHeartbeatRequestTopologySubtopology{{StateChangelogTopics: []kmsg.TopicInfo{{Topic: "log"}}}},
 		}}
 		equal(t, "a topology with a changelog", errorCodes(client.Do(streams)), []int16{kerr.TopicAuthorizationFailed.Code})
+		shutdown := &kmsg.StreamsGroupHeartbeatRequest{Group: "s", ShutdownApplication: true}
+		equal(t, "stopping the application", errorCodes(client.Do(shutdown)), []int16{kerr.TopicAuthorizationFailed.Code})
 	})
 }

@@ -72,7 +72,7 @@ var expectations = map[kmsg.Key]expectation{
 	kmsg.CreateDelegationToken:                 {anywhere, 7, 7, notResent, 65},
 	kmsg.RenewDelegationToken:                  {anywhere, 7, 7, resent, 65},
 	kmsg.ExpireDelegationToken:                 {anywhere, 7, 7, notResent, 65},
-	kmsg.DescribeDelegationToken:               {anywhere, 7, 7, resent, 0},
+	kmsg.DescribeDelegationToken:               {anywhere, 7, 7, resent, 65},
 	kmsg.DeleteGroups:                          {perCoordinator, 16, 7, notResent, 30},
 	kmsg.ElectLeaders:                          {atController, 41, 7, notResent, 31},
 	kmsg.IncrementalAlterConfigs:               {anywhere, 7, 7, resent, 29},

@@ -73,7 +73,7 @@ func (f *Fetcher) answerAt() time.Time {
 	case unprimed:
 		return p.arrived.Add(min(primeGather, p.wait))
 	case backlog && bytes >= backlogBytes:
-		return p.useful.Add(p.gather)
+		return p.useful.Add(min(p.turnaround/4, maxGather))
 	}
 	return p.useful
 }
@@ -98,13 +98,20 @@ func (f *Fetcher) answer() {
 	f.fetched = entries
 	f.finish(wire.FetchHeader{SessionID: f.session.id, ThrottleMillis: f.throttleMillis()}, entries)
 
+	ahead := f.worthReadingAhead()
 	for _, s := range f.ready {
+		if ahead {
+			s.guess()
+		}
 		if s.result.Frame != nil {
 			if s.served = f.now(); !s.isRecent {
 				s.isRecent, f.recent = true, append(f.recent, s)
 			}
 		}
 		s.empty()
+	}
+	if ahead {
+		f.readAhead()
 	}
 }
 

@@ -47,9 +47,10 @@ type Fetcher struct {
 	session session
 	ticket  uint64 // orders slots by when they were filled or served
 
-	poll         poll
-	answered     time.Time // the previous poll
-	noRackBefore time.Time
+	poll          poll
+	answered      time.Time // the previous poll
+	noRackBefore  time.Time
+	noGuessBefore time.Time
 
 	stepper, sweeper *serial.Task
 
@@ -79,7 +80,7 @@ type poll struct {
 	arrived     time.Time
 	deadline    time.Time
 	cutShort    bool          // the deadline is not the client's
-	gather      time.Duration // how long a large answer waits for more
+	turnaround  time.Duration // from the previous answer to this Fetch
 	useful      time.Time     // when it first had something to give
 }
 
@@ -110,7 +111,7 @@ func (f *Fetcher) Serve(body wire.Body, response *buffer.Message, done func(code
 	f.poll = poll{
 		number: f.poll.number + 1, response: response, done: done,
 		maxBytes: min(int(req.MaxBytes), maxAnswerBytes), wait: wait, arrived: now, deadline: now.Add(wait),
-		gather: min(now.Sub(f.answered)/4, maxGather),
+		turnaround: now.Sub(f.answered),
 	}
 	if req.ReplicaID >= 0 {
 		f.refuseReplica(req)
@@ -187,7 +188,7 @@ func (f *Fetcher) step() {
 
 // Close answers a waiting Fetch and drops all records.
 func (f *Fetcher) Close() {
-	if f.poll.response != nil {
+	if f.noGuessBefore = f.now().Add(afterAMiss); f.poll.response != nil {
 		f.answer()
 	}
 	f.changeTerms(terms{})

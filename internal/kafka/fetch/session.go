@@ -62,7 +62,9 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 		return kerr.FetchSessionIDNotFound.Code
 	}
 	for _, s := range f.wanted {
-		s.poll, s.asked = f.poll.number, f.now()
+		if s.poll, s.asked = f.poll.number, f.now(); s.guessed {
+			f.withdrawGuess(s)
+		}
 	}
 	return 0
 }

@@ -33,6 +33,8 @@ type slot struct {
 	marks   wire.Watermarks // the last known; never invented
 	primed  bool            // a broker has answered for it lately
 	dry     uint64          // the latest poll during which a broker had nothing for it
+	guessed bool            // its offset is ours, not the client's
+	stated  int64           // the client's, meanwhile
 	backlog bool            // its last answer was part of a large one
 
 	ticket   uint64 // while ready, its turn to be served; else its turn to be filled
@@ -71,9 +73,12 @@ func (f *Fetcher) slotFor(want wire.FetchPartition, previous []*slot, i int) *sl
 		f.slots[want.TopicPartition] = s
 		f.engine.NoteTopic(want.Topic)
 	} else if s.want != want {
-		s.empty()
+		if s.empty(); s.guessed {
+			f.withdrawGuess(s)
+		}
 		s.want = want
 	}
+	s.guessed = false
 	return s
 }
 

@@ -174,3 +174,22 @@ func (e encoder) tag(tag, size int) {
 	e.uvarint(tag)
 	e.uvarint(size)
 }
+
+// NextOffset returns the offset that follows the last whole batch, or -1 if
+// there is none or the records are in a format older than batches.
+func (p *Fetched) NextOffset() int64 {
+	const headerBytes = 27 // up to the last offset's delta
+	next := int64(-1)
+	for s := (scanner{frame: p.Frame, offset: p.Records.From}); p.Records.To-s.offset >= headerBytes; {
+		base, end := s.int64(), int(s.int32())
+		end += s.offset
+		s.int32() // the leader's epoch
+		if magic := s.int8(); magic < 2 || end > p.Records.To || end < s.offset+10 {
+			break
+		}
+		s.skip(6) // the checksum and the attributes
+		next = base + int64(s.int32()) + 1
+		s.skip(end - s.offset)
+	}
+	return next
+}

@@ -234,6 +234,20 @@ func TestFetchResponse(t *testing.T) {
 	})
 }
 
+func TestNextOffsetEndsAtTheLastWholeBatch(t *testing.T) {
+	var records []byte
+	for _, first := range []int64{10, 15} {
+		batch := kmsg.RecordBatch{FirstOffset: first, Length: 49 + 20, Magic: 2, LastOffsetDelta: 4, Records: make([]byte, 20)}
+		records = batch.AppendTo(records)
+	}
+	frame := dice{rand.New(rand.NewPCG(1, 1))}.chop(API{}, records).Frame
+	for size, want := range map[int]int64{0: -1, 80: -1, 81: 15, 161: 15, 162: 20} {
+		if got := (&Fetched{Frame: frame, Records: Span{0, size}}).NextOffset(); got != want {
+			t.Errorf("%d bytes give %d, want %d", size, got, want)
+		}
+	}
+}
+
 // scanAll runs each scan, and writes out again whatever it accepts.
 func scanAll(version int16, data []byte) (accepted int) {
 	produce := Body{API: API{kmsg.Produce.Int16(), version % 14}, Frame: buffer.FrameOf(data[:len(data)/2], data[len(data)/2:])}
@@ -253,6 +267,9 @@ func scanAll(version int16, data []byte) (accepted int) {
 	}
 	if header, partitions, err := ScanFetchResponse(nil, fetch); err == nil {
 		AppendFetchResponse(m, fetch.API, header, partitions, nil)
+		for _, p := range partitions {
+			p.NextOffset()
+		}
 		accepted++
 	}
 	m.Pieces(nil)
