@@ -17,9 +17,9 @@ type Relay struct {
 	// Received the bytes from it.
 	Accepted, Sent, Received atomic.Int64
 
-	target string
 	delay  atomic.Int64
 	mu     sync.Mutex
+	target string
 	links  map[*link]struct{}
 }
 
@@ -49,6 +49,13 @@ func NewRelayAt(t testing.TB, addr, target string) *Relay {
 // limiting throughput below 16 MiB per delay.
 func (r *Relay) SetDelay(d time.Duration) { r.delay.Store(int64(d)) }
 
+// Retarget sends new connections to another address, as a load balancer may.
+func (r *Relay) Retarget(target string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.target = target
+}
+
 // Cut closes both ends of every current connection.
 func (r *Relay) Cut() { r.each((*link).close) }
 
@@ -75,7 +82,10 @@ func (r *Relay) each(f func(*link)) {
 
 func (r *Relay) relay(ctx context.Context, client net.Conn) {
 	r.Accepted.Add(1)
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", r.target)
+	r.mu.Lock()
+	target := r.target
+	r.mu.Unlock()
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
 	if err != nil {
 		_ = client.Close()
 		return

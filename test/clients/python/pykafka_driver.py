@@ -6,7 +6,9 @@ from pykafka.common import CompressionType, OffsetType
 
 
 def open_topic(bootstrap: str, args: Args) -> Topic:
-    return KafkaClient(bootstrap, broker_version="1.0.0").topics[args["topic"]]
+    # The name keeps the client alive, since its topics refer to it only weakly.
+    client = KafkaClient(bootstrap, broker_version="1.0.0")
+    return client.topics[args["topic"]]
 
 
 class Client:
