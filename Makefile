@@ -13,7 +13,8 @@ build: ## bin/culvert
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X culvert/internal/cli.version=$(VERSION)' -o bin/culvert ./cmd/culvert
 
 test: ## the tests that need only Go, with the race detector
-	go test -race ./...
+	@# On more processors, Go 1.26's race detector can crash in testing/synctest's timers.
+	go test -race -cpu 1 ./...
 
 vet: ## go vet on every module
 	set -e; for module in $(MODULES); do (cd $$module && go vet ./...); done

@@ -22,7 +22,7 @@ const defaultNamespace = "persistent://public/default"
 func Pulsar(ctx context.Context, options Options, token string, topics []string) Report {
 	p := &pulsarSurvey{survey: survey{Options: options}, token: token, named: make(map[string]Partitions)}
 	for _, topic := range topics {
-		p.asked = append(p.asked, fullName(topic))
+		p.asked = append(p.asked, wire.FullTopic(topic))
 	}
 	p.converse = p.examine
 	p.run(ctx)
@@ -126,17 +126,6 @@ func (p *pulsarSurvey) topics() []string {
 		}
 	}
 	return topics
-}
-
-// fullName completes a topic's name as Pulsar's clients do.
-func fullName(topic string) string {
-	switch {
-	case strings.Contains(topic, "://"):
-		return topic
-	case strings.Contains(topic, "/"):
-		return "persistent://" + topic
-	}
-	return defaultNamespace + "/" + topic
 }
 
 func (p *pulsarSurvey) brokerIn(found wire.Command) (string, error) {

@@ -10,6 +10,9 @@ import (
 	"culvert/internal/pulsar/wire"
 )
 
+// maxRenewalWaits bounds the wait for an answer that a backlog holds up.
+const maxRenewalWaits = 6
+
 var errStale = &wire.Refusal{Code: wire.AuthenticationError, Message: "the client's credential has expired, and it gave no new one"}
 
 // credentials keeps a client's login fresh. Several brokers, and Culvert
@@ -42,17 +45,18 @@ func (c *credentials) challenge(cmd wire.Command, leg *link.Link) <-chan struct{
 // answer takes the client's AUTH_RESPONSE. Only a broker that asked gets it:
 // in proxy-role mode any other would take it for Culvert's own credential.
 func (c *credentials) answer(response wire.Command) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.answered == nil {
+		return nil // nobody would check it, so it says nothing about the client
+	}
 	if err := c.Refresh(response.Body); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for leg := range c.asking {
 		leg.Send(response)
 	}
-	if c.answered != nil {
-		close(c.answered)
-	}
+	close(c.answered)
 	c.answered, c.asking = nil, nil
 	return nil
 }
@@ -63,14 +67,20 @@ func (c *credentials) renew(ctx context.Context) error {
 	if !able {
 		return errStale
 	}
-	select {
-	case <-c.challenge(challenge, nil):
-		return nil
-	case <-time.After(loginTimeout):
-		return errStale
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	answered := c.challenge(challenge, nil)
+	for range maxRenewalWaits {
+		select {
+		case <-answered:
+			return nil
+		case <-time.After(loginTimeout):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if signs := c.client.Signs(); !signs.Paused && !signs.Behind {
+			break
+		}
 	}
+	return errStale
 }
 
 // keepFresh renews each token that Culvert has verified when it expires.

@@ -263,6 +263,49 @@ func TestOwnerThatWeDoNotReadIsUndecided(t *testing.T) {
 	})
 }
 
+func TestBytesReadAfterOurPauseDoNotSaveAGhost(t *testing.T) {
+	scripted(t, patientBrokers, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		ghost := p.connect(data("ghost", 2))
+		r.granted(ghost.Call(producer("p", wire.AccessShared)))
+		leg := memnet.LinkOf(r.PeersOf("ghost")[0].Conn)
+		leg.Up.StallAfter(0)
+		flood(ghost, wire.Send)
+		ghost.Deaf.Store(true)
+		reply := p.connect(data("back", 2)).Start(producer("p", wire.AccessShared))
+		time.Sleep(3 * time.Second)
+		leg.Thaw()
+		r.granted(reply())
+	})
+}
+
+func TestAnUnaskedCredentialChangesNoPrincipal(t *testing.T) {
+	scripted(t, patientBrokers, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		ghost := p.connect(withToken(data("ghost", 60), "a"))
+		r.granted(ghost.Call(producer("p", wire.AccessShared)))
+		cut(ghost)
+		other := p.connect(withToken(data("other", 60), "b"))
+		other.Send(wire.Command{Type: wire.AuthResponse, Body: wire.Message{}.WithText(wire.AuthPayload, string(wire.Message{}.WithText(wire.AuthPayloadData, "a")))})
+		r.refused(other.Call(producer("p", wire.AccessShared)), wire.ProducerBusy)
+	})
+}
+
+func TestAStockProducerOutlastsTheLongestIntervalOfAnotherProxy(t *testing.T) {
+	scripted(t, pulsartest.Settings{KeepAlive: 30 * time.Second}, func(r *rig) {
+		ghost := r.proxy(pulsar.Options{}).connect(data("ghost", 60))
+		claim := producer("p", wire.AccessExclusive)
+		r.granted(ghost.Call(claim))
+		cut(ghost)
+		back := r.proxy(pulsar.Options{}).connect(data("back", 0))
+		reply := back.Call(again(claim))
+		for ; reply.Refusal() != nil && reply.Refusal().Code == wire.ServiceNotReady; reply = back.Call(again(claim)) {
+			time.Sleep(time.Second)
+		}
+		r.granted(reply)
+	})
+}
+
 func TestClosedRegistrationIsForgotten(t *testing.T) {
 	id := wire.Message{}.WithUint(wire.CloseID, 1)
 	for name, end := range map[string]func(r *rig, client *pulsartest.Peer){

@@ -59,9 +59,11 @@ func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 
 	limit := wire.FrameLimit(leg.Greeting.Body)
 	s.client.Limit(limit)
+	s.client.Charge(&s.options.Budget.Requests)
 	leg.Limit(limit)
 	interval, stated := s.options.KeepAlive.Choose(connect.Body, s.credentials.Role, addrPort(s.peer.Source).Addr())
 	s.watch = keepalive.NewWatch(s.client, interval, watchPrecision)
+	s.watch.Memory = &s.options.Budget.Responses
 	if !stated {
 		s.cadence = new(keepalive.Cadence)
 	}

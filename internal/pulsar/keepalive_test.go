@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"culvert/internal/buffer"
 	"culvert/internal/memnet"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
@@ -154,6 +155,16 @@ func TestClientThatNeverReadsIsClosed(t *testing.T) {
 				client.Send(wire.Command{Type: wire.Ping})
 			}
 		})
+	})
+}
+
+func TestClientThatSitsOnScarceMemoryIsClosedSoon(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		client := r.proxy(pulsar.Options{Budget: buffer.NewBudget(256 << 10)}).connect(data("c", 60))
+		memnet.LinkOf(client.Conn).Down.StallAfter(0)
+		leg := r.PeersOf("c")[0]
+		flood(leg, wire.Delivery)
+		r.takes(14*time.Second, 20*time.Second, func() { <-leg.Closed })
 	})
 }
 

@@ -120,7 +120,12 @@ func (r *relay) settle(reply wire.Command) wire.Command {
 	switch {
 	case req.entry != nil && refusal != nil:
 		req.entry.Refused()
-		period := 2*max(r.watch.Interval(), r.cluster.Interval()) + graceMargin
+		interval := max(r.watch.Interval(), r.cluster.Interval())
+		if r.cadence != nil && refusal.Code == wire.ProducerFenced {
+			// Another replica may have learned a longer one, and this refusal is final.
+			interval = r.longestInterval()
+		}
+		period := 2*interval + graceMargin
 		if softened := req.entry.Soften(refusal, r.version, period); softened != nil {
 			r.observed.Fault(observe.Fault{Kind: observe.Resent, Broker: r.broker.Address.String(), Detail: refusal.Code.String() + " was turned into a retry"})
 			refusal, reply = softened, softened.Reply(req.kind, id)

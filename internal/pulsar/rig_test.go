@@ -1,6 +1,7 @@
 package pulsar_test
 
 import (
+	"cmp"
 	"log/slog"
 	"runtime"
 	"strings"
@@ -59,7 +60,7 @@ func (r *rig) proxy(options pulsar.Options) *proxy {
 	if options.Seeds == nil {
 		options.Seeds = []string{broker0}
 	}
-	options.Dial, options.Observer, options.Budget = r.network.From("10.1.0.1"), p.observer, buffer.NewBudget(0)
+	options.Dial, options.Observer, options.Budget = r.network.From("10.1.0.1"), p.observer, cmp.Or(options.Budget, buffer.NewBudget(0))
 	options.Log = slog.New(slog.NewTextHandler(p, nil))
 	service, err := pulsar.New(options)
 	r.check(err)

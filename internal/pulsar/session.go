@@ -69,12 +69,17 @@ func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session 
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
 	}
 	// No interval excuses a client for longer, even if it goes on sending.
-	stall := 2 * cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultLongest)
-	s.client = link.New(peer.Conn, &p.options.Budget.Requests, s.observed, stall)
+	stall := 2 * p.longestInterval()
+	// Strangers must not be able to use up the budget; loginBytes bounds them.
+	s.client = link.New(peer.Conn, nil, s.observed, stall)
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.ending, s.end = context.WithCancelCause(s.ctx)
 	context.AfterFunc(s.ctx, s.client.Close)
 	return s
+}
+
+func (p *Proxy) longestInterval() time.Duration {
+	return cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultLongest)
 }
 
 // serve returns the reason why the connection ends.
@@ -257,6 +262,9 @@ func (s *session) report(err error) {
 	case errors.Is(err, keepalive.ErrGhost):
 		fault.Kind = observe.GhostEvicted
 		s.log.Info("evicted a ghost", "reason", err)
+	case errors.Is(err, keepalive.ErrUnread):
+		fault.Kind = observe.Surfaced
+		s.log.Warn("closed a client", "error", err)
 	case errors.Is(err, keepalive.ErrExpired):
 		fault.Kind = observe.KeepAliveExpired
 		s.log.Info("closed a silent client", "keep_alive", s.watch.Interval())

@@ -131,6 +131,7 @@ func TestDrainAnswersWhatIsInFlight(t *testing.T) {
 		writer, askers := p.connect(data("", 0)), []*pulsartest.Peer{p.connect(data("", 0)), p.connect(hello(""))}
 		r.granted(writer.Call(producer("p", wire.AccessExclusive)))
 		writer.Send(wire.Command{Type: wire.Send})
+		time.Sleep(time.Millisecond) // or the scripted broker may confirm the close before the send
 		replies := []func() wire.Command{func() wire.Command { return writer.First(wire.SendReceipt) }}
 		for _, asker := range askers {
 			replies = append(replies, asker.Start(wire.Command{Type: wire.GetSchema}))

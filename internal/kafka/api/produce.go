@@ -143,7 +143,7 @@ func (p *producePlan) Response(body wire.Body, _ int32, items []int) (time.Durat
 		}
 		answered++
 		p.outline.Items[i].Code, p.outline.Items[i].Hint = result.Code, result.Leader
-		if namesBrokers(result.Code) {
+		if namesBrokers(result.Code) || result.Details == nil {
 			p.Fail(i, result.Code)
 			return
 		}

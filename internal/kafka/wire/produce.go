@@ -106,15 +106,18 @@ func ScanProduceResponse(body Body, visit func(Produced)) (throttleMillis int32,
 		p := Produced{TopicPartition: TopicPartition{topic, s.int32()}, Code: s.int16(), Leader: NoLeader}
 		from := s.offset
 		s.skip(8 * produceNumbers(version))
+		unread := false // tags among the details, which could name a broker
 		if version >= 8 {
 			for n := s.count(); n > 0 && !s.bad; n-- {
 				s.int32()
 				s.string()
-				s.tags(nil)
+				s.tags(func(int) { unread = true })
 			}
 			s.string()
 		}
-		p.Details = body.Frame.Bytes(from, s.offset)
+		if !unread {
+			p.Details = body.Frame.Bytes(from, s.offset)
+		}
 		s.tags(func(tag int) {
 			if tag == 0 {
 				p.Leader = s.leader()

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/buffer"
 	"culvert/internal/pulsar/link"
 )
 
@@ -16,12 +17,16 @@ const (
 	// lateness is how far a sample may overshoot and still count in full. A
 	// longer delay means that this process stood still, and not the peer.
 	lateness = 250 * time.Millisecond
+	// unreadUnderPressure is how long a peer may take none of its data while
+	// others wait for memory.
+	unreadUnderPressure = 15 * time.Second
 )
 
 // The ways in which a Watch finds its peer dead.
 var (
 	ErrExpired = errors.New("silent for twice its keep-alive interval")
 	ErrGhost   = errors.New("left a probe unanswered while another connection claimed its place")
+	ErrUnread  = errors.New("stopped reading while memory is short")
 )
 
 // Peer is the other end of a connection. A *link.Link is one.
@@ -33,6 +38,9 @@ type Peer interface {
 // Watch pings a peer after one interval of silence and gives it up after
 // another. It samples counters, so traffic itself costs it nothing.
 type Watch struct {
+	// Memory, if set before Run, is what the data for the peer is paid from.
+	Memory *buffer.Share
+
 	peer      Peer
 	precision time.Duration
 	wake      chan struct{}
@@ -41,6 +49,7 @@ type Watch struct {
 	interval time.Duration
 	signs    link.Signs
 	silence  time.Duration
+	unread   time.Duration
 	pinged   bool
 	probe    *probe
 }
@@ -138,6 +147,13 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 		return 0, ErrExpired
 	}
 
+	if w.unread += elapsed; !w.signs.Behind || w.signs.Drained != before.Drained {
+		w.unread = 0
+	}
+	if w.unread >= unreadUnderPressure && w.Memory.Exhausted() {
+		return 0, ErrUnread
+	}
+
 	switch p := w.probe; {
 	case p == nil:
 	case !p.sent:
@@ -148,7 +164,9 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 		close(p.answered)
 		w.probe = nil
 	default:
-		p.age, p.silence = p.age+elapsed, tick(p.silence)
+		if p.age, p.silence = p.age+elapsed, tick(p.silence); w.signs.Paused {
+			p.age = 0 // what we read after a pause is old too
+		}
 		if p.silence >= p.patience {
 			return 0, ErrGhost
 		}

@@ -45,7 +45,7 @@ func (p Packet) Keep() wire.Command {
 }
 
 // Link is a connection with one reading goroutine, which alone calls Next,
-// Trust, Limit and Yield. Any goroutine may call the other methods, and no
+// Charge, Trust, Limit and Yield. Any goroutine may call the other methods, and no
 // write ever blocks.
 type Link struct {
 	conn   net.Conn
@@ -74,6 +74,9 @@ func New(conn net.Conn, share *buffer.Share, meter *observe.Client, stall time.D
 
 // Limit sets the largest frame that Next accepts.
 func (l *Link) Limit(bytes int) { l.reader.MaxBytes = bytes }
+
+// Charge makes further frames draw on share.
+func (l *Link) Charge(share *buffer.Share) { l.reader.Share = share }
 
 // Trust lets a frame reserve its announced size before its bytes arrive.
 func (l *Link) Trust() { l.reader.Trusted = true }

@@ -11,6 +11,8 @@ type Signs struct {
 	Drained int64
 	// Paused is set while we are not reading, so silence is not the peer's.
 	Paused bool
+	// Behind is set while we hold data that the peer has yet to take.
+	Behind bool
 }
 
 // backlog follows the data that waits for the peer.
@@ -38,7 +40,7 @@ func (l *Link) Signs() Signs {
 	}
 	return Signs{
 		Received: l.reader.Received(), Pongs: l.pongs.Load(), Drained: b.drained,
-		Paused: l.paused.Load() || l.reader.Paused(),
+		Paused: l.paused.Load() || l.reader.Paused(), Behind: pending,
 	}
 }
 

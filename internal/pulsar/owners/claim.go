@@ -2,7 +2,6 @@ package owners
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"culvert/internal/pulsar/wire"
@@ -67,7 +66,7 @@ func ClaimOf(cmd wire.Command) Claim {
 		epoch := body.Uint(wire.ProducerEpoch)
 		return Claim{
 			Handle: Handle{ID: body.Uint(wire.ProducerID)},
-			scope:  scope{topic: fullName(body.Text(wire.ProducerTopic))},
+			scope:  scope{topic: wire.FullTopic(body.Text(wire.ProducerTopic))},
 			name:   body.Text(wire.ProducerName), mode: body.Uint(wire.ProducerAccessMode),
 			generated: !body.Bool(wire.ProducerNamedByApp, true) || body.Text(wire.ProducerName) == "",
 			epoch:     epoch, returning: epoch > 0 && body.Has(wire.ProducerTopicEpoch),
@@ -75,7 +74,7 @@ func ClaimOf(cmd wire.Command) Claim {
 	}
 	c := Claim{
 		Handle: Handle{Consumer: true, ID: body.Uint(wire.SubscribeConsumerID)},
-		scope:  scope{fullName(body.Text(wire.SubscribeTopic)), body.Text(wire.SubscribeSubscription), true},
+		scope:  scope{wire.FullTopic(body.Text(wire.SubscribeTopic)), body.Text(wire.SubscribeSubscription), true},
 		name:   body.Text(wire.SubscribeName), mode: body.Uint(wire.SubscribeType),
 	}
 	if meta := body.Message(wire.SubscribeKeyShared); c.mode == wire.SubKeyShared && meta.Bool(wire.KeySharedSticky, false) {
@@ -96,17 +95,6 @@ func (c *Claim) Name() string { return c.name }
 // Bytes returns roughly how much memory the claim takes.
 func (c *Claim) Bytes() int {
 	return len(c.topic) + len(c.subscription) + len(c.name) + 8*len(c.sticky)
-}
-
-// fullName expands a topic's short forms as a broker does.
-func fullName(topic string) string {
-	switch {
-	case strings.Contains(topic, "://"):
-		return topic
-	case strings.Contains(topic, "/"):
-		return "persistent://" + topic
-	}
-	return "persistent://public/default/" + topic
 }
 
 // blockedBy reports whether a broker would refuse or queue c because of held.

@@ -46,7 +46,7 @@ func TestBlockedBy(t *testing.T) {
 
 func TestTopicSpellingsAgree(t *testing.T) {
 	for _, topic := range []string{"t", "public/default/t", "persistent://public/default/t"} {
-		if got := fullName(topic); got != "persistent://public/default/t" {
+		if got := wire.FullTopic(topic); got != "persistent://public/default/t" {
 			t.Errorf("%s became %s", topic, got)
 		}
 	}

@@ -57,7 +57,7 @@ func TestRules(t *testing.T) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
-	for _, rule := range []string{"", "broker", "10.0.0.0/24", ":6650", "b:2-1", "10.0.0.0/99:1", "b[a-z]:1"} {
+	for _, rule := range []string{"10.0.*.*:6650", "", "broker", "10.0.0.0/24", ":6650", "b:2-1", "10.0.0.0/99:1", "b[a-z]:1"} {
 		if _, err := ParseRule(rule); err == nil {
 			t.Errorf("%q passed for a rule", rule)
 		}
