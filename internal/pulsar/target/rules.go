@@ -40,15 +40,19 @@ func ParseRule(s string) (Rule, error) {
 		rule.network = netip.PrefixFrom(ip, ip.BitLen())
 	} else if network, err := netip.ParsePrefix(host); err == nil {
 		rule.network = network
-	} else if strings.Trim(host, "0123456789.*") == "" && strings.ContainsAny(host, "0123456789") {
-		// As a pattern for names, 10.0.*.* would allow 10.0.evil.example.
-		return Rule{}, fmt.Errorf("%q is no address; write a range of addresses as a network, such as 10.0.0.0/16:6650", s)
-	} else if hostName.MatchString(strings.ReplaceAll(host, "*", "x")) {
+	} else if isPattern(host) {
 		rule.pattern = labels(host)
 	} else {
 		return Rule{}, fmt.Errorf("%q starts with neither a host name, a pattern such as *.pulsar.internal, nor a network such as 10.0.0.0/24", s)
 	}
 	return rule, nil
+}
+
+// isPattern is false for a wildcard over an address, since as a pattern for
+// names 10.0.*.* would allow 10.0.evil.example.
+func isPattern(host string) bool {
+	numeric := strings.Trim(host, "0123456789.*") == "" && strings.ContainsAny(host, "0123456789")
+	return !numeric && hostName.MatchString(strings.ReplaceAll(host, "*", "x"))
 }
 
 func labels(host string) string { return strings.ReplaceAll(host, ".", "/") }
