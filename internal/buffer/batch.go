@@ -6,7 +6,8 @@ import (
 )
 
 // Batching returns conn for use underneath TLS. TLS writes each record of
-// 16 KiB by itself; through this, a Writer's records share system calls.
+// 16 KiB by itself; through this, a Writer's records share system calls. The handshake
+// must be done before a Writer is used.
 func Batching(conn net.Conn) net.Conn { return &batching{Conn: conn} }
 
 type batching struct {

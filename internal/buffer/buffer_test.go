@@ -43,8 +43,14 @@ func tlsPipe(t testing.TB) (net.Conn, net.Conn) {
 	t.Helper()
 	ca := certtest.NewCA(t)
 	a, b := tcpPipe(t)
-	return tls.Client(Batching(a), &tls.Config{RootCAs: ca.Pool(), ServerName: "peer"}),
-		tls.Server(Batching(b), &tls.Config{Certificates: []tls.Certificate{*ca.Issue(t, "peer", "peer").Pair()}, SessionTicketsDisabled: true})
+	client := tls.Client(Batching(a), &tls.Config{RootCAs: ca.Pool(), ServerName: "peer"})
+	server := tls.Server(Batching(b), &tls.Config{Certificates: []tls.Certificate{*ca.Issue(t, "peer", "peer").Pair()}, SessionTicketsDisabled: true})
+	served := make(chan error)
+	go func() { served <- server.Handshake() }()
+	if err := errors.Join(client.Handshake(), <-served); err != nil {
+		t.Fatal(err)
+	}
+	return client, server
 }
 
 // feed returns a Reader whose peer sends data and then stays silent.
