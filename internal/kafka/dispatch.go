@@ -55,7 +55,7 @@ func (s *session) handle(frame *buffer.Frame) error {
 		return err
 	}
 	if s.changesTopicNaming(req) || s.barrier || descriptor.Barrier {
-		s.hurryFetch()
+		s.hurryPolls()
 		s.wait(s.idle)
 		s.barrier = descriptor.Barrier
 	}
@@ -131,7 +131,7 @@ func (s *session) serveVersions(req wire.Request, d *api.Descriptor) error {
 
 // reply queues an answer of our own.
 func (s *session) reply(req wire.Request, resp kmsg.Response, code int16) {
-	s.hurryFetch()
+	s.hurryPolls()
 	x := s.begin(req, true)
 	x.response = wire.NewResponse(wire.APIOf(resp), req.Correlation)
 	x.response.B = resp.AppendTo(x.response.B)
@@ -161,7 +161,7 @@ func (s *session) serveFetch(req wire.Request) error {
 // serveShare starts a share consumer's request once all before it are answered,
 // since each takes the next epoch of its session.
 func (s *session) serveShare(req wire.Request) error {
-	s.hurryFetch()
+	s.hurryPolls()
 	s.settle()
 	if s.sharer == nil {
 		s.sharer = share.New(s.pool, s.engine, &s.env)
@@ -178,7 +178,8 @@ func (s *session) serveShare(req wire.Request) error {
 	return nil
 }
 
-func (s *session) hurryFetch() {
+// hurryPolls ends the wait of a Fetch or a ShareFetch that is under way.
+func (s *session) hurryPolls() {
 	if s.sharer != nil {
 		s.sharer.Hurry()
 	}
@@ -199,7 +200,7 @@ func (s *session) route(req wire.Request, d *api.Descriptor) error {
 	if d.Plan == nil {
 		return badInput{fmt.Errorf("%v is not expected here", req.API)}
 	}
-	s.hurryFetch()
+	s.hurryPolls()
 	s.shared = s.shared || d.Route == api.Group || req.Key == kmsg.Produce.Int16()
 	if d.Route == api.Named || d.Route == api.All {
 		renewed := false

@@ -18,7 +18,7 @@ const lastRequests = time.Second
 func (s *session) drain() {
 	s.lock.Do(func() {
 		s.deafFrom = s.lock.Now().Add(lastRequests)
-		s.hurryFetch()
+		s.hurryPolls()
 		s.wait(func() bool { return s.idle() && !s.handling })
 		s.deafFrom = s.lock.Now()
 	})

@@ -2,7 +2,7 @@
 //
 // A Proxy holds what clients share, which is only knowledge of the cluster.
 // Each client connection is a session with broker connections of its own. The
-// session reads requests, hands them to package route or package fetch, and
+// session reads requests, hands them to package route, fetch or share, and
 // writes the answers in the order of the requests.
 package kafka
 

@@ -33,8 +33,8 @@ const (
 	farewell = time.Second
 )
 
-// session is one client connection. Its state, and that of its pool, engine and
-// fetcher, is guarded by lock.
+// session is one client connection. Its state, and that of its pool, engine,
+// fetcher and sharer, is guarded by lock.
 type session struct {
 	proxy    *Proxy
 	client   *transport.Client
@@ -173,7 +173,7 @@ func (s *session) finish() {
 	if s.fetcher != nil {
 		s.fetcher.Close()
 	}
-	s.hurryFetch()
+	s.hurryPolls()
 	s.engine.Abandon()
 	s.wait(s.idle)
 	if s.sharer != nil {
