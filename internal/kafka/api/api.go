@@ -5,6 +5,8 @@
 package api
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -150,3 +152,8 @@ func register(d Descriptor) *Descriptor {
 
 // Lookup returns the descriptor of a key, or nil for one that Culvert does not serve.
 func Lookup(key int16) *Descriptor { return descriptors[key] }
+
+// Descriptors returns every API that Culvert serves, by key.
+func Descriptors() []*Descriptor {
+	return slices.SortedFunc(maps.Values(descriptors), func(a, b *Descriptor) int { return int(a.Key - b.Key) })
+}

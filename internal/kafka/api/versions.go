@@ -1,7 +1,6 @@
 package api
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 
@@ -24,11 +23,6 @@ var (
 		Note: "Answered once any leader has records, with placeholders for the other partitions. Leader hints become virtual, and Culvert follows preferred replicas itself.",
 	})
 )
-
-// Descriptors returns every API that Culvert serves, by key.
-func Descriptors() []*Descriptor {
-	return slices.SortedFunc(maps.Values(descriptors), func(a, b *Descriptor) int { return int(a.Key - b.Key) })
-}
 
 // software is what brokers accept as a client's name and version.
 var software = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
