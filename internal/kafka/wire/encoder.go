@@ -40,6 +40,12 @@ func (e encoder) string(s string) {
 	e.B = append(e.B, s...)
 }
 
+// tag starts a tagged field of so many bytes.
+func (e encoder) tag(tag, size int) {
+	e.uvarint(tag)
+	e.uvarint(size)
+}
+
 func (e encoder) noTags() {
 	if e.flexible {
 		e.uvarint(0)

@@ -170,11 +170,6 @@ func (e encoder) fetched(version int16, p *Fetched) {
 	}
 }
 
-func (e encoder) tag(tag, size int) {
-	e.uvarint(tag)
-	e.uvarint(size)
-}
-
 // NextOffset returns the offset that follows the last whole batch, or -1 if
 // there is none or the records are in a format older than batches.
 func (p *Fetched) NextOffset() int64 {
