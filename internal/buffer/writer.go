@@ -73,13 +73,6 @@ func (w *Writer) Pending() int {
 	return int(w.queued - w.written.Load())
 }
 
-// Err returns what ended the Writer, or nil.
-func (w *Writer) Err() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.err
-}
-
 // WaitBelow flushes, then waits until at most so many bytes are pending or the
 // Writer has ended.
 func (w *Writer) WaitBelow(bytes int) error {

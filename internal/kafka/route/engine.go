@@ -126,9 +126,6 @@ func (e *Engine) Release(c *Call) {
 	c.Plan.Release()
 }
 
-// Idle reports whether no call is under way.
-func (e *Engine) Idle() bool { return len(e.calls) == 0 }
-
 // Abandon tells that the client is gone. What it sent is still delivered, but
 // only Produce is tried again, and nothing waits to be answered.
 func (e *Engine) Abandon() {
