@@ -1,0 +1,169 @@
+package topology
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// NoBroker is the id of no broker. Seeds have the ids below it.
+const NoBroker int32 = -1
+
+// Health is what probes say about a broker.
+type Health uint8
+
+// From the best choice to the worst.
+const (
+	Up       Health = iota
+	Unprobed        // not known to answer, nor known not to
+	Down
+)
+
+// Broker is a broker or a seed as one Snapshot sees it.
+type Broker struct {
+	ID      int32
+	Address string
+	Rack    string
+	Health  Health
+	// Since is when Health last changed, and Problem says why it is Down.
+	Since   time.Time
+	Problem error
+	// Versions is the broker's latest answer to ApiVersions, or nil.
+	Versions *kmsg.ApiVersionsResponse
+	// Alive ends when the broker is found down, moves or is forgotten. That ends
+	// every wait on it.
+	Alive context.Context
+
+	end      context.CancelCauseFunc
+	unlisted time.Time // when it left the cluster's list; zero while it is on it
+	foreign  time.Time // when it last answered for another cluster
+	monitor  *monitor
+}
+
+func newBroker(id int32, address string) Broker {
+	b := Broker{ID: id, Address: address, Health: Unprobed, monitor: newMonitor()}
+	b.Alive, b.end = context.WithCancelCause(context.Background())
+	return b
+}
+
+// IsSeed reports whether this is an address from the settings, whose id is ours.
+func (b *Broker) IsSeed() bool { return b.ID < NoBroker }
+
+// Listed reports whether the cluster names this broker now.
+func (b *Broker) Listed() bool { return !b.IsSeed() && b.unlisted.IsZero() }
+
+// Name is the broker's id, or the address of a seed.
+func (b *Broker) Name() string {
+	if b.IsSeed() {
+		return b.Address
+	}
+	return fmt.Sprint(b.ID)
+}
+
+// Snapshot is the brokers at one moment. It must not be changed.
+type Snapshot struct {
+	ClusterID string
+	// Controller is the broker that takes the controller's requests.
+	Controller int32
+	// Brokers is sorted by id, so seeds come first.
+	Brokers []Broker
+	// Mechanisms lists the SASL mechanisms of a cluster that requires a login.
+	// It stays empty when Culvert logs in with its own identity.
+	Mechanisms []string
+
+	changed chan struct{} // closed once a newer snapshot exists
+}
+
+func (s *Snapshot) find(id int32) (int, bool) {
+	i, j := 0, len(s.Brokers)
+	for i < j { // by hand, since the library's search would copy each Broker
+		if mid := (i + j) / 2; s.Brokers[mid].ID < id {
+			i = mid + 1
+		} else {
+			j = mid
+		}
+	}
+	return i, i < len(s.Brokers) && s.Brokers[i].ID == id
+}
+
+// Broker returns the broker with the given id, or nil.
+func (s *Snapshot) Broker(id int32) *Broker {
+	if i, ok := s.find(id); ok {
+		return &s.Brokers[i]
+	}
+	return nil
+}
+
+// Usable reports whether a broker is known and not down.
+func (s *Snapshot) Usable(id int32) bool {
+	b := s.Broker(id)
+	return b != nil && b.Health != Down
+}
+
+// Listed returns the ids of the brokers that the cluster names, in order.
+func (s *Snapshot) Listed() []int32 {
+	var ids []int32
+	for i := range s.Brokers {
+		if b := &s.Brokers[i]; b.Listed() {
+			ids = append(ids, b.ID)
+		}
+	}
+	return ids
+}
+
+// Ready reports whether some broker answers.
+func (s *Snapshot) Ready() bool {
+	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Health == Up })
+}
+
+// ListedUp reports whether a broker that the cluster names answers.
+func (s *Snapshot) ListedUp() bool {
+	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Up })
+}
+
+// Candidates returns who could take a request that any broker can answer, best
+// first. Among equals, spread decides who comes first.
+func (s *Snapshot) Candidates(spread uint32) []*Broker {
+	var candidates []*Broker
+	for i := range s.Brokers {
+		if b := &s.Brokers[i]; b.Health != Down && (b.Listed() || b.IsSeed()) {
+			candidates = append(candidates, b)
+		}
+	}
+	rank := func(b *Broker) uint64 {
+		class := uint64(b.Health) << 2
+		if b.monitor.suspected.Load() {
+			class = uint64(Down) << 2
+		}
+		if b.IsSeed() {
+			class |= 1
+		}
+		const golden = 0x9e3779b1 // scatters consecutive numbers
+		return class<<32 | uint64((uint32(b.ID)*golden^spread)*golden)
+	}
+	slices.SortFunc(candidates, func(a, b *Broker) int { return cmp.Compare(rank(a), rank(b)) })
+	return candidates
+}
+
+// Versions returns the answers to ApiVersions that a new client must fit: those
+// of the listed brokers, or else of the seeds. A silent broker keeps its last.
+func (s *Snapshot) Versions() []*kmsg.ApiVersionsResponse {
+	var listed, others []*kmsg.ApiVersionsResponse
+	for i := range s.Brokers {
+		switch b := &s.Brokers[i]; {
+		case b.Versions == nil:
+		case b.Listed():
+			listed = append(listed, b.Versions)
+		default:
+			others = append(others, b.Versions)
+		}
+	}
+	if listed != nil {
+		return listed
+	}
+	return others
+}
