@@ -162,12 +162,12 @@ func (t *tour) write(ctx context.Context) error {
 	if deeds := t.deeds(); len(deeds) > 0 {
 		t.say("Culvert", "%s", strings.Join(deeds, ", "))
 	}
-	errs := []string{"no error"}
-	if len(result.failed) > 0 {
-		errs = nil
-	}
+	var errs []string
 	for _, name := range slices.Sorted(maps.Keys(result.failed)) {
 		errs = append(errs, fmt.Sprintf("%s for partitions %s", name, list(slices.Sorted(slices.Values(result.failed[name])))))
+	}
+	if len(errs) == 0 {
+		errs = []string{"no error"}
 	}
 	t.say("Client", "wrote %d of %d partitions in %s: %s", result.written, partitions, brief(result.took), strings.Join(errs, "; "))
 	return nil

@@ -98,8 +98,7 @@ func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error
 		}
 		return "", err
 	}
-	// A broker that wants a login hangs up on Metadata without a word. A
-	// handshake for a mechanism that nobody has makes it list its own.
+	// A broker that wants a login hangs up on Metadata without a word.
 	probe := kmsg.NewPtrMetadataRequest()
 	probe.Topics = []kmsg.MetadataRequestTopic{}
 	_, err := conn.Ask(ctx, probe)
@@ -116,6 +115,7 @@ func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error
 	return "", err
 }
 
+// mechanisms asks for one that nobody has, which makes a broker list its own.
 func (k *kafkaSurvey) mechanisms(ctx context.Context, address string) []string {
 	socket, err := k.Dialer.Dial(ctx, address)
 	if err != nil {

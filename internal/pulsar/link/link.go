@@ -45,8 +45,8 @@ func (p Packet) Keep() wire.Command {
 }
 
 // Link is a connection with one reading goroutine, which alone calls Next,
-// Charge, Trust, Limit and Yield. Any goroutine may call the other methods, and no
-// write ever blocks.
+// Release, Charge, Trust, Limit and Yield. Any goroutine may call the other
+// methods, and no write ever blocks.
 type Link struct {
 	conn   net.Conn
 	reader *buffer.Reader
