@@ -127,7 +127,7 @@ func (e *Engine) Release(c *Call) {
 }
 
 // Abandon tells that the client is gone. What it sent is still delivered, but
-// only Produce is tried again, and nothing waits to be answered.
+// only Produce and its lookups are tried again, and nothing waits to be answered.
 func (e *Engine) Abandon() {
 	e.gone = true
 	e.failCalls(func(c *Call) bool { return c.outline.Wait > 0 && !c.changesRecordsOrCluster() })
