@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -65,7 +66,7 @@ func haproxy(name, global, defaults string) path {
 		config := fmt.Appendf(nil, haproxyConfig, global, defaults)
 		var bind, server string
 		if c.ca != nil {
-			bind, server = "ssl crt "+c.certificate.BothFile, "ssl verify required ca-file "+c.ca.CertFile
+			bind, server = "ssl crt "+strconv.Quote(c.certificate.BothFile), "ssl verify required ca-file "+strconv.Quote(c.ca.CertFile)
 		}
 		for i, addr := range c.advertised {
 			config = fmt.Appendf(config, "listen broker%d\n  bind %s %s\n  server broker %s %s\n", i, addr, bind, c.bound[i], server)
