@@ -145,17 +145,8 @@ func (s *session) serveFetch(req wire.Request) error {
 	if s.fetcher == nil {
 		s.fetcher = fetch.New(s.pool, s.engine, s.env.View, s.proxy.options.Rack)
 	}
-	x := s.begin(req, true)
-	x.response, x.call.Broker = wire.NewResponse(req.API, req.Correlation), observe.ManyBrokers
 	s.fetcher.Shared = s.shared
-	if err := s.fetcher.Serve(req.Body, x.response, x.answered); err != nil {
-		x.abort()
-		return badInput{fmt.Errorf("%v: %w", req.API, err)}
-	}
-	if s.draining() {
-		s.fetcher.Hurry()
-	}
-	return nil
+	return s.poll(req, s.fetcher)
 }
 
 // serveShare starts a share consumer's request once all before it are answered,
@@ -166,14 +157,24 @@ func (s *session) serveShare(req wire.Request) error {
 	if s.sharer == nil {
 		s.sharer = share.New(s.pool, s.engine, &s.env)
 	}
+	return s.poll(req, s.sharer)
+}
+
+// poller serves requests that wait for records from many brokers.
+type poller interface {
+	Serve(body wire.Body, response *buffer.Message, done func(code int16)) error
+	Hurry()
+}
+
+func (s *session) poll(req wire.Request, p poller) error {
 	x := s.begin(req, true)
 	x.response, x.call.Broker = wire.NewResponse(req.API, req.Correlation), observe.ManyBrokers
-	if err := s.sharer.Serve(req.Body, x.response, x.answered); err != nil {
+	if err := p.Serve(req.Body, x.response, x.answered); err != nil {
 		x.abort()
 		return badInput{fmt.Errorf("%v: %w", req.API, err)}
 	}
 	if s.draining() {
-		s.sharer.Hurry()
+		p.Hurry()
 	}
 	return nil
 }

@@ -90,5 +90,5 @@ func (l *Logins) openAt(ctx context.Context, address string, client Client, mech
 }
 
 func (l *Logins) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, l.cluster.Timeout, fmt.Errorf("no answer within %v", l.cluster.Timeout))
+	return wire.WithTimeout(ctx, l.cluster.Timeout)
 }

@@ -2,7 +2,6 @@ package topology
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -176,7 +175,7 @@ func (t *Topology) connect(ctx context.Context, address string) (*wire.Conn, err
 }
 
 func (t *Topology) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, t.options.Timeout, fmt.Errorf("no answer within %v", t.options.Timeout))
+	return wire.WithTimeout(ctx, t.options.Timeout)
 }
 
 // setHealth records a verdict on a broker of the snapshot under change.

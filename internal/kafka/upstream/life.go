@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -43,7 +42,7 @@ func (l *Lane) finish(err error) {
 
 // step returns the context for one step of opening the lane.
 func (l *Lane) step() (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(l.ctx, l.pool.Timeout, fmt.Errorf("no answer within %v", l.pool.Timeout))
+	return wire.WithTimeout(l.ctx, l.pool.Timeout)
 }
 
 func (l *Lane) config() (config Config) {

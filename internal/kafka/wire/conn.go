@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -36,6 +37,12 @@ func NewConn(conn net.Conn, address, clientID string) *Conn {
 	c := &Conn{Address: address, ClientID: clientID, Reader: buffer.NewReader(conn), Writer: buffer.NewWriter(conn, 0)}
 	c.Reader.MaxBytes = MaxResponseBytes
 	return c
+}
+
+// WithTimeout returns a context for a Request, whose error says how long the
+// broker was given.
+func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 }
 
 // Close closes the connection. Any goroutine may call it.
