@@ -24,12 +24,17 @@ import (
 // PrefixBytes is the length of the size that starts every frame.
 const PrefixBytes = 4
 
-// Frame is one frame as it was read, size prefix included. It is immutable and
-// counted: its bytes stay valid until the last holder calls Release.
+// Frame is one frame as it was read, size prefix included, or under
+// Reader.RelayTo a run of them. It is immutable and counted: its bytes stay valid
+// until the last holder calls Release.
 type Frame struct {
 	segments []segment
-	size     int
+	size     int // of the segments
 	holders  atomic.Int32
+
+	// Only under Reader.RelayTo can the bytes behind the segments be in a pipe.
+	pipe  *pipe
+	piped int
 
 	share     *Share
 	reserved  int
@@ -76,7 +81,7 @@ func (f *Frame) extend(b []byte, c *chunk) {
 }
 
 // Len returns the frame's length, size prefix included.
-func (f *Frame) Len() int { return f.size }
+func (f *Frame) Len() int { return f.size + f.piped }
 
 // At returns the bytes from offset on that lie together in memory. The result
 // is empty only at the end of the frame.
@@ -126,6 +131,10 @@ func (f *Frame) Release() {
 	for _, s := range f.segments {
 		s.chunk.release()
 	}
+	if f.pipe != nil {
+		f.pipe.release()
+	}
+	f.pipe, f.piped = nil, 0
 	f.share.release(f)
 	clear(f.segments)
 	f.segments, f.size, f.share, f.reserved, f.overdraws = f.segments[:0], 0, nil, 0, false

@@ -10,6 +10,7 @@ type Message struct {
 
 	splices      []splice
 	splicedBytes int
+	tail         *pipe // holds the end of a forwarded frame
 }
 
 type splice struct {
@@ -83,7 +84,7 @@ func (m *Message) Release() {
 		s.frame.Release()
 	}
 	clear(m.splices)
-	m.B, m.splices, m.splicedBytes = m.B[:0], m.splices[:0], 0
+	m.B, m.splices, m.splicedBytes, m.tail = m.B[:0], m.splices[:0], 0, nil
 	if cap(m.B) > maxPooledBytes {
 		m.B = nil
 	}

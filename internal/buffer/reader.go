@@ -73,6 +73,9 @@ type Reader struct {
 	drowsy  bool          // the read under way may end with ErrDozing
 	active  bool          // bytes have come since the deadline last passed
 
+	passes   func([]byte) bool // nil unless frames can be piped
+	pipeRoom int               // the bytes that a pipe is expected to take
+
 	chunk      *chunk
 	start, end int // chunk.bytes[start:end] is read but not yet in a frame
 	nextChunk  int // the size of the next chunk, from recent traffic
@@ -140,16 +143,16 @@ func (r *Reader) NextOrDoze(ctx context.Context, resume func()) (*Frame, error) 
 func (r *Reader) Wake() { r.sleeper.wake() }
 
 func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
-	if err := r.readTo(f, PrefixBytes); err != nil {
+	if err := r.readTo(f, PrefixBytes, 0); err != nil {
 		return err
 	}
 	prefix := [PrefixBytes]byte(f.Bytes(0, PrefixBytes))
 	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
-	if size < 0 || r.MaxBytes > 0 && size > r.MaxBytes {
+	if !r.allows(size) {
 		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
 	}
 	size += PrefixBytes
-	for f.size < size {
+	for f.reserved < size {
 		step := size - f.reserved
 		if !r.Trusted {
 			step = min(step, max(f.reserved, SmallFrameBytes))
@@ -158,12 +161,17 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 			return err
 		}
 		r.nextChunk = max(r.nextChunk, f.reserved)
-		if err := r.readTo(f, f.reserved); err != nil {
+		if err := r.readTo(f, f.reserved, size); err != nil {
 			return err
 		}
 	}
+	if r.passes != nil && size >= minPipedBytes+minChunkBytes && r.start == r.end {
+		return r.gather(f)
+	}
 	return nil
 }
+
+func (r *Reader) allows(size int) bool { return size >= 0 && (r.MaxBytes == 0 || size <= r.MaxBytes) }
 
 func (r *Reader) reserve(ctx context.Context, f *Frame, bytes int) error {
 	if f.reserved+bytes <= SmallFrameBytes {
@@ -178,23 +186,37 @@ func (r *Reader) reserve(ctx context.Context, f *Frame, bytes int) error {
 	return r.Share.reserve(ctx, f, bytes)
 }
 
-// readTo extends f until it has size bytes.
-func (r *Reader) readTo(f *Frame, size int) error {
-	for f.size < size {
+// readTo extends f until it has at least so many bytes. Its size is zero if unknown.
+func (r *Reader) readTo(f *Frame, bytes, size int) error {
+	for f.Len() < bytes {
 		if r.start == r.end {
-			if err := r.fill(f.size > 0); err != nil {
+			piped, err := r.pipeRest(f, size)
+			if !piped && err == nil {
+				err = r.fill(f.size > 0)
+			}
+			if err != nil {
 				return err
 			}
 		}
-		n := min(size-f.size, r.end-r.start)
-		f.extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
-		r.start += n
+		if n := min(bytes-f.size, r.end-r.start); n > 0 {
+			f.extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
+			r.start += n
+		}
 	}
 	return nil
 }
 
 // fill reads at least one byte into the chunk.
 func (r *Reader) fill(inFrame bool) error {
+	n, err := r.await(inFrame, func() (int, error) { return r.read(inFrame) })
+	if r.end += n; !inFrame && n > 0 {
+		r.nextChunk = max(n+1, r.nextChunk/2)
+	}
+	return err
+}
+
+// await repeats take until it brings bytes or fails.
+func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 	for {
 		if inFrame && r.Stall > 0 && time.Until(r.deadline) < r.Stall {
 			// The slack lets one deadline serve many reads.
@@ -202,23 +224,20 @@ func (r *Reader) fill(inFrame bool) error {
 		} else if !inFrame && r.drowsy && r.deadline.IsZero() {
 			r.setDeadline(time.Now().Add(dozeAfter))
 		}
-		n, err := r.read(inFrame)
+		n, err := take()
 		switch {
 		case n > 0:
-			r.end, r.active = r.end+n, true
+			r.active = true
 			r.received.Add(int64(n))
-			if !inFrame {
-				r.nextChunk = max(n+1, r.nextChunk/2)
-			}
-			return nil
+			return n, nil
 		case err == nil:
 		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return err
+			return 0, err
 		case inFrame && r.Stall > 0:
-			return ErrStalled
+			return 0, ErrStalled
 		default:
 			if r.setDeadline(time.Time{}); r.drowsy && !inFrame && !r.active {
-				return ErrDozing
+				return 0, ErrDozing
 			}
 			r.active = false
 		}

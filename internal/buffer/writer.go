@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,12 +31,14 @@ type Writer struct {
 	progress sync.Cond
 	queue    []*Message
 	queued   int64 // bytes ever queued
-	busy     bool  // some goroutine is writing, and owns batch and pieces
 	err      error
+	busy     bool // some goroutine is writing, and owns the rest
 
 	batch  []*Message
 	pieces [][]byte
-	next   int // pieces[next:] is unwritten
+	next   int   // pieces[next:] is unwritten
+	tail   *pipe // follows the pieces
+	more   bool  // something follows the tail
 }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
@@ -95,7 +98,7 @@ func (w *Writer) Flush() {
 	}
 
 	for w.socket != nil {
-		n, err := w.socket.write(w.pieces[w.next:], false)
+		n, err := w.socket.write(w.pieces[w.next:], w.tail, false)
 		if !w.advance(n, err) {
 			return
 		}
@@ -159,7 +162,7 @@ const (
 func (w *Writer) writeBlocking() (n int, err error) {
 	pieces := w.pieces[w.next:]
 	if w.socket != nil {
-		return w.socket.write(pieces, true)
+		return w.socket.write(pieces, w.tail, true)
 	}
 	if w.under == nil || w.Pending() <= recordBytes {
 		return w.writeRecords(pieces, SmallFrameBytes)
@@ -198,7 +201,7 @@ func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error)
 // written. If not, the caller has stopped being the busy goroutine.
 func (w *Writer) advance(n int, err error) bool {
 	w.written.Add(int64(n))
-	for n > 0 {
+	for n > 0 && w.next < len(w.pieces) {
 		taken := min(n, len(w.pieces[w.next]))
 		n -= taken
 		if w.pieces[w.next] = w.pieces[w.next][taken:]; len(w.pieces[w.next]) == 0 {
@@ -212,20 +215,25 @@ func (w *Writer) advance(n int, err error) bool {
 	if err != nil {
 		w.end(err)
 	}
-	if w.err == nil && w.next < len(w.pieces) {
+	if w.err == nil && (w.next < len(w.pieces) || w.tail != nil && w.tail.bytes > 0) {
 		return true
 	}
 	w.batch = releaseAll(w.batch)
 	return w.takeBatch()
 }
 
-// takeBatch moves the queue into pieces, and reports whether there are any.
+// takeBatch moves the queue into pieces, as far as the first tail, and reports
+// whether there are any.
 func (w *Writer) takeBatch() bool {
 	clear(w.pieces)
-	w.batch, w.queue, w.pieces, w.next = w.queue, w.batch, w.pieces[:0], 0
-	for _, m := range w.batch {
-		w.pieces = m.Pieces(w.pieces)
+	w.pieces, w.next, w.tail = w.pieces[:0], 0, nil
+	for _, m := range w.queue {
+		w.batch, w.pieces = append(w.batch, m), m.Pieces(w.pieces)
+		if w.tail = m.tail; w.tail != nil {
+			break
+		}
 	}
+	w.queue = slices.Delete(w.queue, 0, len(w.batch))
 	if w.busy = len(w.pieces) > 0; !w.busy {
 		w.batch = releaseAll(w.batch)
 	}

@@ -58,6 +58,8 @@ func newRelay(s *session, broker *cluster.Leg) *relay {
 
 func (r *relay) run() {
 	r.client.Send(r.broker.Greeting)
+	r.client.RelayTo(r.broker.Link)
+	r.broker.RelayTo(r.client)
 	r.tasks.Go(func() { r.read(r.fromClient) })
 	var reading sync.WaitGroup
 	reading.Go(r.readBroker)

@@ -45,8 +45,8 @@ func (p Packet) Keep() wire.Command {
 }
 
 // Link is a connection with one reading goroutine, which alone calls Next,
-// Release, Charge, Trust, Limit and Yield. Any goroutine may call the other
-// methods, and no write ever blocks.
+// Release, Charge, Trust, Limit, RelayTo and Yield. Any goroutine may call the
+// other methods, and no write ever blocks.
 type Link struct {
 	conn   net.Conn
 	reader *buffer.Reader
@@ -109,6 +109,15 @@ func (l *Link) Next(ctx context.Context) (Packet, error) {
 	return Packet{cmd, frame}, nil
 }
 
+// RelayTo promises that packets of bulk data are relayed to no link but this
+// one, and unread. One packet may then stand for several of them in a row.
+func (l *Link) RelayTo(to *Link) {
+	l.reader.RelayTo(to.writer, func(start []byte) bool {
+		cmd, err := wire.Parse(start[min(wire.SizeBytes, len(start)):])
+		return err == nil && cmd.Type.Bulk()
+	})
+}
+
 // Release gives up the last packet. A reader that stops before Next has failed calls it.
 func (l *Link) Release() {
 	if l.frame != nil {
@@ -119,10 +128,8 @@ func (l *Link) Release() {
 
 // Relay queues a packet of another link as the bytes that came in.
 func (l *Link) Relay(p Packet) {
-	m := buffer.NewMessage()
-	m.Splice(p.frame, 0, p.Len())
 	l.meter.Bytes(0, p.Len())
-	l.writer.Queue(m)
+	l.writer.Forward(p.frame)
 }
 
 // Yield is called after each packet that was relayed to another link. Once the

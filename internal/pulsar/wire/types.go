@@ -18,6 +18,8 @@ const (
 	Send                        Type = 6
 	SendReceipt                 Type = 7
 	Delivery                    Type = 9 // MESSAGE
+	Ack                         Type = 10
+	Flow                        Type = 11
 	Unsubscribe                 Type = 12
 	Success                     Type = 13
 	Error                       Type = 14
@@ -63,6 +65,8 @@ var kinds = [...]kind{
 	Send:                        {name: "SEND"},
 	SendReceipt:                 {name: "SEND_RECEIPT"},
 	Delivery:                    {name: "MESSAGE"},
+	Ack:                         {name: "ACK"},
+	Flow:                        {name: "FLOW"},
 	Unsubscribe:                 {name: "UNSUBSCRIBE", request: 2, last: 2},
 	Success:                     {name: "SUCCESS", reply: 1, last: 1},
 	Error:                       {name: "ERROR", reply: 1, last: 3},
@@ -117,6 +121,12 @@ func (t Type) String() string {
 		return name
 	}
 	return "command " + strconv.Itoa(int(t))
+}
+
+// Bulk reports whether the command carries messages or tells of their progress.
+// Culvert acts on none of those.
+func (t Type) Bulk() bool {
+	return t == Send || t == SendReceipt || t == Delivery || t == Ack || t == Flow
 }
 
 // RequestField returns the field of a request's id, or zero if t is no request.

@@ -1,0 +1,236 @@
+//go:build linux && (amd64 || arm64)
+
+package buffer
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"runtime"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// The first byte of a test frame says what becomes of it.
+const (
+	passed   = 'p'
+	examined = 'e'
+)
+
+func passes(start []byte) bool { return len(start) > PrefixBytes && start[PrefixBytes] == passed }
+
+func marked(mark byte, size int) []byte {
+	body := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(size), byte(size >> 8)}).Read(body)
+	body[0] = mark
+	return framed(body)
+}
+
+// hop is a Reader that relays to a Writer, with a peer on either side.
+type hop struct {
+	*Reader
+	t        *testing.T
+	sender   net.Conn
+	writer   *Writer
+	received chan []byte
+}
+
+func newHop(t *testing.T) *hop {
+	sender, in := tcpPipe(t)
+	out, receiver := tcpPipe(t)
+	h := &hop{NewReader(in), t, sender, NewWriter(out, 0), make(chan []byte, 1)}
+	h.Share = &NewBudget(0).Requests
+	h.RelayTo(h.writer, passes)
+	go func() {
+		all, _ := io.ReadAll(receiver)
+		h.received <- all
+	}()
+	t.Cleanup(func() {
+		h.writer.Close()
+		_ = errors.Join(sender.Close(), in.Close(), receiver.Close())
+		if used, held := h.Share.Used(), int(openPipes.Load())-len(sparePipes); used != 0 || held != 0 {
+			t.Errorf("%d bytes of the budget and %d pipes are still held", used, held)
+		}
+	})
+	return h
+}
+
+func (h *hop) send(frames ...[]byte) {
+	go h.sender.Write(slices.Concat(frames...)) //nolint:errcheck // what arrives is compared
+}
+
+// arrive returns once the frames wait in the Reader's socket.
+func (h *hop) arrive(frames ...[]byte) {
+	all := slices.Concat(frames...)
+	_ = h.conn.(*net.TCPConn).SetReadBuffer(pipeBytes)
+	for h.send(all); h.socket.unread() < len(all); {
+		runtime.Gosched()
+	}
+}
+
+func (h *hop) next() *Frame {
+	h.t.Helper()
+	f, err := h.Next(h.t.Context())
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	return f
+}
+
+func (h *hop) forward(f *Frame) {
+	h.writer.Forward(f)
+	f.Release()
+	h.writer.Flush()
+}
+
+func (h *hop) expect(frames ...[]byte) {
+	h.t.Helper()
+	if err := h.writer.WaitBelow(0); err != nil {
+		h.t.Fatal(err)
+	}
+	h.writer.Close()
+	if got, want := <-h.received, slices.Concat(frames...); !bytes.Equal(got, want) || h.writer.Written() != int64(len(want)) {
+		h.t.Errorf("got %d bytes, with %d counted as written, that are not the %d expected", len(got), h.writer.Written(), len(want))
+	}
+}
+
+func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
+	h, random := newHop(t), rand.New(rand.NewPCG(1, 2))
+	var sent, want [][]byte
+	for range 600 {
+		frame := marked([]byte{passed, passed, passed, examined}[random.IntN(4)], 1+random.IntN(1<<(5+random.IntN(17))))
+		if sent = append(sent, frame); !passes(frame) {
+			frame = framed(frame) // which the relay below does too
+		}
+		want = append(want, frame)
+	}
+	h.send(sent...)
+	piped := 0
+	for left := len(slices.Concat(sent...)); left > 0; {
+		f := h.next()
+		if left, piped = left-f.Len(), piped+f.piped; passes(f.Bytes(0, PrefixBytes+1)) {
+			h.forward(f)
+			continue
+		}
+		m := NewMessage()
+		m.B = append(m.B, framed(f.Copy(0, f.Len()))...)
+		h.writer.Queue(m)
+		f.Release()
+	}
+	if h.expect(want...); piped == 0 {
+		t.Error("nothing went through a pipe")
+	}
+}
+
+func TestARunTakesOnlyWholeFramesThatPass(t *testing.T) {
+	large, small := marked(passed, 30<<10), marked(passed, 20)
+	for name, end := range map[string][]byte{
+		"nothing":            nil,
+		"a frame to examine": marked(examined, 20),
+		"part of a frame":    large[:len(large)-1],
+		"part of a size":     large[:2],
+		"a frame too large":  marked(passed, 32<<10),
+		"a negative size":    {0xff, 0xff, 0xff, 0xfc, passed},
+	} {
+		t.Run("followed by "+name, func(t *testing.T) {
+			h, run := newHop(t), slices.Concat(large, small, small, large, small)
+			h.MaxBytes = 31 << 10
+			h.arrive(run, end)
+			f := h.next()
+			if f.size > minChunkBytes || h.Received() != int64(len(run)) || h.Share.Used() != int64(len(run)) {
+				t.Errorf("of %d bytes, %d are in memory, %d counted as received and %d paid for", len(run), f.size, h.Received(), h.Share.Used())
+			}
+			h.forward(f)
+			h.expect(run)
+		})
+	}
+}
+
+func TestARunEndsWithTheBudget(t *testing.T) {
+	h, large := newHop(t), marked(passed, 30<<10)
+	h.Share.limit = int64(2 * len(large))
+	h.arrive(large, large, large)
+	h.forward(h.next())
+	h.expect(large, large)
+}
+
+func TestNothingLeavesOfAFrameThatIsCutOff(t *testing.T) {
+	h, large := newHop(t), marked(passed, 30<<10)
+	h.arrive(large, large[:len(large)-1])
+	h.sender.Close()
+	h.forward(h.next())
+	if _, err := h.Next(t.Context()); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("got %v", err)
+	}
+	h.expect(large)
+}
+
+func TestADroppedFrameLeavesNothingForTheNext(t *testing.T) {
+	h, large := newHop(t), marked(passed, 30<<10)
+	for range maxPipes + 1 {
+		h.send(marked(passed, 31<<10))
+		h.next().Release()
+	}
+	h.send(large)
+	f := h.next()
+	if f.piped == 0 {
+		t.Error("the pipes are used up")
+	}
+	h.forward(f)
+	h.expect(large)
+}
+
+func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
+	h, large := newHop(t), marked(passed, 30<<10)
+	var held []*Frame
+	for i := range maxPipes + 2 {
+		h.send(large)
+		if held = append(held, h.next()); (held[i].piped > 0) != (i < maxPipes) {
+			t.Errorf("frame %d has %d bytes in a pipe", i, held[i].piped)
+		}
+	}
+	for _, f := range held {
+		h.forward(f)
+	}
+	h.expect(slices.Repeat(large, len(held)))
+}
+
+func TestAFullPipeSpillsIntoMemory(t *testing.T) {
+	for len(sparePipes) > 0 {
+		(<-sparePipes).close()
+	}
+	narrow := newPipe()
+	if _, err := unix.FcntlInt(uintptr(narrow.in), unix.F_SETPIPE_SZ, 1); err != nil {
+		t.Fatal(err)
+	}
+	narrow.release()
+
+	h, large := newHop(t), marked(passed, 900<<10)
+	h.send(large)
+	f := h.next()
+	if f.piped != 0 || h.pipeRoom >= len(large) {
+		t.Errorf("%d bytes are piped, and %d are expected to fit next time", f.piped, h.pipeRoom)
+	}
+	h.forward(f)
+	h.expect(large)
+	(<-sparePipes).close()
+}
+
+func FuzzPassing(f *testing.F) {
+	f.Add(slices.Concat(marked(passed, 3), marked(passed, 1), marked(examined, 2)), 100)
+	f.Add(marked(passed, 500)[:9], 1000)
+	f.Fuzz(func(t *testing.T, ahead []byte, limit int) {
+		n, at := (&Reader{passes: passes}).passing(ahead, limit), 0
+		for at < n && passes(ahead[at:]) {
+			at += PrefixBytes + int(binary.BigEndian.Uint32(ahead[at:]))
+		}
+		if at != n || n > max(limit, 0) {
+			t.Errorf("took %d bytes with a limit of %d, and passing frames end at %d", n, limit, at)
+		}
+	})
+}
