@@ -33,6 +33,7 @@ func (c *openCluster) testGoClient(t *testing.T) {
 		"pattern":  app.testPattern,
 		"schema":   app.testSchema,
 		"chunking": app.testChunking,
+		"sizes":    app.testMixedSizes,
 		"unload": func(t *testing.T) {
 			topic := newTopic()
 			consumer, producer := app.consumer(t, pulsar.ConsumerOptions{Topic: topic}), app.producer(t, pulsar.ProducerOptions{Topic: topic})
@@ -94,6 +95,29 @@ func (c *client) testChunking(t *testing.T) {
 	harness.Check(t, err)
 	if !bytes.Equal(message.Payload(), payload) {
 		t.Error("the payload changed")
+	}
+}
+
+// testMixedSizes streams messages of which some pass through pipes, alone or in
+// runs, and others through memory.
+func (c *client) testMixedSizes(t *testing.T) {
+	topic, random := newTopic(), make([]byte, 2<<20)
+	rand.Read(random)
+	sizes := []int{64 << 10, 64 << 10, 64 << 10, 10, 30 << 10, 700 << 10, 20 << 10, 64 << 10, 100, 1500 << 10, 64 << 10}
+	payload := func(n int) []byte { return random[n : n+sizes[n%len(sizes)]] }
+	consumer := c.consumer(t, pulsar.ConsumerOptions{Topic: topic})
+	producer := c.producer(t, pulsar.ProducerOptions{Topic: topic, DisableBatching: true})
+	ctx, count := harness.Context(t), 20*len(sizes)
+	for n := range count {
+		producer.SendAsync(ctx, &pulsar.ProducerMessage{Payload: payload(n)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
+	}
+	for n := range count {
+		message, err := consumer.Receive(ctx)
+		harness.Check(t, err)
+		if !bytes.Equal(message.Payload(), payload(n)) {
+			t.Fatalf("message %d changed, or is out of order", n)
+		}
+		harness.Check(t, consumer.Ack(message))
 	}
 }
 

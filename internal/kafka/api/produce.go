@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"errors"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -43,14 +42,20 @@ var errIncomplete = errors.New("the broker's answer lacks a partition")
 type producePlan struct {
 	outline  Outline
 	request  wire.ProduceRequest
-	whole    bool // Batches is still what the client sent
-	index    map[wire.TopicPartition]int
+	whole    bool                 // Batches is still what the client sent
+	topics   map[wire.Topic]int32 // where each first stands in Batches
+	index    map[batchKey]int32
 	results  []wire.Produced
 	details  []byte
 	throttle int32
 }
 
-var producePlans = sync.Pool{New: func() any { return &producePlan{index: map[wire.TopicPartition]int{}} }}
+// batchKey is small, so that a wide request's index stays in the processor's cache.
+type batchKey struct{ topic, partition int32 }
+
+var producePlans = sync.Pool{New: func() any {
+	return &producePlan{topics: map[wire.Topic]int32{}, index: map[batchKey]int32{}}
+}}
 
 func planProduce(env *Env, body wire.Body) (Plan, error) {
 	p := producePlans.Get().(*producePlan)
@@ -88,23 +93,29 @@ func planProduce(env *Env, body wire.Body) (Plan, error) {
 	return p, nil
 }
 
-// topicKey is the entry of index that tells where a topic starts.
-func topicKey(topic wire.Topic) wire.TopicPartition {
-	return wire.TopicPartition{Topic: topic, Partition: math.MinInt32}
-}
-
 // indexBatches reports whether each topic and each partition stands once.
 func (p *producePlan) indexBatches() bool {
-	batches, entries := p.request.Batches, 0
+	clear(p.topics)
+	clear(p.index)
+	batches, runs, topic := p.request.Batches, 0, int32(0)
 	for i, batch := range batches {
 		if i == 0 || batch.Topic != batches[i-1].Topic {
-			p.index[topicKey(batch.Topic)] = i
-			entries++
+			var known bool
+			if topic, known = p.topics[batch.Topic]; !known {
+				topic, p.topics[batch.Topic] = int32(i), int32(i)
+			}
+			runs++
 		}
-		p.index[batch.TopicPartition] = i
-		entries++
+		p.index[batchKey{topic, batch.Partition}] = int32(i)
 	}
-	return len(p.index) == entries
+	return len(p.topics) == runs && len(p.index) == len(batches)
+}
+
+// find returns the place in Batches of a partition's last batch.
+func (p *producePlan) find(partition wire.TopicPartition) (int, bool) {
+	topic, named := p.topics[partition.Topic]
+	i, known := p.index[batchKey{topic, partition.Partition}]
+	return int(i), named && known
 }
 
 // normalise does what a broker does with repeats: the last batch of a partition
@@ -112,15 +123,14 @@ func (p *producePlan) indexBatches() bool {
 func (p *producePlan) normalise() {
 	var kept []wire.Batch
 	for i, batch := range p.request.Batches {
-		if p.index[batch.TopicPartition] == i {
+		if last, _ := p.find(batch.TopicPartition); last == i {
 			kept = append(kept, batch)
 		}
 	}
 	slices.SortStableFunc(kept, func(a, b wire.Batch) int {
-		return cmp.Compare(p.index[topicKey(a.Topic)], p.index[topicKey(b.Topic)])
+		return cmp.Compare(p.topics[a.Topic], p.topics[b.Topic])
 	})
 	p.request.Batches = kept
-	clear(p.index)
 	p.indexBatches()
 }
 
@@ -137,7 +147,7 @@ func (p *producePlan) Request(m *buffer.Message, items []int) {
 func (p *producePlan) Response(body wire.Body, _ int32, items []int) (time.Duration, error) {
 	answered := 0
 	throttle, err := wire.ScanProduceResponse(body, func(result wire.Produced) {
-		i, known := p.index[result.TopicPartition]
+		i, known := p.find(result.TopicPartition)
 		if _, asked := slices.BinarySearch(items, i); !known || !asked {
 			return
 		}
@@ -178,7 +188,6 @@ func (p *producePlan) Release() {
 	if batches := p.request.Batches; cap(batches) > max(wideBatches, 4*len(batches)) {
 		return
 	}
-	clear(p.index)
 	p.outline, p.results, p.details, p.throttle = Outline{Items: p.outline.Items[:0]}, p.results[:0], p.details[:0], 0
 	producePlans.Put(p)
 }

@@ -115,18 +115,22 @@ func (f *Fetcher) answer() {
 	}
 }
 
-// choose puts the slots to serve into f.ready and returns the last one's
-// ticket. Whole partitions go, longest waiting first, and the first goes even
+// choose puts the slots to serve into f.ready and returns the last ticket
+// that goes. Whole partitions go, longest waiting first, and the first goes even
 // if it is too large, so that no partition starves.
 func (f *Fetcher) choose() (ticket uint64) {
+	bytes := 0
 	f.ready = f.ready[:0]
 	for _, s := range f.wanted {
 		if s.isReady {
-			f.ready = append(f.ready, s)
+			f.ready, bytes = append(f.ready, s), bytes+s.result.Records.Len()
 		}
 	}
+	if bytes <= f.poll.maxBytes {
+		return f.ticket
+	}
 	slices.SortFunc(f.ready, func(a, b *slot) int { return cmp.Compare(a.ticket, b.ticket) })
-	bytes := 0
+	bytes = 0
 	for i, s := range f.ready {
 		size := s.result.Records.Len()
 		if bytes > 0 && size > 0 && bytes+size > f.poll.maxBytes {

@@ -30,7 +30,7 @@ type Engine struct {
 
 	calls   []*Call // unfinished, in order of arrival
 	waiting int     // their items that wait for a lane
-	chains  map[api.Target]*chain
+	chains  chainTable
 	lookups [lookupKinds]lookupQueue
 	pinned  int32
 	gone    bool // the client is
@@ -43,7 +43,7 @@ func New(pool *upstream.Pool, rule ResendRule) *Engine {
 	if rule == nil {
 		rule = Resend
 	}
-	e := &Engine{pool: pool, resend: rule, chains: map[api.Target]*chain{}, pinned: topology.NoBroker}
+	e := &Engine{pool: pool, resend: rule, pinned: topology.NoBroker}
 	e.dispatcher, e.finder, e.expirer = pool.Lock.NewTask(e.dispatch), pool.Lock.NewTask(e.startLookups), pool.Lock.NewTask(e.expire)
 	pool.Changed = e.wake
 	return e
@@ -147,7 +147,7 @@ func (c *Call) changesRecordsOrCluster() bool {
 
 // expire answers the calls whose deadline has come. A throttle stretches it.
 func (e *Engine) expire() {
-	defer e.dropEmptyChains()
+	defer e.chains.dropEmpty()
 	e.failCalls(func(c *Call) bool {
 		for i := range c.items {
 			if it := &c.items[i]; it.state == flying {

@@ -1,15 +1,9 @@
 package route
 
 import (
-	"maps"
-
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/upstream"
 )
-
-// keptChains is how many chains stay for reuse after they have emptied, until
-// the next look at deadlines.
-const keptChains = 32 << 10
 
 // chain is the unfinished items of one partition, group or transactional id,
 // in order of arrival. It keeps that order with four rules:
@@ -41,13 +35,9 @@ func (e *Engine) join(it *item) {
 	if route := it.Target.Route; route != api.Leader && route != api.Group && route != api.Transaction {
 		return
 	}
-	ch := e.chains[it.Target]
-	if ch == nil {
-		ch = new(chain)
-		e.chains[it.Target] = ch
-		if it.Target.Route == api.Leader {
-			e.NoteTopic(it.Target.Topic)
-		}
+	ch, made := e.chains.get(it.Target)
+	if made && it.Target.Route == api.Leader {
+		e.NoteTopic(it.Target.Topic)
 	}
 	it.link = link{chain: ch, prev: ch.last, doomed: it.Write && ch.failing > 0}
 	if ch.last != nil {
@@ -69,20 +59,7 @@ func (e *Engine) leave(it *item) {
 		it.chain.last = it.prev
 	}
 	it.prev, it.next = nil, nil
-	e.tidy(it)
-}
-
-func (e *Engine) tidy(it *item) {
-	if it.chain.empty() && len(e.chains) > keptChains {
-		delete(e.chains, it.Target)
-	}
-}
-
-func (e *Engine) dropEmptyChains() {
-	maps.DeleteFunc(e.chains, func(_ api.Target, ch *chain) bool { return ch.empty() })
-	if len(e.chains) == 0 {
-		e.chains = map[api.Target]*chain{} // a map never shrinks
-	}
+	e.chains.tidy(it)
 }
 
 func (ch *chain) empty() bool { return ch.last == nil && ch.failing == 0 }
@@ -158,6 +135,6 @@ func (e *Engine) forgive(it *item) {
 	if it.dooms {
 		it.dooms = false
 		it.chain.failing--
-		e.tidy(it)
+		e.chains.tidy(it)
 	}
 }
