@@ -5,6 +5,9 @@ import "time"
 const (
 	// distant is the turnaround from which reading ahead pays for its memory.
 	distant = 10 * time.Millisecond
+	// headStart is the most that an answer gets before the next is read, which
+	// would otherwise take processor and bandwidth from the one that is awaited.
+	headStart = 20 * time.Millisecond
 	// afterAMiss is how long nothing is read ahead once a guess has been wrong.
 	afterAMiss = 30 * time.Second
 )
@@ -38,8 +41,12 @@ func (f *Fetcher) withdrawGuess(s *slot) {
 	s.want.Offset, s.guessed, f.noGuessBefore = s.stated, false, f.now().Add(afterAMiss)
 }
 
-// readAhead sends the sub-fetches of the next Fetch before it arrives.
+// readAhead sends the sub-fetches of the next Fetch before it arrives, if it is time.
 func (f *Fetcher) readAhead() {
+	if f.poll.aheadAt.IsZero() || !f.stepper.Reached(f.poll.aheadAt) {
+		return
+	}
+	f.poll.aheadAt = time.Time{}
 	from := len(f.flights)
 	f.launch()
 	for _, fl := range f.flights[from:] {

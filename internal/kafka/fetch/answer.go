@@ -111,7 +111,8 @@ func (f *Fetcher) answer() {
 		s.empty()
 	}
 	if ahead {
-		f.readAhead()
+		f.poll.aheadAt = f.now().Add(min(f.poll.turnaround/4, headStart))
+		f.stepper.By(f.poll.aheadAt)
 	}
 }
 

@@ -82,6 +82,7 @@ type poll struct {
 	cutShort    bool          // the deadline is not the client's
 	turnaround  time.Duration // from the previous answer to this Fetch
 	useful      time.Time     // when it first had something to give
+	aheadAt     time.Time     // when the next one's sub-fetches leave, if they go early
 }
 
 // New returns a Fetcher. With a rack, it reads from replicas there where the
@@ -178,6 +179,7 @@ func (f *Fetcher) expectReturn() {
 // step sends the sub-fetches that are due, and answers the client if it is time.
 func (f *Fetcher) step() {
 	if f.poll.response == nil {
+		f.readAhead()
 		return
 	}
 	f.launch()
@@ -191,5 +193,6 @@ func (f *Fetcher) Close() {
 	if f.noGuessBefore = f.now().Add(afterAMiss); f.poll.response != nil {
 		f.answer()
 	}
+	f.poll.aheadAt = time.Time{}
 	f.changeTerms(terms{})
 }
