@@ -2,66 +2,60 @@ package route
 
 import (
 	"maps"
+	"slices"
 
 	"culvert/internal/kafka/api"
 )
 
-// keptChains is how many chains stay for reuse after they have emptied, until
-// the next look at deadlines.
-const keptChains = 32 << 10
+const (
+	pageChains = 16
+	// keptPages is how many pages stay for reuse after they have emptied, until
+	// the next look at deadlines.
+	keptPages = 4 << 10
+)
 
-// chainTable finds the chain of a Target. It goes by topic first, because a map
-// with the whole Target for a key outgrows the processor's cache in a wide request.
-type chainTable struct {
-	byTopic map[api.Target]map[int32]*chain
-	size    int
-}
+// chainTable finds the chain of a Target. Neighbouring partitions share an entry,
+// because with one each the map outgrows the processor's cache in a wide request.
+type chainTable map[api.Target]*page
 
-func withoutPartition(target api.Target) api.Target {
-	target.Partition = 0
+type page [pageChains]*chain
+
+func pageOf(target api.Target) api.Target {
+	target.Partition &^= pageChains - 1
 	return target
 }
 
-// get returns a target's chain, and whether it had to be made.
-func (t *chainTable) get(target api.Target) (ch *chain, made bool) {
-	partitions := t.byTopic[withoutPartition(target)]
-	if ch = partitions[target.Partition]; ch != nil {
-		return ch, false
-	}
-	if t.byTopic == nil {
-		t.byTopic = map[api.Target]map[int32]*chain{}
-	}
-	if partitions == nil {
-		partitions = map[int32]*chain{}
-		t.byTopic[withoutPartition(target)] = partitions
-	}
-	ch = new(chain)
-	partitions[target.Partition] = ch
-	t.size++
-	return ch, true
+func (p *page) empty() bool {
+	return !slices.ContainsFunc(p[:], func(ch *chain) bool { return ch != nil && !ch.empty() })
 }
 
-// tidy drops an item's chain if it is empty and one too many.
-func (t *chainTable) tidy(it *item) {
-	if t.size <= keptChains || !it.chain.empty() {
+// get returns a target's chain, and whether it had to be made.
+func (t chainTable) get(target api.Target) (ch *chain, made bool) {
+	p := t[pageOf(target)]
+	if p == nil {
+		p = new(page)
+		t[pageOf(target)] = p
+	}
+	entry := &p[target.Partition&(pageChains-1)]
+	if made = *entry == nil; made {
+		*entry = new(chain)
+	}
+	return *entry, made
+}
+
+// tidy drops a target's page if it is empty and one too many.
+func (t chainTable) tidy(target api.Target) {
+	if len(t) <= keptPages {
 		return
 	}
-	if partitions := t.byTopic[withoutPartition(it.Target)]; partitions[it.Target.Partition] == it.chain {
-		t.size--
-		if delete(partitions, it.Target.Partition); len(partitions) == 0 {
-			delete(t.byTopic, withoutPartition(it.Target))
-		}
+	if p := t[pageOf(target)]; p != nil && p.empty() {
+		delete(t, pageOf(target))
 	}
 }
 
 func (t *chainTable) dropEmpty() {
-	t.size = 0
-	maps.DeleteFunc(t.byTopic, func(_ api.Target, partitions map[int32]*chain) bool {
-		maps.DeleteFunc(partitions, func(_ int32, ch *chain) bool { return ch.empty() })
-		t.size += len(partitions)
-		return len(partitions) == 0
-	})
-	if t.size == 0 {
-		t.byTopic = nil // a map never shrinks
+	maps.DeleteFunc(*t, func(_ api.Target, p *page) bool { return p.empty() })
+	if len(*t) == 0 {
+		*t = chainTable{} // a map never shrinks
 	}
 }

@@ -43,7 +43,7 @@ func New(pool *upstream.Pool, rule ResendRule) *Engine {
 	if rule == nil {
 		rule = Resend
 	}
-	e := &Engine{pool: pool, resend: rule, pinned: topology.NoBroker}
+	e := &Engine{pool: pool, resend: rule, chains: chainTable{}, pinned: topology.NoBroker}
 	e.dispatcher, e.finder, e.expirer = pool.Lock.NewTask(e.dispatch), pool.Lock.NewTask(e.startLookups), pool.Lock.NewTask(e.expire)
 	pool.Changed = e.wake
 	return e

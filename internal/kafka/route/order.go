@@ -59,7 +59,7 @@ func (e *Engine) leave(it *item) {
 		it.chain.last = it.prev
 	}
 	it.prev, it.next = nil, nil
-	e.chains.tidy(it)
+	e.chains.tidy(it.Target)
 }
 
 func (ch *chain) empty() bool { return ch.last == nil && ch.failing == 0 }
@@ -135,6 +135,6 @@ func (e *Engine) forgive(it *item) {
 	if it.dooms {
 		it.dooms = false
 		it.chain.failing--
-		e.chains.tidy(it)
+		e.chains.tidy(it.Target)
 	}
 }

@@ -1,0 +1,47 @@
+package route
+
+import (
+	"math"
+	"testing"
+
+	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/wire"
+)
+
+func partition(topic string, n int32) api.Target {
+	return api.Target{Route: api.Leader, TopicPartition: wire.TopicPartition{Topic: wire.Topic{Name: topic}, Partition: n}}
+}
+
+func TestEachTargetHasAChainOfItsOwn(t *testing.T) {
+	table, chains := chainTable{}, map[api.Target]*chain{}
+	for _, topic := range []string{"a", "b"} {
+		for _, n := range []int32{math.MinInt32, -pageChains, -1, 0, 1, pageChains - 1, pageChains, math.MaxInt32} {
+			ch, made := table.get(partition(topic, n))
+			if chains[partition(topic, n)] = ch; !made {
+				t.Errorf("%s/%d got another's chain", topic, n)
+			}
+		}
+	}
+	for target, first := range chains {
+		if ch, _ := table.get(target); ch != first {
+			t.Errorf("%v has a second chain", target)
+		}
+	}
+}
+
+func TestOnlyPagesWithoutWorkAreDropped(t *testing.T) {
+	table := chainTable{}
+	busy, _ := table.get(partition("a", keptPages*pageChains+1))
+	busy.failing = 1
+	for n := int32(0); n < 2*keptPages*pageChains; n += pageChains {
+		table.get(partition("a", n))
+		table.tidy(partition("a", n))
+	}
+	if len(table) != keptPages {
+		t.Errorf("%d pages are kept, want %d", len(table), keptPages)
+	}
+	table.dropEmpty()
+	if ch, _ := table.get(partition("a", keptPages*pageChains+1)); ch != busy || len(table) != 1 {
+		t.Errorf("%d pages are left, want only that of the busy chain", len(table))
+	}
+}
