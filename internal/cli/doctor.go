@@ -116,7 +116,7 @@ func (c *doctorCommand) pulsar(ctx context.Context) (doctor.Report, error) {
 	if err := dialing.Check(); err != nil {
 		return doctor.Report{}, err
 	}
-	options, err := c.options(brokers.Strings(), dialing)
+	options, err := c.options(brokers.Strings(dialing.BrokerTLS), dialing)
 	if err != nil {
 		return doctor.Report{}, err
 	}

@@ -36,7 +36,7 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 		return nil, err
 	}
 	return pulsar.New(pulsar.Options{
-		Seeds:          settings.Brokers.Strings(),
+		Seeds:          settings.Brokers.Strings(settings.BrokerTLS),
 		Dial:           dial,
 		BrokerTLS:      settings.BrokerTLS,
 		BrokerListener: settings.BrokerListener,

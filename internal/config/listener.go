@@ -12,8 +12,8 @@ import (
 // embeds it sets the variable "listen" to its default address.
 type Listener struct {
 	Listen    ListenAddress `default:"${listen}" help:"Address to accept clients on. 0.0.0.0:PORT is every interface."`
-	Advertise Address       `placeholder:"HOST:PORT" help:"Address that clients are told to use. Needed behind a port mapping or a load balancer; otherwise each is told the address that it connected to."`
-	Name      string        `help:"Name in logs and metrics. The default is the protocol and the port."`
+	Advertise Address       `placeholder:"HOST:PORT" help:"Address at which clients reach this listener. Kafka needs it behind a port mapping or a load balancer; otherwise each client is told the address that it connected to."`
+	Name      string        `placeholder:"NAME" help:"Name in logs and metrics. The default is the protocol and the port."`
 
 	TLSCert     Path `name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain that makes this listener speak TLS. Renewed files are picked up."`
 	TLSKey      Path `name:"tls-key" placeholder:"FILE" help:"Its PEM private key, unless that is in the same file."`

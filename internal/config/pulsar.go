@@ -98,10 +98,10 @@ func (bs PulsarBrokers) scheme() (scheme string) {
 // TLS reports whether the scheme is pulsar+ssl.
 func (bs PulsarBrokers) TLS() bool { return bs.scheme() == secureScheme }
 
-// Strings returns the brokers as host:port.
-func (bs PulsarBrokers) Strings() []string {
+// Strings returns the brokers as host:port, for connections with or without TLS.
+func (bs PulsarBrokers) Strings(tls bool) []string {
 	usual := "6650"
-	if bs.TLS() {
+	if tls {
 		usual = "6651"
 	}
 	addresses := make([]string, len(bs))

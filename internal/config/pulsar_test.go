@@ -40,12 +40,13 @@ func TestPulsarServiceURLs(t *testing.T) {
 		`"pulsar://A:1/, pulsar://b"`:    "a:1 b:6650",
 		`["a:1", "[::1]:2"]`:             "a:1 [::1]:2",
 		`"pulsar+ssl://a,[fd00::1],b:2"`: "a:6651 [fd00::1]:6651 b:2",
+		`a, broker-tls: true`:            "a:6651",
 	} {
 		p, err := loadPulsar(t, "brokers: "+brokers, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := strings.Join(p.Brokers.Strings(), " "); got != want || p.BrokerTLS != strings.Contains(brokers, "ssl") {
+		if got := strings.Join(p.Brokers.Strings(p.BrokerTLS), " "); got != want || p.BrokerTLS != strings.Contains(want, "6651") {
 			t.Errorf("%s gave %s with TLS %v", brokers, got, p.BrokerTLS)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	pulsar "culvert/internal/pulsar/wire"
 )
 
 // Values of Request.Broker for a request that did not go to exactly one broker.
@@ -36,7 +38,8 @@ type Request struct {
 	// Broker is a real broker's id, NoBroker or ManyBrokers.
 	Broker   int32
 	Duration time.Duration
-	// Code is the first error code in the answer. Zero means success.
+	// Code is the first error code in the answer. Zero means success, so Pulsar's
+	// UnknownError is -1.
 	Code int16
 }
 
@@ -99,7 +102,7 @@ func (l *Listener) codeName(code int16) string {
 	if l.info.Protocol == Kafka {
 		return KafkaError(code)
 	}
-	return strconv.Itoa(int(code))
+	return pulsar.Code(max(code, 0)).String()
 }
 
 // KafkaError returns the name that Kafka gives an error code today.

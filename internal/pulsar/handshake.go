@@ -24,6 +24,18 @@ const (
 // unreachable is all that a stranger learns, so that it cannot map the network behind us.
 var unreachable = &wire.Refusal{Code: wire.ServiceNotReady, Message: "Culvert cannot reach that broker, or may not; its log says which"}
 
+// refusalFor returns what a client is told when its login fails.
+func refusalFor(err error) *wire.Refusal {
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		return refusal
+	}
+	_, lost := errors.AsType[*brokerError](err)
+	if bad, ok := errors.AsType[*link.InputError](err); ok && !lost {
+		return &wire.Refusal{Code: wire.NotAllowedError, Message: bad.Error()}
+	}
+	return unreachable
+}
+
 // handshake is a session until a broker has accepted its client.
 type handshake struct {
 	*session
@@ -46,10 +58,7 @@ func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 	s.observed.SetSoftware(s.version)
 
 	if leg, err = h.logIn(connect.Body); err != nil {
-		refusal, ok := errors.AsType[*wire.Refusal](err)
-		if !ok {
-			refusal = unreachable
-		}
+		refusal := refusalFor(err)
 		s.count(wire.Connect, start, refusal)
 		s.client.Send(refusal.Reply(wire.Connect, wire.Handshake))
 		s.client.Flush(farewellTimeout)

@@ -1,6 +1,7 @@
 package pulsar_test
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -127,8 +128,15 @@ func TestLoginOfSeveralRoundsIdentifiesNobody(t *testing.T) {
 		cut(alice)
 		r.refused(logIn("bob").Call(producer("p", wire.AccessShared)), wire.ProducerBusy)
 
-		// Nor may the rounds go on without end.
 		client, _ := p.try(hello("c").WithText(wire.ConnectAuthMethod, "sasl"))
+		client.Send(lookup("t"))
+		r.refused(client.First(wire.Error), wire.NotAllowedError)
+		if got := p.observer.Requests(); !slices.ContainsFunc(got, func(s observe.Stats) bool { return s.Errors["NotAllowedError"] == 1 }) {
+			r.Errorf("the refusal is not counted by its name: %+v", got)
+		}
+
+		// Nor may the rounds go on without end.
+		client, _ = p.try(hello("c").WithText(wire.ConnectAuthMethod, "sasl"))
 		for range 3 {
 			client.SendRaw(wire.Command{Type: wire.Ping}.FrameWith(make([]byte, 200<<10)))
 		}

@@ -88,11 +88,14 @@ func TestOnlyNamedOrAllowedBrokersAreDialled(t *testing.T) {
 	to := func(broker string) wire.Message { return hello("c").WithText(wire.ConnectBroker, broker) }
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
-		for _, address := range []string{broker1, "10.0.0.1:22", "elsewhere:7000", "pulsar://" + broker0} {
+		for address, code := range map[string]wire.Code{
+			broker1: wire.ServiceNotReady, "10.0.0.1:22": wire.ServiceNotReady, "elsewhere:7000": wire.ServiceNotReady,
+			"pulsar://" + broker0: wire.NotAllowedError,
+		} {
 			if _, answer := p.try(to(address)); r.dialled(address) {
 				r.Errorf("%s was dialled", address)
 			} else {
-				r.refused(answer, wire.ServiceNotReady)
+				r.refused(answer, code)
 			}
 		}
 		p.connect(hello("c")).Call(lookup("t1"))

@@ -32,17 +32,19 @@ const (
 	ProducerFenced      Code = 25
 )
 
-var codeNames = map[Code]string{
-	MetadataError: "MetadataError", AuthenticationError: "AuthenticationError", AuthorizationError: "AuthorizationError",
-	ConsumerBusy: "ConsumerBusy", ServiceNotReady: "ServiceNotReady", TooManyRequests: "TooManyRequests",
-	ProducerBusy: "ProducerBusy", ConsumerAssignError: "ConsumerAssignError",
-	NotAllowedError: "NotAllowedError", ProducerFenced: "ProducerFenced",
+var codeNames = [...]string{
+	"UnknownError", "MetadataError", "PersistenceError", "AuthenticationError", "AuthorizationError",
+	"ConsumerBusy", "ServiceNotReady", "ProducerBlockedQuotaExceededError", "ProducerBlockedQuotaExceededException", "ChecksumError",
+	"UnsupportedVersionError", "TopicNotFound", "SubscriptionNotFound", "ConsumerNotFound", "TooManyRequests",
+	"TopicTerminatedError", "ProducerBusy", "InvalidTopicName", "IncompatibleSchema", "ConsumerAssignError",
+	"TransactionCoordinatorNotFound", "InvalidTxnStatus", "NotAllowedError", "TransactionConflict", "TransactionNotFound",
+	"ProducerFenced",
 }
 
 // String returns the name that the protocol gives the code.
 func (c Code) String() string {
-	if name, ok := codeNames[c]; ok {
-		return name
+	if c < Code(len(codeNames)) {
+		return codeNames[c]
 	}
 	return "ServerError" + strconv.FormatUint(uint64(c), 10)
 }
