@@ -14,7 +14,7 @@ type size struct{ clients, brokers, partitions int }
 
 func growthGroup() group {
 	narrow, wide := size{1, brokers, 1000}, size{1, brokers, 10_000}
-	return group{name: "growth", repeats: 3, rows: []row{
+	return group{name: "growth", repeats: 7, rows: []row{
 		growthRow("clients", "200 to 2,000 clients, Produce", produceTo, size{200, brokers, brokers}, size{2000, brokers, brokers}),
 		growthRow("brokers", "3 to 30 brokers, Produce", produceTo, size{16, 3, 3}, size{16, 30, 30}),
 		growthRow("brokers-fetch", "3 to 30 brokers, Fetch", fetchFrom, size{16, 3, 3}, size{16, 30, 30}),

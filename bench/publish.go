@@ -52,10 +52,12 @@ func machine(t *testing.T) string {
 	harness.Check(t, err)
 	memory, err := fs.Meminfo()
 	harness.Check(t, err)
+	congestion, err := fs.SysctlStrings("net.ipv4.tcp_congestion_control")
+	harness.Check(t, err)
 	version := func(program, flag string) string {
 		return regexp.MustCompile(`\d+(\.\d+)+`).FindString(harness.Run(t, exec.Command(program, flag)))
 	}
-	return fmt.Sprintf("Measured on %d cores (%s, %s) with %.0f GiB of memory, Linux %s, %s, HAProxy %s and Java %s.\n",
-		runtime.NumCPU(), cpus[0].ModelName, runtime.GOARCH, float64(*memory.MemTotalBytes)/giB, version("uname", "-r"),
+	return fmt.Sprintf("Measured on %d cores (%s, %s) with %.0f GiB of memory, Linux %s with TCP's `%s`, %s, HAProxy %s and Java %s.\n",
+		runtime.NumCPU(), cpus[0].ModelName, runtime.GOARCH, float64(*memory.MemTotalBytes)/giB, version("uname", "-r"), congestion[0],
 		strings.Replace(runtime.Version(), "go", "Go ", 1), version("haproxy", "-v"), version("java", "--version"))
 }

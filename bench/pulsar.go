@@ -48,7 +48,7 @@ func pulsarGroup() group {
 		}
 		return r
 	}
-	return group{name: "pulsar", repeats: 3, prepare: p.start, rows: []row{
+	return group{name: "pulsar", repeats: 7, prepare: p.start, rows: []row{
 		newRow("batched", "1 KiB messages, batched", 1*kiB, true),
 		newRow("large", "64 KiB messages", 64*kiB, false),
 	}}

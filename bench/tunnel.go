@@ -32,7 +32,7 @@ func tunnelGroup() group {
 		r.bars[len(paths)-1].limit, r.bars[len(paths)-1].stretch = 0.9, 1
 		return r
 	}
-	return group{name: "tunnel", repeats: 3, rows: []row{
+	return group{name: "tunnel", repeats: 5, rows: []row{
 		// With its default of 50,000 records in flight, the cores and not the link would limit the client.
 		newRow("produce", "franz-go, produce", streaming(producing(kgo.MaxBufferedBytes(16*miB)), 2), oneID),
 		newRow("fetch", "franz-go, catch-up", streaming(consuming, 2), oneID),
