@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/wire"
 )
 
 var (
@@ -119,12 +120,12 @@ var placement = regexp.MustCompile(`^(broker\.rack|(advertised\.)?(listeners|hos
 
 // masked tells the settings whose value a client must not see.
 func masked(env *Env, name string, value *string) bool {
-	return text(value) != "" && (placement.MatchString(name) || namesReplicas(name, value) || namesHost(env, *value))
+	return wire.Text(value) != "" && (placement.MatchString(name) || namesReplicas(name, value) || namesHost(env, *value))
 }
 
 // namesReplicas tells a list of partition:broker pairs.
 func namesReplicas(name string, value *string) bool {
-	return strings.HasSuffix(name, ".replication.throttled.replicas") && strings.Contains(text(value), ":")
+	return strings.HasSuffix(name, ".replication.throttled.replicas") && strings.Contains(wire.Text(value), ":")
 }
 
 func judgeAltered(_ *Env, entry any) (Target, failure) {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/wire"
 )
 
 // syncWait is how long a SyncGroup may wait for the group's leader. The real
@@ -51,7 +53,7 @@ var (
 // only itself, by its member id, and does not give the admin client's reason.
 func removesOthers(r *kmsg.LeaveGroupRequest) bool {
 	return len(r.Members) > 1 || slices.ContainsFunc(r.Members, func(m kmsg.LeaveGroupRequestMember) bool {
-		return m.MemberID == "" || text(m.Reason) == "member was removed by an admin"
+		return m.MemberID == "" || wire.Text(m.Reason) == "member was removed by an admin"
 	})
 }
 

@@ -60,15 +60,15 @@ func rewriteMetadata(x exchange) error {
 func pickTopics(req *kmsg.MetadataRequest, all []kmsg.MetadataResponseTopic) (picked []kmsg.MetadataResponseTopic) {
 	missing := map[string]bool{}
 	for _, topic := range req.Topics {
-		missing[text(topic.Topic)] = true
+		missing[wire.Text(topic.Topic)] = true
 	}
-	picked = slices.DeleteFunc(all, func(topic kmsg.MetadataResponseTopic) bool { return !missing[text(topic.Topic)] })
+	picked = slices.DeleteFunc(all, func(topic kmsg.MetadataResponseTopic) bool { return !missing[wire.Text(topic.Topic)] })
 	for _, topic := range picked {
-		delete(missing, text(topic.Topic))
+		delete(missing, wire.Text(topic.Topic))
 	}
 	for _, topic := range req.Topics {
-		if missing[text(topic.Topic)] {
-			delete(missing, text(topic.Topic))
+		if missing[wire.Text(topic.Topic)] {
+			delete(missing, wire.Text(topic.Topic))
 			picked = append(picked, kmsg.MetadataResponseTopic{Topic: topic.Topic, ErrorCode: kerr.UnknownTopicOrPartition.Code})
 		}
 	}
@@ -97,7 +97,7 @@ func listBrokers(view *virtual.View, resp *kmsg.MetadataResponse) {
 // virtualise replaces a partition's leader, if it has one, and each of its
 // replicas. Lists keep their length, so tools still show the true replication.
 func virtualise(view *virtual.View, topic *string, partition int32, leader *int32, replicas ...[]int32) {
-	p := wire.TopicPartition{Topic: wire.Topic{Name: text(topic)}, Partition: partition}
+	p := wire.TopicPartition{Topic: wire.Topic{Name: wire.Text(topic)}, Partition: partition}
 	if leader != nil && *leader >= 0 {
 		*leader = view.Leader(p, *leader).ID
 	}
@@ -167,13 +167,6 @@ func rewriteTopicPartitions(x exchange) error {
 		}
 	}
 	return nil
-}
-
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
 }
 
 func optional(s string) *string {

@@ -33,13 +33,11 @@ func partition(topic [16]byte, number int32) wire.TopicPartition {
 	return wire.TopicPartition{Topic: wire.Topic{ID: topic}, Partition: number}
 }
 
-func text(s *string) string { return *cmp.Or(s, new(string)) }
-
 func read(decoded kmsg.Request) request {
 	r := request{acks: map[wire.TopicPartition][]batch{}}
 	switch req := decoded.(type) {
 	case *kmsg.ShareAcknowledgeRequest:
-		r.member, r.epoch, r.renews = member{text(req.GroupID), text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
+		r.member, r.epoch, r.renews = member{wire.Text(req.GroupID), wire.Text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
 		for _, topic := range req.Topics {
 			for _, p := range topic.Partitions {
 				name := partition(topic.TopicID, p.Partition)
@@ -47,7 +45,7 @@ func read(decoded kmsg.Request) request {
 			}
 		}
 	case *kmsg.ShareFetchRequest:
-		r.member, r.epoch, r.renews = member{text(req.GroupID), text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
+		r.member, r.epoch, r.renews = member{wire.Text(req.GroupID), wire.Text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
 		r.fetch, r.wait = req, min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
 		for _, topic := range req.Topics {
 			for _, p := range topic.Partitions {

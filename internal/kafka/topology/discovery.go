@@ -116,7 +116,7 @@ func (t *Topology) readIdleLimit(ctx context.Context, b *Broker, conn *wire.Conn
 	}
 	for _, resource := range resp.(*kmsg.DescribeConfigsResponse).Resources {
 		for _, config := range resource.Configs {
-			if millis, err := strconv.ParseInt(text(config.Value), 10, 32); err == nil && config.Name == setting {
+			if millis, err := strconv.ParseInt(wire.Text(config.Value), 10, 32); err == nil && config.Name == setting {
 				t.idle.configured.Store(int64(time.Duration(millis) * time.Millisecond))
 			}
 		}

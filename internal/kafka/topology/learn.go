@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/wire"
 )
 
 const (
@@ -46,13 +48,6 @@ func (t *Topology) LearnMetadata(from int32, m *kmsg.MetadataResponse) error {
 
 func address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
 
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}
-
 func (s *Snapshot) agrees(m *kmsg.MetadataResponse) bool {
 	if m.ClusterID != nil && *m.ClusterID != s.ClusterID || len(s.Listed()) != len(m.Brokers) ||
 		m.Version >= 1 && m.ControllerID != s.Controller {
@@ -67,7 +62,7 @@ func (s *Snapshot) agrees(m *kmsg.MetadataResponse) bool {
 }
 
 func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) error {
-	if err := t.checkCluster(s, from, text(m.ClusterID)); err != nil {
+	if err := t.checkCluster(s, from, wire.Text(m.ClusterID)); err != nil {
 		return err
 	}
 	if m.Version >= 1 {
@@ -84,7 +79,7 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 			b.monitor.wake()
 		}
 		if b.unlisted = (time.Time{}); m.Version >= 1 {
-			b.Rack = text(n.Rack)
+			b.Rack = wire.Text(n.Rack)
 		}
 	}
 	for i := range s.Brokers {

@@ -189,3 +189,11 @@ func NewResponse(api API, correlation int32) *buffer.Message {
 func Seal(m *buffer.Message) {
 	binary.BigEndian.PutUint32(m.B, uint32(m.Len()-buffer.PrefixBytes))
 }
+
+// Text returns a nullable string of kmsg, or "" for null.
+func Text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
