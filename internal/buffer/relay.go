@@ -50,17 +50,20 @@ func (r *Reader) pipeRest(f *Frame, size int) (bool, error) {
 			return false, nil
 		}
 	}
-	n, err := r.await(true, func() (int, error) { return r.socket.splice(f.pipe, size-f.Len()) })
-	if f.piped += n; errors.Is(err, syscall.ENOSPC) {
-		return false, r.spill(f)
+	n, err := r.await(true, func() (int, error) { return r.socket.splice(f.pipe, f.reserved-f.Len()) })
+	switch f.piped += n; {
+	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.EINVAL):
+		r.passes = nil // a sandbox forbids splice
+	case !errors.Is(err, syscall.ENOSPC):
+		return true, err
 	}
-	return true, err
+	return false, r.spill(f)
 }
 
-// spill moves what f has in its full pipe into memory. What a pipe takes depends
+// spill moves what f has in its pipe into memory. What a pipe takes depends
 // on the size of the peer's packets, so less is expected of the next ones.
 func (r *Reader) spill(f *Frame) error {
-	r.pipeRoom = f.piped / 4 * 3
+	r.pipeRoom, r.nextChunk = f.piped/4*3, max(r.nextChunk, f.piped)
 	for f.piped > 0 {
 		room := r.room()
 		n, err := f.pipe.read(room)
@@ -88,7 +91,7 @@ func (r *Reader) gather(f *Frame) error {
 	defer scratch.release()
 	for arrived := r.socket.unread(); arrived > 0 && f.pipe != nil; {
 		n := r.passing(r.socket.peek(scratch.bytes[:peekBytes]), min(arrived, r.pipeRoom-f.piped))
-		if n == 0 || !r.Share.tryReserve(f, n) {
+		if n == 0 || f.overdraws || !r.Share.tryReserve(f, n) {
 			break
 		}
 		if err := r.readTo(f, f.reserved, f.reserved); err != nil || n < minPipedBytes {

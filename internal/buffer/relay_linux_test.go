@@ -4,6 +4,7 @@ package buffer
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -159,6 +160,25 @@ func TestARunEndsWithTheBudget(t *testing.T) {
 	h.expect(large, large)
 }
 
+func TestAFrameThatOverdrawsStartsNoRun(t *testing.T) {
+	h, large := newHop(t), marked(passed, 70<<10)
+	h.Share.limit = 1 << 10
+	h.arrive(large, large)
+	h.forward(h.next())
+	h.expect(large)
+}
+
+func TestNothingIsPipedBeforeItIsPaidFor(t *testing.T) {
+	h, large := newHop(t), marked(passed, 130<<10)
+	h.Share.limit, h.Share.overdrawn = 1<<10, true
+	h.arrive(large)
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := h.Next(gone); !errors.Is(err, context.Canceled) || h.Received() > SmallFrameBytes {
+		t.Errorf("got %v after %d bytes, of which %d were free", err, h.Received(), SmallFrameBytes)
+	}
+}
+
 func TestNothingLeavesOfAFrameThatIsCutOff(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
 	h.arrive(large, large[:len(large)-1])
@@ -200,16 +220,57 @@ func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 	h.expect(slices.Repeat(large, len(held)))
 }
 
-func TestAFullPipeSpillsIntoMemory(t *testing.T) {
-	for len(sparePipes) > 0 {
-		(<-sparePipes).close()
+// useOnly leaves the pool with one pipe, which spoil has had, until the test ends.
+func useOnly(t *testing.T, spoil func(*pipe) error) {
+	empty := func() {
+		for len(sparePipes) > 0 {
+			(<-sparePipes).close()
+		}
 	}
-	narrow := newPipe()
-	if _, err := unix.FcntlInt(uintptr(narrow.in), unix.F_SETPIPE_SZ, 1); err != nil {
+	empty()
+	t.Cleanup(empty)
+	p := newPipe()
+	if err := spoil(p); err != nil {
 		t.Fatal(err)
 	}
-	narrow.release()
+	p.release()
+}
 
+func narrow(bytes int) func(*pipe) error {
+	return func(p *pipe) error {
+		_, err := unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, bytes)
+		return err
+	}
+}
+
+func TestFramesGoThroughMemoryWhereSpliceIsRefused(t *testing.T) {
+	useOnly(t, func(p *pipe) error {
+		_, other := tcpPipe(t) // splice between two sockets is EINVAL
+		file, err := other.(*net.TCPConn).File()
+		return errors.Join(err, unix.Dup3(int(file.Fd()), p.in, unix.O_CLOEXEC), file.Close())
+	})
+	h, large := newHop(t), marked(passed, 30<<10)
+	for range 2 {
+		h.arrive(large)
+		h.forward(h.next())
+	}
+	h.expect(large, large)
+}
+
+func TestARunSpillsInLargePieces(t *testing.T) {
+	useOnly(t, narrow(16<<10))
+	h, run := newHop(t), slices.Repeat(marked(passed, 30<<10), 5)
+	h.arrive(run)
+	f := h.next()
+	if run = run[:f.Len()]; len(f.segments) > 8 {
+		t.Errorf("%d bytes are in %d pieces", len(run), len(f.segments))
+	}
+	h.forward(f)
+	h.expect(run)
+}
+
+func TestAFullPipeSpillsIntoMemory(t *testing.T) {
+	useOnly(t, narrow(1))
 	h, large := newHop(t), marked(passed, 900<<10)
 	h.send(large)
 	f := h.next()
@@ -218,7 +279,6 @@ func TestAFullPipeSpillsIntoMemory(t *testing.T) {
 	}
 	h.forward(f)
 	h.expect(large)
-	(<-sparePipes).close()
 }
 
 func FuzzPassing(f *testing.F) {

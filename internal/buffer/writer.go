@@ -38,7 +38,6 @@ type Writer struct {
 	pieces [][]byte
 	next   int   // pieces[next:] is unwritten
 	tail   *pipe // follows the pieces
-	more   bool  // something follows the tail
 }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing

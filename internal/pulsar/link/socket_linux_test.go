@@ -3,31 +3,61 @@ package link
 import (
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
 	"culvert/internal/pulsar/wire"
 )
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func connected(t *testing.T) (conn, peer *net.TCPConn) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	check(t, err)
+	defer listener.Close()
+	dialled, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
+	check(t, err)
+	accepted, err := listener.Accept()
+	check(t, err)
+	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
+	return accepted.(*net.TCPConn), dialled.(*net.TCPConn)
+}
+
+func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
+	in, sender := connected(t)
+	out, _ := connected(t)
+	l := New(in, nil, nil, 0)
+	l.RelayTo(New(out, nil, nil, 0))
+	defer l.Release()
+
+	message := wire.Command{Type: wire.Delivery}.FrameWith(make([]byte, 30<<10))
+	for _, want := range []wire.Type{wire.Ping, wire.Pong, wire.CloseProducer, wire.Subscribe, wire.Error} {
+		command := wire.Command{Type: want}.Frame()
+		_, err := sender.Write(slices.Concat(message, command))
+		check(t, err)
+		first, err := l.Next(t.Context())
+		if check(t, err); first.Len() != len(message) {
+			t.Fatalf("%v went with the message before it", want)
+		}
+		second, err := l.Next(t.Context())
+		if check(t, err); second.Type != want {
+			t.Errorf("got %v, want %v", second.Type, want)
+		}
+	}
+}
+
 // All that is sent here fits the socket's buffer, so only the kernel knows
 // that the peer is still working through it.
 func TestDrainedSeesIntoTheSocket(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(err)
-	defer listener.Close()
-	peer, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
-	check(err)
-	defer peer.Close()
-	check(peer.(*net.TCPConn).SetReadBuffer(32 << 10))
-	conn, err := listener.Accept()
-	check(err)
-	check(conn.(*net.TCPConn).SetWriteBuffer(1 << 20))
+	conn, peer := connected(t)
+	check(t, peer.SetReadBuffer(32<<10))
+	check(t, conn.SetWriteBuffer(1<<20))
 
 	l := New(conn, nil, nil, 0)
 	defer l.Close()
@@ -39,8 +69,8 @@ func TestDrainedSeesIntoTheSocket(t *testing.T) {
 	}
 
 	before := l.Signs().Drained
-	_, err = io.CopyN(io.Discard, peer, total/2)
-	check(err)
+	_, err := io.CopyN(io.Discard, peer, total/2)
+	check(t, err)
 	for deadline := time.Now().Add(time.Minute); l.Signs().Drained == before; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the peer's reading went unnoticed")
