@@ -22,14 +22,16 @@ func tunnelGroup() group {
 	}}
 	oneID, threeIDs := tunnelled(culvertName, 1), tunnelled("Culvert, 3 virtual brokers", brokers)
 
-	// The last of the paths has the target.
-	newRow := func(name, title string, work workload, paths ...path) row {
+	newRow := func(name, title string, work workload, targeted path) row {
 		r := row{name: name, title: title, metrics: []metric{throughput}}
-		r.columns = bottomless().columns(append([]path{perBroker}, paths...), work)
-		for _, p := range paths {
-			r.bars = append(r.bars, bar{metric: throughput, subject: p.name, baseline: perBroker.name})
+		r.columns = bottomless().columns([]path{perBroker, oneID, threeIDs}, work)
+		for _, p := range []path{oneID, threeIDs} {
+			b := bar{metric: throughput, subject: p.name, baseline: perBroker.name}
+			if p.name == targeted.name {
+				b.limit, b.stretch = 0.9, 1
+			}
+			r.bars = append(r.bars, b)
 		}
-		r.bars[len(paths)-1].limit, r.bars[len(paths)-1].stretch = 0.9, 1
 		return r
 	}
 	return group{name: "tunnel", repeats: 5, rows: []row{
@@ -39,10 +41,10 @@ func tunnelGroup() group {
 		newRow("java-produce", "Java, produce", func(t *testing.T, e entrance) sample {
 			// Four such batches fill a request, so a broker's share of the topic does.
 			return javaProducer(t, topic, largeRecord, "batch.size=262144").measure(t, e)
-		}, oneID, threeIDs),
+		}, threeIDs),
 		newRow("java-fetch", "Java, catch-up", func(t *testing.T, e entrance) sample {
 			return javaConsumer(t, harness.Kafka4, topic, endless, largeRecord).measure(t, e)
-		}, oneID, threeIDs),
+		}, threeIDs),
 	}}
 }
 
