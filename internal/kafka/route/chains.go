@@ -2,7 +2,6 @@ package route
 
 import (
 	"maps"
-	"slices"
 
 	"culvert/internal/kafka/api"
 )
@@ -25,8 +24,15 @@ func pageOf(target api.Target) api.Target {
 	return target
 }
 
+// empty does without slices.ContainsFunc: inlined into dropEmpty, that crashes
+// Go 1.26's compiler in a build for fuzzing.
 func (p *page) empty() bool {
-	return !slices.ContainsFunc(p[:], func(ch *chain) bool { return ch != nil && !ch.empty() })
+	for _, ch := range p {
+		if ch != nil && !ch.empty() {
+			return false
+		}
+	}
+	return true
 }
 
 // get returns a target's chain, and whether it had to be made.
