@@ -21,7 +21,8 @@ var subscriptionTypes = map[string]pulsar.SubscriptionType{
 }
 
 func (c *openCluster) testGoClient(t *testing.T) {
-	app := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.culvert(t).Addr})
+	options := pulsar.ClientOptions{URL: "pulsar://" + c.culvert(t).Addr}
+	app := newClient(t, options)
 	tests := map[string]func(*testing.T){
 		"both brokers": func(t *testing.T) {
 			for broker := range 2 {
@@ -35,7 +36,9 @@ func (c *openCluster) testGoClient(t *testing.T) {
 		"chunking": app.testChunking,
 		"sizes":    app.testMixedSizes,
 		"unload": func(t *testing.T) {
-			topic := newTopic()
+			// An unload can fail a send, upon which the client closes the connection
+			// and fails all else on it. So no other test may share it.
+			app, topic := newClient(t, options), newTopic()
 			consumer, producer := app.consumer(t, pulsar.ConsumerOptions{Topic: topic}), app.producer(t, pulsar.ProducerOptions{Topic: topic})
 			for round := range 3 {
 				stored := publish(t, producer, round*900, (round+1)*900, 1000)

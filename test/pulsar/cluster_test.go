@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -130,6 +131,8 @@ type client struct {
 	log strings.Builder
 }
 
+var warning = regexp.MustCompile(`level=(WARN|ERROR) .*`)
+
 func newClient(t *testing.T, options pulsar.ClientOptions) *client {
 	t.Helper()
 	c := new(client)
@@ -140,6 +143,7 @@ func newClient(t *testing.T, options pulsar.ClientOptions) *client {
 	harness.Check(t, err)
 	t.Cleanup(func() {
 		if text := c.logged(); t.Failed() {
+			t.Logf("the client's first warnings:\n%s", strings.Join(warning.FindAllString(text, 20), "\n"))
 			t.Logf("the client's log ends:\n%s", text[max(0, len(text)-3000):])
 		}
 		c.Close()
