@@ -78,6 +78,9 @@ class Consumer:
         )
         if args["group"]:
             self.consumer.subscribe([self.topic])
+            # Metadata that arrives after the first join causes a second one. If
+            # that ends between two polls, the client never takes its partitions.
+            self.consumer.partitions_for_topic(self.topic)
         else:
             partitions = range(args["partitions"])
             self.consumer.assign([TopicPartition(self.topic, p) for p in partitions])
