@@ -30,6 +30,7 @@ type Client struct {
 
 	mu                      sync.Mutex // guards the fields below
 	id, software, principal string
+	view, viewReason        string
 	topics                  []unique.Handle[string]
 	moreTopics              bool
 	errors                  uint64
@@ -62,6 +63,15 @@ func (c *Client) SetSoftware(software string) {
 func (c *Client) SetPrincipal(principal string) {
 	if c != nil {
 		c.set(&c.principal, principal)
+	}
+}
+
+// SetView records which view of the brokers a Kafka client is given, in a word
+// or two, and the reason for that choice.
+func (c *Client) SetView(view, reason string) {
+	if c != nil {
+		c.set(&c.view, view)
+		c.set(&c.viewReason, reason)
 	}
 }
 
@@ -144,6 +154,8 @@ type ClientStatus struct {
 	Identity
 	Connected        time.Time `json:"connected"`
 	KeepAliveSeconds float64   `json:"keep_alive_seconds,omitempty"`
+	View             string    `json:"view,omitempty"`
+	ViewReason       string    `json:"view_reason,omitempty"`
 	Topics           []string  `json:"topics"`
 	// MoreTopics is set when the client uses topics beyond those listed.
 	MoreTopics bool   `json:"more_topics,omitempty"`
@@ -178,6 +190,7 @@ func (c *Client) status() ClientStatus {
 	}
 	slices.Sort(status.Topics)
 	status.MoreTopics = c.moreTopics
+	status.View, status.ViewReason = c.view, c.viewReason
 	status.Absorbed, status.LastSurfaced = c.absorbed, c.lastSurfaced
 	if status.Errors = c.errors; c.errors > 0 {
 		status.LastError = c.lastError.api + ": " + c.listener.codeName(c.lastError.code)

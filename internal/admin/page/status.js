@@ -256,6 +256,7 @@ const COLUMNS = [
   ["Software", (c) => c.software && el("bdi", c.software)],
   ["Principal", (c) => c.principal && el("bdi", c.principal)],
   ["Topics", (c) => c.topics.length > 0 && chips(c.topics, TOPICS_SHOWN, c.more_topics)],
+  ["Sees", (c) => c.view && [c.view, el("div.dim", c.view_reason)]],
   ["Keep-alive", (c) => c.keep_alive_seconds && `${c.keep_alive_seconds} s`],
   ["Traffic", (c) => [`${bytes(c.bytes_in)} in, ${bytes(c.bytes_out)} out`, c.requests && el("div.dim", plural(c.requests, "request"))]],
   ["Health", health],
