@@ -106,7 +106,7 @@ func (s *SASL) Credential() *auth.Credential {
 	case s.SASLMechanism == mskIAM:
 		return auth.MSKIAM(s.SASLAWSRegion, s.awsProfile)
 	case s.SASLMechanism == auth.OAuthBearer:
-		return auth.ClientCredentials(&clientcredentials.Config{
+		return auth.OAuth(&clientcredentials.Config{
 			ClientID: s.SASLUsername, ClientSecret: password, TokenURL: s.SASLTokenURL, Scopes: strings.Fields(s.SASLScope),
 		}, s.SASLExtensions)
 	case s.delegationToken:

@@ -11,18 +11,23 @@ import (
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
-	"golang.org/x/oauth2/clientcredentials"
+	"golang.org/x/oauth2"
 )
 
 // assumedLifetime is that of an access token whose issuer states none.
 const assumedLifetime = time.Minute
 
-// ClientCredentials returns an OAUTHBEARER Credential whose tokens come from an
-// OAuth server. The extensions go to the broker with each token (KIP-342).
-func ClientCredentials(grant *clientcredentials.Config, extensions map[string]string) *Credential {
+// Issuer gives out access tokens, as an OAuth server does.
+type Issuer interface {
+	Token(context.Context) (*oauth2.Token, error)
+}
+
+// OAuth returns an OAUTHBEARER Credential. The extensions go to the broker with
+// each token (KIP-342).
+func OAuth(issuer Issuer, extensions map[string]string) *Credential {
 	return bearer(extensions, func(ctx context.Context) (*lease, error) {
 		start := time.Now()
-		token, err := grant.Token(ctx)
+		token, err := issuer.Token(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("no token from --sasl-token-url: %w", err)
 		}

@@ -116,7 +116,7 @@ func TestClientCredentials(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		server := &issuer{}
 		ctx := context.WithValue(t.Context(), oauth2.HTTPClient, &http.Client{Transport: server})
-		credential := auth.ClientCredentials(&clientcredentials.Config{
+		credential := auth.OAuth(&clientcredentials.Config{
 			ClientID: "culvert", ClientSecret: password("culvert"), TokenURL: "https://issuer.test/token", Scopes: []string{"kafka"},
 		}, map[string]string{"logicalCluster": "one"})
 		want := func(when string, issued int32) {
