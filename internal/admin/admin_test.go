@@ -18,6 +18,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
+	"culvert/internal/kafka/wire"
 	"culvert/internal/memnet"
 	"culvert/internal/observe"
 )
@@ -31,6 +32,7 @@ type proxy struct {
 func newProxy(name string) *proxy {
 	p := &proxy{Listener: observe.NewListener(observe.Info{Name: name, Protocol: observe.Kafka}, nil)}
 	p.state = observe.State{Ready: true, Brokers: []observe.Broker{{ID: "1", Up: true}, {ID: "2", Up: true, Leads: 4}}}
+	p.SetCodes(wire.Codes)
 	p.SetState(func() observe.State { return p.state })
 	return p
 }

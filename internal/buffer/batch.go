@@ -3,6 +3,8 @@ package buffer
 import (
 	"net"
 	"sync"
+
+	"culvert/internal/socket"
 )
 
 // Batching returns conn for use underneath TLS. TLS writes each record of
@@ -57,20 +59,10 @@ func (b *batching) end() error {
 	return err
 }
 
-type wrapper interface{ NetConn() net.Conn }
-
 func batchingUnder(conn net.Conn) *batching {
-	if secured, ok := conn.(wrapper); ok {
+	if secured, ok := conn.(socket.Wrapper); ok {
 		b, _ := secured.NetConn().(*batching)
 		return b
 	}
 	return nil
-}
-
-// Bare returns the connection underneath TLS, or conn itself.
-func Bare(conn net.Conn) net.Conn {
-	for w, ok := conn.(wrapper); ok; w, ok = conn.(wrapper) {
-		conn = w.NetConn()
-	}
-	return conn
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"culvert/internal/certtest"
+	"culvert/internal/memory"
 )
 
 func framed(body []byte) []byte {
@@ -90,9 +91,9 @@ func TestRelayKeepsEveryByte(t *testing.T) {
 				received <- all
 			}()
 
-			budget := NewBudget(1 << 20)
+			budget := memory.NewBudgets(1 << 20)
 			r, w := NewReader(in), NewWriter(out, time.Minute)
-			r.Share, r.Stall = &budget.Requests, time.Minute
+			r.Ledger, r.Stall = &budget.NewAccount().Requests, time.Minute
 			for {
 				f, err := r.Next(t.Context())
 				if errors.Is(err, io.EOF) {
@@ -101,9 +102,9 @@ func TestRelayKeepsEveryByte(t *testing.T) {
 					t.Fatal(err)
 				}
 				m, cut := NewMessage(), random.IntN(f.Len())
-				m.Splice(f, 0, cut)
+				m.AppendSpan(f, 0, cut)
 				m.B = append(m.B, f.Bytes(cut, cut+1)...)
-				m.Splice(f, cut+1, f.Len())
+				m.AppendSpan(f, cut+1, f.Len())
 				f.Release()
 				if w.Queue(m); !r.Buffered() {
 					w.Flush()
@@ -141,9 +142,9 @@ func TestBadSizesNameTheirCause(t *testing.T) {
 
 func TestAnnouncedSizeCostsLittleAndAStallEndsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		budget := NewBudget(0)
+		budget := memory.NewBudgets(0)
 		r := feed(t, []byte{6, 0, 0, 0, 1, 2, 3})
-		r.Share, r.Stall = &budget.Requests, time.Second
+		r.Ledger, r.Stall = &budget.NewAccount().Requests, time.Second
 		go func() {
 			synctest.Wait()
 			if used := budget.Requests.Used(); used > SmallFrameBytes {
@@ -176,13 +177,13 @@ func TestSilenceBetweenFramesIsNoStall(t *testing.T) {
 	})
 }
 
-func TestOneFrameAtATimeExceedsTheShare(t *testing.T) {
+func TestOneFrameAtATimeExceedsTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		budget := NewBudget(256 << 10)
+		budget := memory.NewBudgets(256 << 10)
 		frames := make(chan *Frame, 5)
 		for range cap(frames) {
 			r := feed(t, framed(make([]byte, 1<<20)))
-			r.Share, r.Stall = &budget.Requests, time.Second
+			r.Ledger, r.Stall = &budget.NewAccount().Requests, time.Second
 			go func() {
 				f, err := r.Next(t.Context())
 				if err != nil {

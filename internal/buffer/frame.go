@@ -2,12 +2,12 @@
 //
 // A Reader fills pooled chunks and cuts them into Frames. A Message joins bytes
 // of our own with stretches of Frames, and a Writer sends Messages in vectored
-// writes. Frames count against a Share of the Budget until they are released:
+// writes. Frames count against a memory.Ledger until they are released:
 //
 //	frame, err := reader.Next(ctx)
 //	...
 //	out := buffer.NewMessage()
-//	out.Splice(frame, 0, frame.Len())
+//	out.AppendSpan(frame, 0, frame.Len())
 //	frame.Release()
 //	writer.Queue(out)
 //	writer.Flush()
@@ -19,6 +19,9 @@ import (
 	"sort"
 	"sync"
 	"sync/atomic"
+
+	"culvert/internal/memory"
+	"culvert/internal/socket"
 )
 
 // PrefixBytes is the length of the size that starts every frame.
@@ -33,12 +36,10 @@ type Frame struct {
 	holders  atomic.Int32
 
 	// Only under Reader.RelayTo can the bytes behind the segments be in a pipe.
-	pipe  *pipe
+	pipe  *socket.Pipe
 	piped int
 
-	share     *Share
-	reserved  int
-	overdraws bool // holds the share's one permission to exceed its limit
+	hold memory.Hold
 }
 
 // segment is the part of a frame that lies in one chunk.
@@ -50,23 +51,16 @@ type segment struct {
 
 var framePool = sync.Pool{New: func() any { return new(Frame) }}
 
-func newFrame() *Frame {
+// NewFrame returns an empty frame, whose maker extends it before anyone else sees it.
+func NewFrame() *Frame {
 	f := framePool.Get().(*Frame)
 	f.holders.Store(1)
 	return f
 }
 
-// FrameOf makes a frame of the given pieces, which the caller must not change.
-func FrameOf(pieces ...[]byte) *Frame {
-	f := newFrame()
-	for _, piece := range pieces {
-		f.extend(piece, nil)
-	}
-	return f
-}
-
-// extend appends b, which lies in c directly behind any earlier bytes from c.
-func (f *Frame) extend(b []byte, c *chunk) {
+// Extend appends b, which lies in c directly behind any earlier bytes from c.
+// A nil chunk stands for memory that is not pooled.
+func (f *Frame) Extend(b []byte, c *chunk) {
 	if len(b) == 0 {
 		return
 	}
@@ -132,11 +126,11 @@ func (f *Frame) Release() {
 		s.chunk.release()
 	}
 	if f.pipe != nil {
-		f.pipe.release()
+		f.pipe.Release()
 	}
 	f.pipe, f.piped = nil, 0
-	f.share.release(f)
+	f.hold.Release()
 	clear(f.segments)
-	f.segments, f.size, f.share, f.reserved, f.overdraws = f.segments[:0], 0, nil, 0, false
+	f.segments, f.size = f.segments[:0], 0
 	framePool.Put(f)
 }

@@ -1,19 +1,23 @@
 package buffer
 
-import "sync"
+import (
+	"sync"
 
-// Message is outgoing data: bytes of our own with stretches of frames spliced
-// in. It holds those frames until it is written or released.
+	"culvert/internal/socket"
+)
+
+// Message is outgoing data: bytes of our own with spans of frames in
+// between. It holds those frames until it is written or released.
 type Message struct {
-	// B is our own bytes. Append to it freely; a Splice lands at its current end.
+	// B is our own bytes. Append to it freely; a span lands at its current end.
 	B []byte
 
-	splices      []splice
-	splicedBytes int
-	tail         *pipe // holds the end of a forwarded frame
+	spans     []span
+	spanBytes int
+	tail      *socket.Pipe // holds the end of a forwarded frame
 }
 
-type splice struct {
+type span struct {
 	at       int // within B
 	frame    *Frame
 	from, to int
@@ -28,28 +32,28 @@ var messagePool = sync.Pool{New: func() any { return new(Message) }}
 func NewMessage() *Message { return messagePool.Get().(*Message) }
 
 // Len returns the bytes that the message puts on the wire.
-func (m *Message) Len() int { return len(m.B) + m.splicedBytes }
+func (m *Message) Len() int { return len(m.B) + m.spanBytes }
 
-// Splice appends the stretch [from, to) of f without copying it.
-func (m *Message) Splice(f *Frame, from, to int) {
+// AppendSpan appends the bytes [from, to) of f without copying it.
+func (m *Message) AppendSpan(f *Frame, from, to int) {
 	if from == to {
 		return
 	}
-	m.splicedBytes += to - from
-	if n := len(m.splices); n > 0 {
-		if last := &m.splices[n-1]; last.frame == f && last.to == from && last.at == len(m.B) {
+	m.spanBytes += to - from
+	if n := len(m.spans); n > 0 {
+		if last := &m.spans[n-1]; last.frame == f && last.to == from && last.at == len(m.B) {
 			last.to = to
 			return
 		}
 	}
 	f.Retain()
-	m.splices = append(m.splices, splice{at: len(m.B), frame: f, from: from, to: to})
+	m.spans = append(m.spans, span{at: len(m.B), frame: f, from: from, to: to})
 }
 
 // Pieces appends the message's bytes to dst, in order and without copying.
 func (m *Message) Pieces(dst [][]byte) [][]byte {
 	at := 0
-	for _, s := range m.splices {
+	for _, s := range m.spans {
 		dst = appendPiece(dst, m.B[at:s.at])
 		at = s.at
 		for offset := s.from; offset < s.to; {
@@ -80,11 +84,11 @@ func appendPiece(dst [][]byte, piece []byte) [][]byte {
 
 // Release gives up a message that will not be queued.
 func (m *Message) Release() {
-	for _, s := range m.splices {
+	for _, s := range m.spans {
 		s.frame.Release()
 	}
-	clear(m.splices)
-	m.B, m.splices, m.splicedBytes, m.tail = m.B[:0], m.splices[:0], 0, nil
+	clear(m.spans)
+	m.B, m.spans, m.spanBytes, m.tail = m.B[:0], m.spans[:0], 0, nil
 	if cap(m.B) > maxPooledBytes {
 		m.B = nil
 	}

@@ -10,6 +10,9 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"culvert/internal/memory"
+	"culvert/internal/socket"
 )
 
 // SmallFrameBytes is the size up to which a frame never waits for the budget.
@@ -60,18 +63,18 @@ type Reader struct {
 	MaxBytes int
 	// Stall is how long the peer may pause inside a frame. Zero means for ever.
 	Stall time.Duration
-	// Share pays for the frames.
-	Share *Share
-	// Trusted reserves a frame's whole size at once, which keeps the share from
+	// Ledger pays for the frames. Nil means that they are not counted.
+	Ledger *memory.Ledger
+	// Trusted reserves a frame's whole size at once, which keeps the budget from
 	// filling with half-read frames. Otherwise a size counts for nothing until
 	// bytes back it up.
 	Trusted bool
 
 	conn    net.Conn
-	socket  *socketReader // nil unless conn is a plain socket
-	sleeper *sleeper      // nil unless conn can doze
-	drowsy  bool          // the read under way may end with ErrDozing
-	active  bool          // bytes have come since the deadline last passed
+	socket  *socketReader   // nil unless conn is a plain socket
+	sleeper *socket.Sleeper // nil unless conn can doze
+	drowsy  bool            // the read under way may end with ErrDozing
+	active  bool            // bytes have come since the deadline last passed
 
 	passes   func([]byte) bool // nil unless frames can be piped
 	pipeRoom int               // the bytes that a pipe is expected to take
@@ -87,7 +90,7 @@ type Reader struct {
 
 // NewReader returns a Reader for conn.
 func NewReader(conn net.Conn) *Reader {
-	r := &Reader{conn: conn, sleeper: newSleeper(conn)}
+	r := &Reader{conn: conn, sleeper: socket.NewSleeper(conn)}
 	r.socket = newSocketReader(conn, r)
 	return r
 }
@@ -113,7 +116,7 @@ func (r *Reader) Buffered() bool {
 // io.EOF only between frames. ctx ends a wait for the budget; to end a read,
 // close the connection. After an error the Reader is of no further use.
 func (r *Reader) Next(ctx context.Context) (*Frame, error) {
-	f := newFrame()
+	f := NewFrame()
 	if err := r.readFrame(ctx, f); err != nil {
 		if f.size > 0 && errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
@@ -132,15 +135,20 @@ func (r *Reader) NextOrDoze(ctx context.Context, resume func()) (*Frame, error) 
 	for {
 		r.drowsy = r.sleeper != nil
 		f, err := r.Next(ctx)
-		if r.drowsy = false; !errors.Is(err, ErrDozing) || r.sleeper.doze(resume) {
+		r.drowsy = false
+		if !errors.Is(err, ErrDozing) {
 			return f, err
+		}
+		// A socket that the poller cannot take goes on waiting in this goroutine.
+		if err := r.sleeper.Doze(resume); err == nil {
+			return nil, ErrDozing
 		}
 	}
 }
 
 // Wake ends a doze. It must follow a close, which a dozing Reader cannot see.
 // Any goroutine may call it.
-func (r *Reader) Wake() { r.sleeper.wake() }
+func (r *Reader) Wake() { r.sleeper.Wake() }
 
 func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	if err := r.readTo(f, PrefixBytes, 0); err != nil {
@@ -152,16 +160,16 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
 	}
 	size += PrefixBytes
-	for f.reserved < size {
-		step := size - f.reserved
+	for f.hold.Bytes() < size {
+		step := size - f.hold.Bytes()
 		if !r.Trusted {
-			step = min(step, max(f.reserved, SmallFrameBytes))
+			step = min(step, max(f.hold.Bytes(), SmallFrameBytes))
 		}
 		if err := r.reserve(ctx, f, step); err != nil {
 			return err
 		}
-		r.nextChunk = max(r.nextChunk, f.reserved)
-		if err := r.readTo(f, f.reserved, size); err != nil {
+		r.nextChunk = max(r.nextChunk, f.hold.Bytes())
+		if err := r.readTo(f, f.hold.Bytes(), size); err != nil {
 			return err
 		}
 	}
@@ -174,16 +182,13 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 func (r *Reader) allows(size int) bool { return size >= 0 && (r.MaxBytes == 0 || size <= r.MaxBytes) }
 
 func (r *Reader) reserve(ctx context.Context, f *Frame, bytes int) error {
-	if f.reserved+bytes <= SmallFrameBytes {
-		r.Share.charge(f, bytes)
-		return nil
-	}
-	if r.Share.tryReserve(f, bytes) {
+	if f.hold.Bytes()+bytes <= SmallFrameBytes || r.Ledger.HasRoom(&f.hold, bytes) {
+		r.Ledger.Charge(&f.hold, bytes)
 		return nil
 	}
 	r.paused.Store(true)
 	defer r.paused.Store(false)
-	return r.Share.reserve(ctx, f, bytes)
+	return r.Ledger.Reserve(ctx, &f.hold, bytes)
 }
 
 // readTo extends f until it has at least so many bytes. Its size is zero if unknown.
@@ -199,7 +204,7 @@ func (r *Reader) readTo(f *Frame, bytes, size int) error {
 			}
 		}
 		if n := min(bytes-f.size, r.end-r.start); n > 0 {
-			f.extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
+			f.Extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
 			r.start += n
 		}
 	}

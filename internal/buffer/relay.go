@@ -4,13 +4,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"syscall"
+
+	"culvert/internal/socket"
 )
 
 const (
 	// minPipedBytes is where splice begins to cost less than two copies.
 	minPipedBytes = 24 << 10
-	// pipeBytes is the largest pipe that Linux gives an ordinary user.
-	pipeBytes = 1 << 20
 	// pipeRoomStep is how much more is expected of a pipe with each large frame.
 	pipeRoomStep = 1 << 10
 	// peekBytes is enough for a few small frames and the head of a large one.
@@ -27,15 +27,15 @@ const (
 // holds whole frames only, so others can always be sent in between.
 func (r *Reader) RelayTo(w *Writer, passes func(start []byte) bool) {
 	if r.socket != nil && w.socket != nil {
-		r.passes, r.pipeRoom = passes, pipeBytes
+		r.passes, r.pipeRoom = passes, socket.PipeBytes
 	}
 }
 
 // Forward queues all of a frame, which no other Writer may get.
 func (w *Writer) Forward(f *Frame) {
 	m := NewMessage()
-	m.Splice(f, 0, f.size)
-	m.tail, m.splicedBytes = f.pipe, f.Len()
+	m.AppendSpan(f, 0, f.size)
+	m.tail, m.spanBytes = f.pipe, f.Len()
 	w.Queue(m)
 }
 
@@ -46,11 +46,11 @@ func (r *Reader) pipeRest(f *Frame, size int) (bool, error) {
 		if r.passes == nil || rest < minPipedBytes || rest > r.pipeRoom || !r.passes(f.At(0)) {
 			return false, nil
 		}
-		if f.pipe = newPipe(); f.pipe == nil {
+		if f.pipe = socket.NewPipe(); f.pipe == nil {
 			return false, nil
 		}
 	}
-	n, err := r.await(true, func() (int, error) { return r.socket.splice(f.pipe, f.reserved-f.Len()) })
+	n, err := r.await(true, func() (int, error) { return r.socket.splice(f.pipe, f.hold.Bytes()-f.Len()) })
 	switch f.piped += n; {
 	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.EINVAL):
 		r.passes = nil // a sandbox forbids splice
@@ -66,14 +66,14 @@ func (r *Reader) spill(f *Frame) error {
 	r.pipeRoom, r.nextChunk = f.piped/4*3, max(r.nextChunk, f.piped)
 	for f.piped > 0 {
 		room := r.room()
-		n, err := f.pipe.read(room)
+		n, err := f.pipe.Read(room)
 		if err != nil {
 			return err
 		}
-		f.extend(room[:n], r.chunk)
+		f.Extend(room[:n], r.chunk)
 		f.piped, r.start, r.end = f.piped-n, r.start+n, r.end+n
 	}
-	f.pipe.release()
+	f.pipe.Release()
 	f.pipe = nil
 	return nil
 }
@@ -83,7 +83,7 @@ func (r *Reader) spill(f *Frame) error {
 func (r *Reader) gather(f *Frame) error {
 	// What comes next is probably large too, so the next read takes little more than its head.
 	r.dropChunk()
-	r.nextChunk, r.pipeRoom = 0, min(r.pipeRoom+pipeRoomStep, pipeBytes)
+	r.nextChunk, r.pipeRoom = 0, min(r.pipeRoom+pipeRoomStep, socket.PipeBytes)
 	if f.pipe == nil {
 		return nil
 	}
@@ -91,10 +91,11 @@ func (r *Reader) gather(f *Frame) error {
 	defer scratch.release()
 	for arrived := r.socket.unread(); arrived > 0 && f.pipe != nil; {
 		n := r.passing(r.socket.peek(scratch.bytes[:peekBytes]), min(arrived, r.pipeRoom-f.piped))
-		if n == 0 || f.overdraws || !r.Share.tryReserve(f, n) {
+		if n == 0 || f.hold.Overdraws() || !r.Ledger.HasRoom(&f.hold, n) {
 			break
 		}
-		if err := r.readTo(f, f.reserved, f.reserved); err != nil || n < minPipedBytes {
+		r.Ledger.Charge(&f.hold, n)
+		if err := r.readTo(f, f.hold.Bytes(), f.hold.Bytes()); err != nil || n < minPipedBytes {
 			return err
 		}
 		arrived -= n

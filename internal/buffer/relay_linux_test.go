@@ -14,6 +14,9 @@ import (
 	"slices"
 	"testing"
 
+	"culvert/internal/memory"
+	"culvert/internal/socket"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -45,7 +48,7 @@ func newHop(t *testing.T) *hop {
 	sender, in := tcpPipe(t)
 	out, receiver := tcpPipe(t)
 	h := &hop{NewReader(in), t, sender, NewWriter(out, 0), make(chan []byte, 1)}
-	h.Share = &NewBudget(0).Requests
+	h.limit(memory.DefaultBytes)
 	h.RelayTo(h.writer, passes)
 	go func() {
 		all, _ := io.ReadAll(receiver)
@@ -54,11 +57,26 @@ func newHop(t *testing.T) *hop {
 	t.Cleanup(func() {
 		h.writer.Close()
 		_ = errors.Join(sender.Close(), in.Close(), receiver.Close())
-		if used, held := h.Share.Used(), int(openPipes.Load())-len(sparePipes); used != 0 || held != 0 {
+		if used, held := h.Ledger.Held(), socket.MaxPipes-closeSparePipes(); used != 0 || held != 0 {
 			t.Errorf("%d bytes of the budget and %d pipes are still held", used, held)
 		}
 	})
 	return h
+}
+
+// limit gives the Reader a budget of so many bytes.
+func (h *hop) limit(bytes int) { h.Ledger = &memory.NewBudgets(2 * int64(bytes)).NewAccount().Requests }
+
+// closeSparePipes empties the pool, and returns how many pipes were to be had.
+func closeSparePipes() int {
+	var pipes []*socket.Pipe
+	for p := socket.NewPipe(); p != nil; p = socket.NewPipe() {
+		pipes = append(pipes, p)
+	}
+	for _, p := range pipes {
+		p.Close()
+	}
+	return len(pipes)
 }
 
 func (h *hop) send(frames ...[]byte) {
@@ -68,7 +86,7 @@ func (h *hop) send(frames ...[]byte) {
 // arrive returns once the frames wait in the Reader's socket.
 func (h *hop) arrive(frames ...[]byte) {
 	all := slices.Concat(frames...)
-	_ = h.conn.(*net.TCPConn).SetReadBuffer(pipeBytes)
+	_ = h.conn.(*net.TCPConn).SetReadBuffer(socket.PipeBytes)
 	for h.send(all); h.socket.unread() < len(all); {
 		runtime.Gosched()
 	}
@@ -143,8 +161,8 @@ func TestARunTakesOnlyWholeFramesThatPass(t *testing.T) {
 			h.MaxBytes = 31 << 10
 			h.arrive(run, end)
 			f := h.next()
-			if f.size > minChunkBytes || h.Received() != int64(len(run)) || h.Share.Used() != int64(len(run)) {
-				t.Errorf("of %d bytes, %d are in memory, %d counted as received and %d paid for", len(run), f.size, h.Received(), h.Share.Used())
+			if f.size > minChunkBytes || h.Received() != int64(len(run)) || h.Ledger.Held() != int64(len(run)) {
+				t.Errorf("of %d bytes, %d are in memory, %d counted as received and %d paid for", len(run), f.size, h.Received(), h.Ledger.Held())
 			}
 			h.forward(f)
 			h.expect(run)
@@ -154,7 +172,7 @@ func TestARunTakesOnlyWholeFramesThatPass(t *testing.T) {
 
 func TestARunEndsWithTheBudget(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
-	h.Share.limit = int64(2 * len(large))
+	h.limit(2 * len(large))
 	h.arrive(large, large, large)
 	h.forward(h.next())
 	h.expect(large, large)
@@ -162,7 +180,7 @@ func TestARunEndsWithTheBudget(t *testing.T) {
 
 func TestAFrameThatOverdrawsStartsNoRun(t *testing.T) {
 	h, large := newHop(t), marked(passed, 70<<10)
-	h.Share.limit = 1 << 10
+	h.limit(1 << 10)
 	h.arrive(large, large)
 	h.forward(h.next())
 	h.expect(large)
@@ -170,7 +188,12 @@ func TestAFrameThatOverdrawsStartsNoRun(t *testing.T) {
 
 func TestNothingIsPipedBeforeItIsPaidFor(t *testing.T) {
 	h, large := newHop(t), marked(passed, 130<<10)
-	h.Share.limit, h.Share.overdrawn = 1<<10, true
+	h.limit(1 << 10)
+	var overdraft memory.Hold
+	if err := h.Ledger.Reserve(t.Context(), &overdraft, 2<<10); err != nil {
+		t.Fatal(err)
+	}
+	defer overdraft.Release()
 	h.arrive(large)
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -192,7 +215,7 @@ func TestNothingLeavesOfAFrameThatIsCutOff(t *testing.T) {
 
 func TestADroppedFrameLeavesNothingForTheNext(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
-	for range maxPipes + 1 {
+	for range socket.MaxPipes + 1 {
 		h.send(marked(passed, 31<<10))
 		h.next().Release()
 	}
@@ -208,9 +231,9 @@ func TestADroppedFrameLeavesNothingForTheNext(t *testing.T) {
 func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
 	var held []*Frame
-	for i := range maxPipes + 2 {
+	for i := range socket.MaxPipes + 2 {
 		h.send(large)
-		if held = append(held, h.next()); (held[i].piped > 0) != (i < maxPipes) {
+		if held = append(held, h.next()); (held[i].piped > 0) != (i < socket.MaxPipes) {
 			t.Errorf("frame %d has %d bytes in a pipe", i, held[i].piped)
 		}
 	}
@@ -221,33 +244,28 @@ func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 }
 
 // useOnly leaves the pool with one pipe, which spoil has had, until the test ends.
-func useOnly(t *testing.T, spoil func(*pipe) error) {
-	empty := func() {
-		for len(sparePipes) > 0 {
-			(<-sparePipes).close()
-		}
-	}
-	empty()
-	t.Cleanup(empty)
-	p := newPipe()
+func useOnly(t *testing.T, spoil func(*socket.Pipe) error) {
+	closeSparePipes()
+	t.Cleanup(func() { closeSparePipes() })
+	p := socket.NewPipe()
 	if err := spoil(p); err != nil {
 		t.Fatal(err)
 	}
-	p.release()
+	p.Release()
 }
 
-func narrow(bytes int) func(*pipe) error {
-	return func(p *pipe) error {
-		_, err := unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, bytes)
+func narrow(bytes int) func(*socket.Pipe) error {
+	return func(p *socket.Pipe) error {
+		_, err := unix.FcntlInt(uintptr(p.In), unix.F_SETPIPE_SZ, bytes)
 		return err
 	}
 }
 
 func TestFramesGoThroughMemoryWhereSpliceIsRefused(t *testing.T) {
-	useOnly(t, func(p *pipe) error {
+	useOnly(t, func(p *socket.Pipe) error {
 		_, other := tcpPipe(t) // splice between two sockets is EINVAL
 		file, err := other.(*net.TCPConn).File()
-		return errors.Join(err, unix.Dup3(int(file.Fd()), p.in, unix.O_CLOEXEC), file.Close())
+		return errors.Join(err, unix.Dup3(int(file.Fd()), p.In, unix.O_CLOEXEC), file.Close())
 	})
 	h, large := newHop(t), marked(passed, 30<<10)
 	for range 2 {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"culvert/internal/socket"
 )
 
 // Writer sends messages in the order they were queued. Queue and Flush never
@@ -21,8 +23,8 @@ import (
 // still there to read.
 type Writer struct {
 	conn   net.Conn
-	socket *socketWriter // nil unless conn is a plain socket
-	under  *batching     // nil unless conn is TLS on Batching
+	socket *socket.Writer // nil unless conn is a plain socket
+	under  *batching      // nil unless conn is TLS on Batching
 	stall  time.Duration
 
 	written atomic.Int64
@@ -36,14 +38,14 @@ type Writer struct {
 
 	batch  []*Message
 	pieces [][]byte
-	next   int   // pieces[next:] is unwritten
-	tail   *pipe // follows the pieces
+	next   int          // pieces[next:] is unwritten
+	tail   *socket.Pipe // follows the pieces
 }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
 // for the length of stall. Zero means never.
 func NewWriter(conn net.Conn, stall time.Duration) *Writer {
-	w := &Writer{conn: conn, socket: newSocketWriter(conn), under: batchingUnder(conn), stall: stall}
+	w := &Writer{conn: conn, socket: socket.NewWriter(conn), under: batchingUnder(conn), stall: stall}
 	w.progress.L = &w.mu
 	return w
 }
@@ -97,7 +99,7 @@ func (w *Writer) Flush() {
 	}
 
 	for w.socket != nil {
-		n, err := w.socket.write(w.pieces[w.next:], w.tail, false)
+		n, err := w.socket.Write(w.pieces[w.next:], w.tail, false)
 		if !w.advance(n, err) {
 			return
 		}
@@ -122,7 +124,7 @@ func (w *Writer) Close() {
 
 // Hangup closes conn without the farewell of TLS, which can block.
 func Hangup(conn net.Conn) {
-	_ = Bare(conn).Close() // nothing is left to do with a connection that fails to close
+	_ = socket.Bare(conn).Close() // nothing is left to do with a connection that fails to close
 }
 
 // drain writes with blocking calls until the queue is empty.
@@ -161,7 +163,7 @@ const (
 func (w *Writer) writeBlocking() (n int, err error) {
 	pieces := w.pieces[w.next:]
 	if w.socket != nil {
-		return w.socket.write(pieces, w.tail, true)
+		return w.socket.Write(pieces, w.tail, true)
 	}
 	if w.under == nil || w.Pending() <= recordBytes {
 		return w.writeRecords(pieces, SmallFrameBytes)
@@ -214,7 +216,7 @@ func (w *Writer) advance(n int, err error) bool {
 	if err != nil {
 		w.end(err)
 	}
-	if w.err == nil && (w.next < len(w.pieces) || w.tail != nil && w.tail.bytes > 0) {
+	if w.err == nil && (w.next < len(w.pieces) || w.tail != nil && w.tail.Len() > 0) {
 		return true
 	}
 	w.batch = releaseAll(w.batch)

@@ -46,7 +46,7 @@ func newKafka(settings *config.Kafka, env environment) (transport.Service, error
 		Rack:          settings.Rack,
 		ReadOnly:      settings.ReadOnly,
 		Auth:          settings.AuthOptions(),
-		Budget:        env.budget,
+		Budgets:       env.budgets,
 		MaxFrameBytes: int(settings.MaxFrame),
 		BrokerTimeout: settings.BrokerTimeout,
 		Observer:      env.observer,

@@ -6,15 +6,15 @@ import (
 	"log/slog"
 	"net"
 
-	"culvert/internal/buffer"
 	"culvert/internal/config"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
 
 // environment is what the process lends to a protocol's service.
 type environment struct {
-	budget   *buffer.Budget
+	budgets  *memory.Budgets
 	own      *transport.OwnListeners
 	observer *observe.Listener
 	log      *slog.Logger
@@ -74,7 +74,7 @@ func (p *process) equip(l *listener) error {
 	if service == nil {
 		info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address()}
 		l.observer = observe.NewListener(info, log)
-		service, err = newService(l.settings, environment{p.budget, &p.own, l.observer, log})
+		service, err = newService(l.settings, environment{p.budgets, &p.own, l.observer, log})
 	}
 	if err == nil {
 		l.options, err = common.ServerOptions(observe.NewLimitedLog(log))

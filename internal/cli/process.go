@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"culvert/internal/admin"
-	"culvert/internal/buffer"
 	"culvert/internal/config"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
@@ -19,7 +19,7 @@ import (
 type process struct {
 	settings  config.Process
 	log       *slog.Logger
-	budget    *buffer.Budget
+	budgets   *memory.Budgets
 	own       transport.OwnListeners
 	admin     *admin.Server
 	listeners []*listener
@@ -30,7 +30,7 @@ func newProcess(settings config.Process, log *slog.Logger) *process {
 	return &process{
 		settings: settings,
 		log:      log,
-		budget:   buffer.NewBudget(int64(settings.Memory)),
+		budgets:  memory.NewBudgets(int64(settings.Memory)),
 		admin:    admin.New(admin.Options{Version: buildVersion(), Profiling: settings.AdminPprof, Log: log}),
 	}
 }

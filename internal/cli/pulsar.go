@@ -44,7 +44,7 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 		Allowed:        settings.Allowed(),
 		KeepAlive:      settings.Policy(),
 		Login:          settings.Login(),
-		Budget:         env.budget,
+		Budgets:        env.budgets,
 		Observer:       env.observer,
 		Log:            env.log,
 	})

@@ -1,12 +1,15 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"culvert/internal/transport"
 )
 
 // Address is a host and a port that can be dialled.
@@ -18,7 +21,7 @@ func (a *Address) UnmarshalText(text []byte) error {
 	if err := listen.UnmarshalText(text); err != nil {
 		return err
 	}
-	if host, port := listen.split(); listen != "" && (port == "0" || host == "" || net.ParseIP(host).IsUnspecified()) {
+	if host, port := listen.split(); listen != "" && (port == 0 || host == "" || net.ParseIP(host).IsUnspecified()) {
 		return fmt.Errorf("%q is not an address that can be dialled; name a host and a port, as in localhost:9092", text)
 	}
 	*a = Address(listen)
@@ -58,18 +61,16 @@ func (a *ListenAddress) UnmarshalText(raw []byte) error {
 	if _, bare, ok := strings.Cut(text, "://"); ok {
 		return fmt.Errorf("%q has a scheme; write %s, as TLS and logins have settings of their own", text, bare)
 	}
-	host, portText, err := net.SplitHostPort(text)
-	if err != nil {
-		return fmt.Errorf("%q is not host:port; %s", text, addressAdvice(text))
-	}
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return fmt.Errorf("%q has a bad port; use a number up to 65535", text)
+	host, port, err := transport.ParseHostPort(text)
+	if errors.Is(err, transport.ErrBadPort) {
+		return fmt.Errorf("%w; use a number up to 65535", err)
+	} else if err != nil {
+		return fmt.Errorf("%w; %s", err, addressAdvice(text))
 	}
 	if !validHost(host) {
 		return fmt.Errorf("%q has a bad host; use a name or an IP address", text)
 	}
-	*a = ListenAddress(net.JoinHostPort(host, strconv.FormatUint(port, 10)))
+	*a = ListenAddress(transport.JoinHostPort(host, port))
 	return nil
 }
 
@@ -84,8 +85,8 @@ func addressAdvice(text string) string {
 	}
 }
 
-func (a ListenAddress) split() (host, port string) {
-	host, port, _ = net.SplitHostPort(string(a))
+func (a ListenAddress) split() (host string, port uint16) {
+	host, port, _ = transport.ParseHostPort(string(a))
 	return host, port
 }
 
@@ -98,7 +99,7 @@ func (a ListenAddress) Loopback() bool {
 // AnyPort reports whether the system picks the port.
 func (a ListenAddress) AnyPort() bool {
 	_, port := a.split()
-	return port == "0"
+	return a != "" && port == 0
 }
 
 // collides reports whether the two addresses cannot both be bound.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"reflect"
@@ -37,7 +38,7 @@ func (l *Listener) Common() *Listener { return l }
 func (l *Listener) checkListener(protocol string) error {
 	if l.Name == "" {
 		_, port := l.Listen.split()
-		l.Name = protocol + "-" + port
+		l.Name = fmt.Sprint(protocol, "-", port)
 	}
 	switch {
 	case l.Listen == "":

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
-	"culvert/internal/observe"
 )
 
 const (
@@ -95,7 +94,7 @@ func (p *producer) write(ctx context.Context) (outcome, error) {
 	for _, topic := range response.(*kmsg.ProduceResponse).Topics {
 		for _, answer := range topic.Partitions {
 			if answer.ErrorCode != 0 {
-				name := observe.KafkaError(answer.ErrorCode)
+				name := wire.ErrorName(answer.ErrorCode)
 				result.failed[name] = append(result.failed[name], answer.Partition)
 				continue
 			}

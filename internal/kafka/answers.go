@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 )
 
@@ -26,8 +26,6 @@ const (
 	// maxUnreadBytes of answers may wait for the client before we stop reading.
 	maxUnreadBytes = 1 << 20
 )
-
-var errUnread = errors.New("the client has stopped reading while memory is short")
 
 // answerQueue is the requests in progress.
 type answerQueue struct {
@@ -76,7 +74,7 @@ func (s *session) idle() bool { return s.answers.weight == 0 }
 
 // hasRoom reports whether another request may be read. The oldest always may.
 func (s *session) hasRoom() bool {
-	return s.idle() || s.answers.weight < maxWeight && s.answers.bytes < maxRequestBytes && !s.reader.Share.Exhausted()
+	return s.idle() || s.answers.weight < maxWeight && s.answers.bytes < maxRequestBytes && !s.reader.Ledger.Exhausted()
 }
 
 func (x *exchange) routed() { x.answered(x.call.Code()) }
@@ -152,8 +150,8 @@ func (s *session) watchUnread() {
 	}
 	if written := s.writer.Written(); written != q.written {
 		q.written, q.writtenAt = written, now
-	} else if now.Sub(q.writtenAt) >= unreadUnderPressure && s.pool.Responses.Exhausted() {
-		s.close(errUnread)
+	} else if s.account.Responses.Hoards(now.Sub(q.writtenAt)) {
+		s.close(memory.ErrHoarding)
 	}
 	q.watcher.By(now.Add(time.Second))
 }

@@ -23,14 +23,7 @@ func (s *session) drain() {
 		s.deafFrom = s.lock.Now()
 	})
 	_ = s.writer.WaitBelow(0)
-
-	// A full close with unread input would reset the connection, and the client
-	// could lose its last answers. So it gets an EOF and a moment to act on it.
-	if conn, ok := s.client.Conn.(interface{ CloseWrite() error }); ok && conn.CloseWrite() == nil {
-		ctx, cancel := context.WithTimeout(s.ctx, farewell)
-		defer cancel()
-		<-ctx.Done()
-	}
+	s.client.HalfClose(s.ctx.Done(), farewell)
 	s.close(context.Canceled)
 }
 

@@ -14,21 +14,17 @@ import (
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
-)
-
-// What a client gets for a login: from its connect to the first one's success,
-// and from the handshake to the success of a later one.
-const (
-	loginTime  = 10 * time.Second
-	loginBytes = 512 << 10
+	"culvert/internal/transport"
 )
 
 var (
-	errLoginTime  = &auth.Refusal{Reason: fmt.Sprint("the client has not logged in within ", loginTime)}
-	errLoginBytes = &auth.Refusal{Reason: fmt.Sprintf("the client sent more than %d KiB without logging in", loginBytes>>10)}
+	errLoginTime  = &auth.Refusal{Reason: fmt.Sprint("the client has not logged in within ", transport.LoginTime)}
+	errLoginBytes = &auth.Refusal{Reason: fmt.Sprintf("the client sent more than %d KiB without logging in", transport.LoginBytes>>10)}
 )
 
 // login is a session's gate, and the limits on a client that stands before it.
+// They run from its connect to the first login's success, and from the handshake
+// to the success of a later one.
 type login struct {
 	// gate belongs to the reading goroutine, which also uses it outside the lock.
 	gate *auth.Gate
@@ -46,15 +42,15 @@ func (s *session) openLogin() {
 	s.lock.Do(func() {
 		s.startLoginClock()
 		if s.login.gate.Shut() {
-			// Strangers must not be able to use up the budget; loginBytes bounds them.
-			s.reader.MaxBytes, s.reader.Share = min(s.reader.MaxBytes, loginBytes), nil
+			// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
+			s.reader.MaxBytes, s.reader.Ledger = min(s.reader.MaxBytes, transport.LoginBytes), nil
 		}
 	})
 }
 
 func (s *session) startLoginClock() {
 	if l := &s.login; l.deadline.IsZero() {
-		l.deadline, l.bytes = s.lock.Now().Add(loginTime), 0
+		l.deadline, l.bytes = s.lock.Now().Add(transport.LoginTime), 0
 		l.watcher.By(l.deadline)
 	}
 }
@@ -79,9 +75,9 @@ func (s *session) meterLogin(frameBytes int) {
 	}
 	s.reader.MaxBytes = s.proxy.options.MaxFrameBytes
 	if l.bytes += frameBytes; l.gate.Shut() {
-		s.reader.MaxBytes = min(s.reader.MaxBytes, max(loginBytes-l.bytes, 1))
+		s.reader.MaxBytes = min(s.reader.MaxBytes, max(transport.LoginBytes-l.bytes, 1))
 	} else {
-		l.deadline, l.begun, s.reader.Share = time.Time{}, false, &s.proxy.options.Budget.Requests
+		l.deadline, l.begun, s.reader.Ledger = time.Time{}, false, &s.account.Requests
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/kafkatest"
+	"culvert/internal/memory"
 )
 
 // flood sends a request over and over without reading, and returns how often
@@ -54,7 +54,7 @@ func TestASlowBrokerSlowsItsProducerDown(t *testing.T) {
 	each(t, map[string]int16{"acks=0": 0, "acks=all": -1}, func(t *testing.T, acks int16) {
 		prepare(t, func(s *stage) {
 			const budget, most = 2 << 20, 500
-			s.start(kafka.Options{Budget: buffer.NewBudget(budget)})
+			s.start(kafka.Options{Budgets: memory.NewBudgets(budget)})
 			s.warm()
 			s.Intercept(kmsg.Produce, kafkatest.Once(delay(10*time.Second)))
 			sent := s.flood(withAcks(acks, s.topic.Write(strings.Repeat("x", 100_000), 0)), most)
@@ -71,7 +71,7 @@ func TestASlowBrokerSlowsItsProducerDown(t *testing.T) {
 
 func TestFramesLargerThanTheBudgetGetThrough(t *testing.T) {
 	prepare(t, func(s *stage) {
-		s.start(kafka.Options{Budget: buffer.NewBudget(256 << 10)})
+		s.start(kafka.Options{Budgets: memory.NewBudgets(256 << 10)})
 		large := strings.Repeat("x", 512<<10)
 		var clients sync.WaitGroup
 		for p := range int32(3) {
@@ -92,7 +92,7 @@ func TestSlowConsumersShareTheBudgetAndAProducerKeepsGoing(t *testing.T) {
 	prepare(t, func(s *stage) {
 		const batchBytes = 85 << 10
 		budget, consumers := int64(kafkatest.Many(16<<20)), kafkatest.Many(200)
-		s.start(kafka.Options{Budget: buffer.NewBudget(budget)})
+		s.start(kafka.Options{Budgets: memory.NewBudgets(budget)})
 		s.Net.At(s.proxy.Address).SetBufferBytes(16 << 10)
 		s.topic = s.CreateTopic("large", 3)
 		for _, p := range s.topic.Partitions {
@@ -162,7 +162,7 @@ func (r slowReader) Read(p []byte) (int, error) {
 
 func TestAConsumerThatStopsReadingGivesUpMemoryThatOthersNeed(t *testing.T) {
 	prepare(t, func(s *stage) {
-		s.proxy = s.Proxy(kafka.Options{Budget: buffer.NewBudget(256 << 10)})
+		s.proxy = s.Proxy(kafka.Options{Budgets: memory.NewBudgets(256 << 10)})
 		s.Net.At(s.proxy.Address).SetBufferBytes(4 << 10)
 		s.fill(0, 1, 500_000)
 		s.proxy.Connect().Send(s.topic.Fetch(offsets{0: 0}))

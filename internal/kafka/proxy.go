@@ -14,11 +14,12 @@ import (
 	"sync"
 	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/virtual"
+	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
@@ -47,7 +48,7 @@ type Options struct {
 	// Auth says how clients and Culvert itself log in.
 	Auth auth.Options
 
-	Budget *buffer.Budget
+	Budgets *memory.Budgets
 	// MaxFrameBytes limits a request.
 	MaxFrameBytes int
 	// BrokerTimeout bounds a probe, a ping and each step of connecting to a broker.
@@ -77,7 +78,8 @@ func New(options Options) (*Proxy, error) {
 	if options.Dial == nil {
 		options.Dial = new(transport.Dialer).Dial
 	}
-	options.Budget = cmp.Or(options.Budget, buffer.NewBudget(0))
+	options.Budgets = cmp.Or(options.Budgets, memory.NewBudgets(0))
+	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	options.MaxFrameBytes = cmp.Or(options.MaxFrameBytes, DefaultMaxFrameBytes)
 	options.BrokerTimeout = cmp.Or(options.BrokerTimeout, DefaultBrokerTimeout)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
@@ -93,6 +95,7 @@ func New(options Options) (*Proxy, error) {
 	if p.virtual, err = virtual.New(options.Virtual, p.topology, options.Dial, options.Log); err != nil {
 		return nil, err
 	}
+	options.Observer.SetCodes(wire.Codes)
 	options.Observer.SetState(p.state)
 	return p, nil
 }

@@ -17,6 +17,7 @@ import (
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/upstream"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
@@ -26,9 +27,8 @@ const (
 	clientStall = 30 * time.Second
 	// unreadLimit is how long it may leave an answer unread. An application that
 	// is busy between polls does that, and brokers allow it for as long. While
-	// others wait for memory, it gets unreadUnderPressure.
-	unreadLimit         = 10 * time.Minute
-	unreadUnderPressure = 15 * time.Second
+	// others wait for memory, it gets only what memory.Ledger.Hoards allows.
+	unreadLimit = 10 * time.Minute
 	// farewell bounds the last writes to a client that we close.
 	farewell = time.Second
 )
@@ -41,6 +41,7 @@ type session struct {
 	reader   *buffer.Reader
 	writer   *buffer.Writer
 	observer *observe.Client
+	account  *memory.Account
 	// ctx ends when the client is to be closed, with the reason as its cause.
 	ctx   context.Context
 	close context.CancelCauseFunc
@@ -67,14 +68,14 @@ type session struct {
 
 func newSession(p *Proxy, client *transport.Client) *session {
 	s := &session{
-		proxy: p, client: client, observer: p.options.Observer.Connect(client.Source),
+		proxy: p, client: client, observer: p.options.Observer.Connect(client.Source), account: p.options.Budgets.NewAccount(),
 		reader: buffer.NewReader(client.Conn), writer: buffer.NewWriter(client.Conn, unreadLimit),
 		env: api.Env{Topology: p.topology, View: p.virtual.View(client.Destination), ReadOnly: p.options.ReadOnly},
 	}
-	s.reader.MaxBytes, s.reader.Stall, s.reader.Share = p.options.MaxFrameBytes, clientStall, &p.options.Budget.Requests
+	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
-		Responses: &p.options.Budget.Responses, Observer: s.observer,
+		Responses: &s.account.Responses, Observer: s.observer,
 		Fatal: func(err error) { s.close(err) },
 	})
 	s.engine = route.New(s.pool, p.options.Resend)

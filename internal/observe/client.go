@@ -47,23 +47,17 @@ type failure struct {
 
 // SetID records the name that the client gives itself.
 func (c *Client) SetID(id string) {
-	if c != nil {
-		c.set(&c.id, id)
-	}
+	c.set(&c.id, id)
 }
 
 // SetSoftware records the client's library and version.
 func (c *Client) SetSoftware(software string) {
-	if c != nil {
-		c.set(&c.software, software)
-	}
+	c.set(&c.software, software)
 }
 
 // SetPrincipal records who the client logged in as.
 func (c *Client) SetPrincipal(principal string) {
-	if c != nil {
-		c.set(&c.principal, principal)
-	}
+	c.set(&c.principal, principal)
 }
 
 // SetView records which view of the brokers a Kafka client is given, in a word
@@ -86,14 +80,12 @@ func (c *Client) set(field *string, value string) {
 
 // SetKeepAlive records the keep-alive interval in force for the connection.
 func (c *Client) SetKeepAlive(interval time.Duration) {
-	if c != nil {
-		c.keepAlive.Store(int64(interval))
-	}
+	c.keepAlive.Store(int64(interval))
 }
 
 // Topic records that the client uses a topic. The first 16 are remembered.
 func (c *Client) Topic(name string) {
-	if c == nil || name == "" {
+	if name == "" {
 		return
 	}
 	name = clip(name, maxNameBytes)
@@ -117,9 +109,6 @@ func (c *Client) Topic(name string) {
 
 // Bytes counts bytes read from the client and bytes written to it.
 func (c *Client) Bytes(in, out int) {
-	if c == nil {
-		return
-	}
 	if in > 0 {
 		c.bytesIn.Add(uint64(in))
 	}
@@ -130,9 +119,7 @@ func (c *Client) Bytes(in, out int) {
 
 // Close records the end of the connection. It may be called twice.
 func (c *Client) Close() {
-	if c != nil {
-		c.listener.disconnect(c)
-	}
+	c.listener.disconnect(c)
 }
 
 // Identity says who a connection belongs to. All but Source is the client's own text.

@@ -120,16 +120,11 @@ func (g *faultLog) add(f Fault, who Identity) {
 
 // Fault records a fault that belongs to no connection.
 func (l *Listener) Fault(f Fault) {
-	if l != nil {
-		l.faults.add(f, Identity{})
-	}
+	l.faults.add(f, Identity{})
 }
 
 // Fault records a fault that touched this connection.
 func (c *Client) Fault(f Fault) {
-	if c == nil {
-		return
-	}
 	c.mu.Lock()
 	if f.Kind.ReachesClient() {
 		c.lastSurfaced = time.Now()
@@ -142,9 +137,6 @@ func (c *Client) Fault(f Fault) {
 
 // FaultCounts returns the number of faults so far, indexed by kind.
 func (l *Listener) FaultCounts() [FaultKinds]uint64 {
-	if l == nil {
-		return [FaultKinds]uint64{}
-	}
 	l.faults.mu.Lock()
 	defer l.faults.mu.Unlock()
 	return l.faults.counts
@@ -152,9 +144,6 @@ func (l *Listener) FaultCounts() [FaultKinds]uint64 {
 
 // Events returns the recent faults, newest first.
 func (l *Listener) Events() []Event {
-	if l == nil {
-		return nil
-	}
 	l.faults.mu.Lock()
 	events := slices.Concat(l.faults.recent[:]...)
 	l.faults.mu.Unlock()

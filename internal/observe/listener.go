@@ -6,9 +6,9 @@
 //	defer client.Close()
 //	client.Request(observe.Request{API: "Produce", Broker: 1, Duration: took})
 //
-// Every method of Listener and Client is safe for concurrent use and on a nil
-// receiver. Reporting a request allocates nothing and takes no lock that
-// clients share.
+// Every method of Listener and Client is safe for concurrent use. Reporting a
+// request allocates nothing and takes no lock that clients share. A proxy that
+// nobody watches reports to a zero Listener, so an observer is never nil.
 package observe
 
 import (
@@ -69,6 +69,7 @@ type Listener struct {
 	info  Info
 	log   *slog.Logger
 	state atomic.Pointer[func() State]
+	codes atomic.Pointer[Codes]
 
 	requests table[string, series]
 	parts    table[route, series]
@@ -88,24 +89,16 @@ func NewListener(info Info, log *slog.Logger) *Listener {
 
 // Info returns what the listener was created with.
 func (l *Listener) Info() Info {
-	if l == nil {
-		return Info{}
-	}
 	return l.info
 }
 
 // SetState names the function that State calls, from any goroutine.
 func (l *Listener) SetState(state func() State) {
-	if l != nil {
-		l.state.Store(&state)
-	}
+	l.state.Store(&state)
 }
 
 // State asks the proxy for its view. Before SetState it is not ready.
 func (l *Listener) State() State {
-	if l == nil {
-		return State{}
-	}
 	if state := l.state.Load(); state != nil {
 		return (*state)()
 	}
@@ -114,9 +107,6 @@ func (l *Listener) State() State {
 
 // Connect records a new connection, which the caller must Close.
 func (l *Listener) Connect(source net.Addr) *Client {
-	if l == nil {
-		return nil
-	}
 	c := &Client{listener: l, connected: time.Now()}
 	if source != nil {
 		c.source = source.String()
@@ -153,9 +143,6 @@ type Traffic struct {
 
 // Traffic sums over all connections, open and closed.
 func (l *Listener) Traffic() Traffic {
-	if l == nil {
-		return Traffic{}
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sum := l.past
@@ -169,9 +156,6 @@ func (l *Listener) Traffic() Traffic {
 
 // Clients describes the open connections, oldest first.
 func (l *Listener) Clients() []ClientStatus {
-	if l == nil {
-		return nil
-	}
 	l.mu.Lock()
 	open := make([]*Client, 0, len(l.clients))
 	for c := range l.clients {

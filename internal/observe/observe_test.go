@@ -2,10 +2,10 @@ package observe
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net"
-	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,23 +18,11 @@ import (
 var source = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
 
 func kafkaListener(log *slog.Logger) *Listener {
-	return NewListener(Info{Name: "test", Protocol: Kafka}, log)
-}
-
-func TestEveryMethodIsSafeOnNil(t *testing.T) {
-	for _, receiver := range []any{(*Listener)(nil), (*Client)(nil)} {
-		for method, call := range reflect.ValueOf(receiver).Methods() {
-			var args []reflect.Value
-			for in := range call.Type().Ins() {
-				args = append(args, reflect.Zero(in))
-			}
-			for _, result := range call.Call(args) {
-				if !result.IsZero() {
-					t.Errorf("%s on nil returned %v", method.Name, result)
-				}
-			}
-		}
-	}
+	l := NewListener(Info{Name: "test", Protocol: Kafka}, log)
+	l.SetCodes(Codes{Name: func(code int16) string {
+		return cmp.Or(map[int16]string{7: "REQUEST_TIMED_OUT"}[code], fmt.Sprint(code))
+	}})
+	return l
 }
 
 func report(c *Client, topic []byte) {
@@ -170,19 +158,6 @@ func TestRoutineFaultsDoNotPushOutRareOnes(t *testing.T) {
 			t.Errorf("client = %+v", status)
 		}
 	})
-}
-
-func TestARebalanceIsCountedButIsNoTrouble(t *testing.T) {
-	l := kafkaListener(nil)
-	c := l.Connect(source)
-	c.Request(Request{API: "Produce", Code: 6})
-	c.Request(Request{API: "Heartbeat", Code: 27})
-	if got := l.Clients()[0]; got.Errors != 1 || got.LastError != "Produce: NOT_LEADER_OR_FOLLOWER" {
-		t.Errorf("client = %+v", got)
-	}
-	if got := l.Requests()[0].Errors; got["REBALANCE_IN_PROGRESS"] != 1 {
-		t.Errorf("errors = %v", got)
-	}
 }
 
 func TestDebugLine(t *testing.T) {

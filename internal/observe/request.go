@@ -8,10 +8,6 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	pulsar "culvert/internal/pulsar/wire"
 )
 
 // Values of Request.Broker for a request that did not go to exactly one broker.
@@ -46,9 +42,6 @@ type Request struct {
 // Request counts one request of the client under its API, and logs it at
 // debug level.
 func (c *Client) Request(r Request) {
-	if c == nil {
-		return
-	}
 	l := c.listener
 	c.requests.Add(1)
 	l.requests.get(r.API, maxAPIs).add(r)
@@ -68,9 +61,7 @@ func (c *Client) Request(r Request) {
 // Part counts one exchange with one broker under its API and that broker. It is
 // called for every part of a request, also when there is only one.
 func (c *Client) Part(r Request) {
-	if c != nil {
-		c.listener.parts.get(route{r.API, r.Broker}, maxRoutes).add(r)
-	}
+	c.listener.parts.get(route{r.API, r.Broker}, maxRoutes).add(r)
 }
 
 type route struct {
@@ -86,35 +77,6 @@ func routeName(broker int32) string {
 		return "split"
 	}
 	return "broker-" + strconv.Itoa(int(broker))
-}
-
-// routine reports whether an error code is a step of the protocol that every
-// healthy client meets, and so no sign of trouble.
-func (l *Listener) routine(r Request) bool {
-	return l.info.Protocol == Kafka && (r.Code == kerr.MemberIDRequired.Code || r.Code == kerr.RebalanceInProgress.Code ||
-		r.Code == kerr.ConcurrentTransactions.Code || r.Code == kerr.UnsupportedVersion.Code && r.API == "ApiVersions")
-}
-
-func (l *Listener) codeName(code int16) string {
-	if code == 0 {
-		return "ok"
-	}
-	if l.info.Protocol == Kafka {
-		return KafkaError(code)
-	}
-	return pulsar.Code(max(code, 0)).String()
-}
-
-// KafkaError returns the name that Kafka gives an error code today.
-func KafkaError(code int16) string {
-	known := kerr.TypedErrorForCode(code)
-	switch {
-	case known == nil || known.Code != code:
-		return strconv.Itoa(int(code))
-	case code == kerr.NotLeaderForPartition.Code:
-		return "NOT_LEADER_OR_FOLLOWER" // kerr keeps the name from before Kafka 2.6.
-	}
-	return known.Message
 }
 
 type series struct {
@@ -143,9 +105,6 @@ type Stats struct {
 
 // Requests returns the totals of client requests, by API.
 func (l *Listener) Requests() []Stats {
-	if l == nil {
-		return nil
-	}
 	var all []Stats
 	for api, s := range l.requests.all() {
 		all = append(all, l.stats(s, api, ""))
@@ -155,9 +114,6 @@ func (l *Listener) Requests() []Stats {
 
 // Parts returns the totals of exchanges with brokers, by API and broker.
 func (l *Listener) Parts() []Stats {
-	if l == nil {
-		return nil
-	}
 	var all []Stats
 	for r, s := range l.parts.all() {
 		broker := "seed" // reached before the cluster had told its id

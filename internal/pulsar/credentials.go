@@ -8,6 +8,7 @@ import (
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/transport"
 )
 
 // maxRenewalWaits bounds the wait for an answer that a backlog holds up.
@@ -72,7 +73,7 @@ func (c *credentials) renew(ctx context.Context) error {
 		select {
 		case <-answered:
 			return nil
-		case <-time.After(loginTimeout):
+		case <-time.After(transport.LoginTime):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

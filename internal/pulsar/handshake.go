@@ -13,12 +13,7 @@ import (
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
-)
-
-// What a client may use up before a broker has accepted it.
-const (
-	loginTimeout = 10 * time.Second
-	loginBytes   = 512 << 10
+	"culvert/internal/transport"
 )
 
 // unreachable is all that a stranger learns, so that it cannot map the network behind us.
@@ -47,9 +42,9 @@ type handshake struct {
 // and whether the client asked for a data connection.
 func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 	start := time.Now()
-	deadline, cancel := context.WithTimeoutCause(s.ctx, loginTimeout, link.BadInput(fmt.Errorf("no login within %v", loginTimeout)))
+	deadline, cancel := context.WithTimeoutCause(s.ctx, transport.LoginTime, link.BadInput(fmt.Errorf("no login within %v", transport.LoginTime)))
 	defer cancel()
-	h := &handshake{session: s, deadline: deadline, allowance: loginBytes}
+	h := &handshake{session: s, deadline: deadline, allowance: transport.LoginBytes}
 	connect, err := h.expect(wire.Connect)
 	if err != nil {
 		return nil, false, err
@@ -68,11 +63,11 @@ func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 
 	limit := wire.FrameLimit(leg.Greeting.Body)
 	s.client.Limit(limit)
-	s.client.Charge(&s.options.Budget.Requests)
+	s.client.Charge(&s.account.Requests)
 	leg.Limit(limit)
 	interval, stated := s.options.KeepAlive.Choose(connect.Body, s.credentials.Role, addrPort(s.peer.Source).Addr())
 	s.watch = keepalive.NewWatch(s.client, interval, watchPrecision)
-	s.watch.Memory = &s.options.Budget.Responses
+	s.watch.Memory = &s.account.Responses
 	if !stated {
 		s.cadence = new(keepalive.Cadence)
 	}
@@ -148,7 +143,7 @@ func (h *handshake) expect(want wire.Type) (wire.Command, error) {
 			return wire.Command{}, link.BadInput(fmt.Errorf("%v in place of %v", p.Type, want))
 		}
 	}
-	return wire.Command{}, link.BadInput(fmt.Errorf("no login within %d bytes", loginBytes))
+	return wire.Command{}, link.BadInput(fmt.Errorf("no login within %d bytes", transport.LoginBytes))
 }
 
 func (h *handshake) certificate() *x509.Certificate {
@@ -167,9 +162,9 @@ func (s *session) open(ctx context.Context, broker target.Address) (*cluster.Leg
 		return nil, err
 	}
 	if broker == (target.Address{}) {
-		return s.cluster.OpenAny(ctx, connect)
+		return s.cluster.OpenAny(ctx, connect, &s.account.Responses)
 	}
-	return s.cluster.Open(ctx, broker, connect)
+	return s.cluster.Open(ctx, broker, connect, &s.account.Responses)
 }
 
 // blame puts a failure down to the broker, unless it has refused the client.

@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/memnet"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/keepalive"
@@ -160,7 +160,7 @@ func TestClientThatNeverReadsIsClosed(t *testing.T) {
 
 func TestClientThatSitsOnScarceMemoryIsClosedSoon(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		client := r.proxy(pulsar.Options{Budget: buffer.NewBudget(256 << 10)}).connect(data("c", 60))
+		client := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(256 << 10)}).connect(data("c", 60))
 		memnet.LinkOf(client.Conn).Down.StallAfter(0)
 		leg := r.PeersOf("c")[0]
 		flood(leg, wire.Delivery)

@@ -138,7 +138,7 @@ func TestLoginOfSeveralRoundsIdentifiesNobody(t *testing.T) {
 		// Nor may the rounds go on without end.
 		client, _ = p.try(hello("c").WithText(wire.ConnectAuthMethod, "sasl"))
 		for range 3 {
-			client.SendRaw(wire.Command{Type: wire.Ping}.FrameWith(make([]byte, 200<<10)))
+			client.SendRaw(pulsartest.FrameWith(wire.Command{Type: wire.Ping}, make([]byte, 200<<10)))
 		}
 		r.takes(0, 0, func() { <-client.Closed })
 	})

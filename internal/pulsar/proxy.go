@@ -14,13 +14,14 @@ import (
 	"fmt"
 	"log/slog"
 
-	"culvert/internal/buffer"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/target"
+	"culvert/internal/pulsar/wire"
 	"culvert/internal/transport"
 )
 
@@ -42,8 +43,8 @@ type Options struct {
 	Allowed   target.Rules
 	KeepAlive keepalive.Policy
 	Login     login.Options
-	// Budget bounds the frames in memory. Nil means a default budget of its own.
-	Budget   *buffer.Budget
+	// Budgets bound the frames in memory. Nil means default budgets of its own.
+	Budgets  *memory.Budgets
 	Observer *observe.Listener
 	Log      *slog.Logger
 }
@@ -71,13 +72,17 @@ func New(options Options) (*Proxy, error) {
 	if options.Dial == nil {
 		options.Dial = new(transport.Dialer).Dial
 	}
-	if options.Budget == nil {
-		options.Budget = buffer.NewBudget(0)
+	if options.Budgets == nil {
+		options.Budgets = memory.NewBudgets(0)
 	}
+	if options.Observer == nil {
+		options.Observer = new(observe.Listener)
+	}
+	options.Observer.SetCodes(wire.Codes)
 	p := &Proxy{options: options, log: observe.NewLimitedLog(options.Log)}
 	p.cluster = cluster.New(cluster.Options{
 		Seeds: seeds, Allowed: options.Allowed, Dial: options.Dial,
-		Share: &options.Budget.Responses, Observer: options.Observer, Log: p.log,
+		Ledger: &options.Budgets.NewAccount().Responses, Observer: options.Observer, Log: p.log,
 	})
 	return p, nil
 }

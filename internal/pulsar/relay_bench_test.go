@@ -47,7 +47,7 @@ func BenchmarkRelay(b *testing.B) {
 			defer conn.Close()
 			_, err = wire.Call(conn, wire.Command{Type: wire.Connect, Body: hello("").WithText(wire.ConnectBroker, "")})
 			check(err)
-			frame := wire.Command{Type: wire.Send, Body: wire.Message{}.WithUint(1, 1).WithUint(2, 1e6)}.FrameWith(make([]byte, size))
+			frame := pulsartest.FrameWith(wire.Command{Type: wire.Send, Body: wire.Message{}.WithUint(1, 1).WithUint(2, 1e6)}, make([]byte, size))
 			burst := bytes.Repeat(frame, (1<<20)/size)
 			b.SetBytes(int64(len(burst)))
 			b.ReportAllocs()

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/memnet"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/pulsartest"
@@ -60,14 +60,14 @@ func (r *rig) proxy(options pulsar.Options) *proxy {
 	if options.Seeds == nil {
 		options.Seeds = []string{broker0}
 	}
-	options.Dial, options.Observer, options.Budget = r.network.From("10.1.0.1"), p.observer, cmp.Or(options.Budget, buffer.NewBudget(0))
+	options.Dial, options.Observer, options.Budgets = r.network.From("10.1.0.1"), p.observer, cmp.Or(options.Budgets, memory.NewBudgets(0))
 	options.Log = slog.New(slog.NewTextHandler(p, nil))
 	service, err := pulsar.New(options)
 	r.check(err)
 	p.server = transport.Start(listener, transport.Options{Service: service, DrainTimeout: time.Minute})
 	r.Cleanup(func() {
 		p.server.Close()
-		if held := options.Budget.Requests.Used() + options.Budget.Responses.Used(); held != 0 {
+		if held := options.Budgets.Used(); held != 0 {
 			r.Errorf("%d bytes of frames were never released", held)
 		}
 		if r.Failed() {
@@ -179,7 +179,7 @@ func cut(peer *pulsartest.Peer) { memnet.LinkOf(peer.Conn).Freeze() }
 
 // flood sends far more messages than the sockets on the way can hold.
 func flood(from *pulsartest.Peer, kind wire.Type) {
-	frame := wire.Command{Type: kind}.FrameWith(make([]byte, 100<<10))
+	frame := pulsartest.FrameWith(wire.Command{Type: kind}, make([]byte, 100<<10))
 	for range 40 {
 		from.SendRaw(frame)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
@@ -41,6 +42,7 @@ type session struct {
 	peer     *transport.Client
 	client   *link.Link
 	observed *observe.Client
+	account  *memory.Account
 	log      *slog.Logger
 
 	// ctx lasts until the session is torn down, and tasks are its goroutines.
@@ -62,12 +64,12 @@ type session struct {
 
 func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session {
 	s := &session{
-		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source),
+		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
 	}
 	// No interval excuses a client for longer, even if it goes on sending.
 	stall := 2 * p.longestInterval()
-	// Strangers must not be able to use up the budget; loginBytes bounds them.
+	// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
 	s.client = link.New(peer.Conn, nil, s.observed, stall)
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.ending, s.end = context.WithCancelCause(s.ctx)
@@ -167,15 +169,10 @@ func notify(signal chan<- struct{}) {
 	}
 }
 
-// farewell lets the client read all it was sent. Closing a socket that still
-// receives would reset it, and the client would lose the last answers.
+// farewell lets the client read all it was sent.
 func (s *session) farewell() {
 	s.client.Flush(farewellTimeout)
-	s.client.CloseWrite()
-	select {
-	case <-s.hungUp:
-	case <-time.After(farewellTimeout):
-	}
+	s.peer.HalfClose(s.hungUp, farewellTimeout)
 }
 
 func (s *session) close() {
@@ -219,7 +216,7 @@ func (s *session) report(err error) {
 	case errors.Is(err, keepalive.ErrGhost):
 		fault.Kind = observe.GhostEvicted
 		s.log.Info("evicted a ghost", "reason", err)
-	case errors.Is(err, keepalive.ErrUnread):
+	case errors.Is(err, memory.ErrHoarding):
 		fault.Kind = observe.Surfaced
 		s.log.Warn("closed a client", "error", err)
 	case errors.Is(err, keepalive.ErrExpired):

@@ -45,7 +45,7 @@ func TestFramesPassAsTheyCame(t *testing.T) {
 			payload := make([]byte, random.IntN(1<<random.IntN(21)))
 			_, _ = source.Read(payload)
 			kind := []wire.Type{wire.Send, wire.Delivery, 81, 5000}[random.IntN(4)]
-			sent = append(sent, wire.Command{Type: kind, Body: wire.Message{}.WithUint(77, random.Uint64())}.FrameWith(payload)...)
+			sent = append(sent, pulsartest.FrameWith(wire.Command{Type: kind, Body: wire.Message{}.WithUint(77, random.Uint64())}, payload)...)
 		}
 		go conn.Write(sent) //nolint:errcheck // the comparison shows the result
 		got := make([]byte, len(sent))

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -57,18 +56,18 @@ func (d *Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 
 // Target is where a dial to address goes once Map is applied.
 func (d *Dialer) Target(address string) string {
-	host, port, err := net.SplitHostPort(strings.ToLower(address))
+	host, port, err := ParseHostPort(strings.ToLower(address))
 	if err != nil {
 		return address
 	}
-	target, ok := d.Map[net.JoinHostPort(host, port)]
+	target, ok := d.Map[JoinHostPort(host, port)]
 	if !ok {
 		if target, ok = d.Map[host]; !ok {
 			return address
 		}
 	}
 	if _, _, err := net.SplitHostPort(target); err != nil {
-		return net.JoinHostPort(target, port)
+		return JoinHostPort(target, port)
 	}
 	return target
 }
@@ -110,13 +109,12 @@ func (d *Dialer) connect(ctx context.Context, target string, check func(context.
 }
 
 func (d *Dialer) connectThroughProxy(ctx context.Context, target string) (net.Conn, error) {
-	host, portText, _ := net.SplitHostPort(target)
-	port, err := strconv.ParseUint(portText, 10, 16)
+	host, port, err := ParseHostPort(target)
 	if err != nil {
-		return nil, fmt.Errorf("broker address %q is not host:port", target)
+		return nil, fmt.Errorf("broker address %w", err)
 	}
 	ip, _ := netip.ParseAddr(host)
-	if err := checkAddress(ctx, netip.AddrPortFrom(ip, uint16(port))); err != nil {
+	if err := checkAddress(ctx, netip.AddrPortFrom(ip, port)); err != nil {
 		return nil, fmt.Errorf("dial %s: %w", target, err)
 	}
 	conn, err := d.connect(ctx, d.Proxy.Host, nil)

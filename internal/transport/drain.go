@@ -12,62 +12,62 @@ import (
 // next, so that a handful of clients does not hold up a shutdown.
 const drainStep = 50 * time.Millisecond
 
-// shift is the time that one Service spends behind a listener, and the clients
+// generation is the time that one Service spends behind a listener, and the clients
 // accepted during it.
-type shift struct {
+type generation struct {
 	ctx     context.Context
 	end     context.CancelFunc
 	present sync.WaitGroup
 
-	mu    sync.Mutex
-	seats map[*seat]struct{}
+	mu      sync.Mutex
+	members map[*member]struct{}
 }
 
-// seat is one client's place in a shift.
-type seat struct {
-	shift   *shift
-	drain   context.Context
-	dismiss context.CancelFunc
+// member is one client's place in a generation.
+type member struct {
+	generation *generation
+	drain      context.Context
+	dismiss    context.CancelFunc
 }
 
-func newShift(parent context.Context) *shift {
-	s := &shift{seats: map[*seat]struct{}{}}
-	s.ctx, s.end = context.WithCancel(parent)
-	return s
+func newGeneration(parent context.Context) *generation {
+	g := &generation{members: map[*member]struct{}{}}
+	g.ctx, g.end = context.WithCancel(parent)
+	return g
 }
 
-func (s *shift) seat() *seat {
-	seat := &seat{shift: s}
-	seat.drain, seat.dismiss = context.WithCancel(s.ctx)
-	s.present.Add(1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.seats[seat] = struct{}{}
-	return seat
+func (g *generation) join() *member {
+	member := &member{generation: g}
+	member.drain, member.dismiss = context.WithCancel(g.ctx)
+	g.present.Add(1)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.members[member] = struct{}{}
+	return member
 }
 
-func (s *seat) vacate() {
-	s.dismiss()
-	s.shift.mu.Lock()
-	delete(s.shift.seats, s)
-	s.shift.mu.Unlock()
-	s.shift.present.Done()
+func (m *member) leave() {
+	m.dismiss()
+	m.generation.mu.Lock()
+	delete(m.generation.members, m)
+	m.generation.mu.Unlock()
+	m.generation.present.Done()
 }
 
 // drain dismisses clients over at most half the timeout, so that they do not
-// all reconnect at once and the last still has time to finish. No seat may be
-// taken once it has begun.
-func (s *shift) drain(timeout time.Duration) {
-	defer s.end()
-	deadline := time.AfterFunc(timeout, s.end)
+// all reconnect at once and the last still has time to finish. No member may
+// join once it has begun.
+func (g *generation) drain(timeout time.Duration) {
+	defer g.end()
+	deadline := time.AfterFunc(timeout, g.end)
 	defer deadline.Stop()
 
-	s.mu.Lock()
-	seats := slices.Collect(maps.Keys(s.seats))
-	s.mu.Unlock()
-	for i, seat := range seats {
-		step := min(drainStep, timeout/2/time.Duration(len(seats)))
-		defer time.AfterFunc(time.Duration(i)*step, seat.dismiss).Stop()
+	g.mu.Lock()
+	members := slices.Collect(maps.Keys(g.members))
+	g.mu.Unlock()
+	for i, member := range members {
+		step := min(drainStep, timeout/2/time.Duration(len(members)))
+		defer time.AfterFunc(time.Duration(i)*step, member.dismiss).Stop()
 	}
-	s.present.Wait()
+	g.present.Wait()
 }

@@ -3,25 +3,34 @@ package transport
 import (
 	"net/netip"
 	"sync"
+	"time"
 )
 
-// census counts open connections, overall and by source address.
-type census struct {
+// A client of either protocol gets LoginTime and LoginBytes for a login. Until
+// then it is a stranger, whose frames are not charged to the memory budget, so
+// that strangers cannot use it up.
+const (
+	LoginTime  = 10 * time.Second
+	LoginBytes = 512 << 10
+)
+
+// connCounts counts open connections, overall and by source address.
+type connCounts struct {
 	mu       sync.Mutex
 	total    int
 	bySource map[netip.Addr]int
 }
 
-// ticket is what one connection has added to a census. It is counted in two
+// ticket is what one connection has added to the counts. It is counted in two
 // steps, because its source may be known only after a PROXY header.
 type ticket struct {
-	census  *census
-	entered bool
-	source  netip.Addr
+	connCounts *connCounts
+	entered    bool
+	source     netip.Addr
 }
 
 func (t *ticket) enter(limit int) bool {
-	c := t.census
+	c := t.connCounts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.total >= limit {
@@ -36,7 +45,7 @@ func (t *ticket) enterFrom(source netip.Addr, limit int) bool {
 	if !source.IsValid() {
 		return true
 	}
-	c := t.census
+	c := t.connCounts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.bySource[source] >= limit {
@@ -51,7 +60,7 @@ func (t *ticket) enterFrom(source netip.Addr, limit int) bool {
 }
 
 func (t *ticket) release() {
-	c := t.census
+	c := t.connCounts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if t.entered {

@@ -37,17 +37,17 @@ type Options struct {
 
 // Server accepts clients for a Service.
 type Server struct {
-	listener  net.Listener
-	ctx       context.Context // parent of every shift
-	abort     context.CancelFunc
-	accepting chan struct{} // closed when the accept loop has ended
-	closed    atomic.Bool
-	work      sync.WaitGroup
-	census    census
+	listener   net.Listener
+	ctx        context.Context // parent of every generation
+	abort      context.CancelFunc
+	accepting  chan struct{} // closed when the accept loop has ended
+	closed     atomic.Bool
+	work       sync.WaitGroup
+	connCounts connCounts
 
-	mu      sync.Mutex // guards the fields below
-	options Options
-	shift   *shift
+	mu         sync.Mutex // guards the fields below
+	options    Options
+	generation *generation
 }
 
 // Start runs the service and accepts its clients until Drain or Close. The
@@ -69,9 +69,9 @@ func (s *Server) Update(options Options) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old := s.shift; old == nil || s.options.Service != options.Service {
-		next := newShift(s.ctx)
-		s.shift = next
+	if old := s.generation; old == nil || s.options.Service != options.Service {
+		next := newGeneration(s.ctx)
+		s.generation = next
 		s.work.Go(func() { options.Service.Run(next.ctx) })
 		if old != nil {
 			s.work.Go(func() { old.drain(options.DrainTimeout) })
@@ -85,7 +85,7 @@ func (s *Server) Update(options Options) {
 func (s *Server) Drain() {
 	s.stopAccepting()
 	s.mu.Lock()
-	current, timeout := s.shift, s.options.DrainTimeout
+	current, timeout := s.generation, s.options.DrainTimeout
 	s.mu.Unlock()
 	current.drain(timeout)
 	s.work.Wait()
@@ -115,9 +115,9 @@ func (s *Server) accept() {
 		s.mu.Lock()
 		options := s.options
 		if err == nil {
-			seat := s.shift.seat()
+			member := s.generation.join()
 			s.work.Add(1)
-			go s.serve(conn, seat, &options)
+			go s.serve(conn, member, &options)
 		}
 		s.mu.Unlock()
 		if err != nil {
@@ -127,19 +127,19 @@ func (s *Server) accept() {
 	}
 }
 
-func (s *Server) serve(conn net.Conn, seat *seat, options *Options) {
-	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: seat.drain}
+func (s *Server) serve(conn net.Conn, member *member, options *Options) {
+	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain}
 	release, err := s.admit(client, options)
 	client.release = func() {
 		release()
 		conn.Close()
-		seat.vacate()
+		member.leave()
 		s.work.Done()
 	}
 	switch {
 	case err == nil:
-		options.Service.Serve(seat.shift.ctx, client)
-	case !hungUp(err) && seat.drain.Err() == nil:
+		options.Service.Serve(member.generation.ctx, client)
+	case !hungUp(err) && member.drain.Err() == nil:
 		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
 	}
 	if client.release != nil {
@@ -150,7 +150,7 @@ func (s *Server) serve(conn net.Conn, seat *seat, options *Options) {
 // admit takes a client past the limits, its PROXY header and its TLS
 // handshake. The caller must call release whatever the error.
 func (s *Server) admit(client *Client, options *Options) (release func(), err error) {
-	ticket := &ticket{census: &s.census}
+	ticket := &ticket{connCounts: &s.connCounts}
 	if !ticket.enter(options.MaxConnections) {
 		return ticket.release, fmt.Errorf("%d connections are open: raise --max-connections", options.MaxConnections)
 	}

@@ -50,8 +50,8 @@ func TestLimits(t *testing.T) {
 		wantEcho(t, connect("10.1.0.1"))
 
 		server.Close()
-		if server.census.total != 0 || len(server.census.bySource) != 0 {
-			t.Errorf("still counted: %d, %v", server.census.total, server.census.bySource)
+		if server.connCounts.total != 0 || len(server.connCounts.bySource) != 0 {
+			t.Errorf("still counted: %d, %v", server.connCounts.total, server.connCounts.bySource)
 		}
 	})
 }

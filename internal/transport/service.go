@@ -5,6 +5,7 @@ package transport
 import (
 	"context"
 	"net"
+	"time"
 )
 
 // Dial opens a connection to a broker at host:port, with TLS already
@@ -33,6 +34,23 @@ func (c *Client) Detach() (done func()) {
 		return func() {}
 	}
 	return done
+}
+
+// HalfClose tells the client that nothing more will come, and gives it up to
+// patience to hang up. A full close with unread input would reset the connection,
+// and the client could lose its last answers. All of those must be written first.
+func (c *Client) HalfClose(hungUp <-chan struct{}, patience time.Duration) {
+	conn, ok := c.Conn.(interface{ CloseWrite() error })
+	if !ok {
+		return
+	}
+	if err := conn.CloseWrite(); err != nil {
+		return
+	}
+	select {
+	case <-hungUp:
+	case <-time.After(patience):
+	}
 }
 
 // Service is a protocol behind a listener.

@@ -13,7 +13,9 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"culvert/internal/admin"
+	kafkawire "culvert/internal/kafka/wire"
 	"culvert/internal/observe"
+	pulsarwire "culvert/internal/pulsar/wire"
 	"culvert/test/harness"
 )
 
@@ -37,6 +39,8 @@ func newScene(t *testing.T) *scene {
 		kafka:  observe.NewListener(observe.Info{Name: "orders", Protocol: observe.Kafka, Address: "127.0.0.1:9092"}, nil),
 		pulsar: observe.NewListener(observe.Info{Name: "events", Protocol: observe.Pulsar, Address: "127.0.0.1:6650"}, nil),
 	}
+	s.kafka.SetCodes(kafkawire.Codes)
+	s.pulsar.SetCodes(pulsarwire.Codes)
 	s.brokersUp(true, true)
 	s.pulsar.SetState(func() observe.State {
 		return observe.State{Ready: true, Brokers: []observe.Broker{{ID: "pulsar-1:6650", Address: "pulsar-1:6650", Up: true}}}

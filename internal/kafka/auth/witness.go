@@ -2,12 +2,13 @@ package auth
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/transport"
 )
 
 // headStart is how long one broker has before the next is dialled as well.
@@ -22,45 +23,18 @@ type Client struct {
 // open begins an exchange with the first broker to answer a handshake. With
 // previous, the broker is made to see a re-authentication where it still can.
 func (l *Logins) open(ctx context.Context, client Client, mechanism string, previous *Credential) (*exchange, error) {
-	type attempt struct {
-		exchange *exchange
-		err      error
+	attempt := func(ctx context.Context, broker *topology.Broker) (*exchange, error) {
+		x, err := l.openAt(ctx, broker.Address, client, mechanism, previous)
+		if err != nil && ctx.Err() == nil {
+			broker.Suspect()
+		}
+		return x, err
 	}
-	var (
-		brokers  = l.cluster.Snapshot().Candidates(rand.Uint32())
-		attempts = make(chan attempt)
-		running  int
-		err      = errors.New("all brokers are down")
-	)
-	ctx, cancel := context.WithCancel(ctx)
-	defer func() {
-		cancel()
-		for range running {
-			(<-attempts).exchange.close()
-		}
-	}()
-	for len(brokers) > 0 || running > 0 {
-		var next <-chan time.Time
-		if len(brokers) > 0 {
-			broker := brokers[0]
-			brokers, running, next = brokers[1:], running+1, time.After(headStart)
-			go func() {
-				x, err := l.openAt(ctx, broker.Address, client, mechanism, previous)
-				if err != nil && ctx.Err() == nil {
-					broker.Suspect()
-				}
-				attempts <- attempt{x, err}
-			}()
-		}
-		select {
-		case result := <-attempts:
-			if running, err = running-1, result.err; err == nil {
-				return result.exchange, nil
-			}
-		case <-next:
-		}
+	x, err := transport.Race(ctx, l.cluster.Snapshot().Candidates(rand.Uint32()), headStart, attempt, (*exchange).close)
+	if err != nil {
+		return nil, fmt.Errorf("no broker could check the login: %w", err)
 	}
-	return nil, fmt.Errorf("no broker could check the login: %w", err)
+	return x, nil
 }
 
 func (l *Logins) openAt(ctx context.Context, address string, client Client, mechanism string, previous *Credential) (*exchange, error) {

@@ -105,7 +105,9 @@ func (f *Fetcher) find(s *slot) {
 // failed paces a slot's next attempt. The client hears of it only if it lasts.
 func (f *Fetcher) failed(s *slot) {
 	s.looked = false
-	if s.Failed(f.now()); s.Exhausted(f.now()) {
+	s.StartClock(f.now())
+	s.Failed(f.now())
+	if s.Exhausted(f.now()) {
 		f.markDown(s, topology.NoBroker)
 	}
 	f.stepper.Soon()

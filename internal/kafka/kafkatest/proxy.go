@@ -14,9 +14,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka"
 	"culvert/internal/memnet"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
@@ -44,7 +44,7 @@ type Proxy struct {
 	log bytes.Buffer
 }
 
-// Proxy starts Culvert, until the test ends. Seeds, Dial, Budget, Observer and
+// Proxy starts Culvert, until the test ends. Seeds, Dial, Budgets, Observer and
 // Log are filled in where they are unset. It does not wait for Culvert to reach
 // the cluster.
 func (c *Cluster) Proxy(options kafka.Options) *Proxy {
@@ -58,8 +58,8 @@ func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 	if options.Dial == nil {
 		options.Dial = c.Net.From(p.IP)
 	}
-	if options.Budget == nil {
-		options.Budget = buffer.NewBudget(0)
+	if options.Budgets == nil {
+		options.Budgets = memory.NewBudgets(0)
 	}
 	if options.Log == nil {
 		options.Log = slog.New(slog.NewTextHandler((*logWriter)(p), nil))
@@ -120,7 +120,7 @@ func (p *Proxy) Upstream() []*memnet.Link {
 
 // BudgetUsed returns the bytes that frames hold, in both directions.
 func (p *Proxy) BudgetUsed() int64 {
-	return p.Options.Budget.Requests.Used() + p.Options.Budget.Responses.Used()
+	return p.Options.Budgets.Used()
 }
 
 // finish checks, once the clients are gone, that the proxy lets go of what it

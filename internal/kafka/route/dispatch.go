@@ -176,7 +176,11 @@ func (e *Engine) anyLane(it *item) *upstream.Lane {
 		return lane
 	}
 	e.dispatcher.By(again)
-	if !e.pool.Topology.Snapshot().Ready() && it.Exhausted(e.now()) {
+	if e.pool.Topology.Snapshot().Ready() {
+		return nil
+	}
+	it.StartClock(e.now())
+	if it.Exhausted(e.now()) {
 		e.giveUp(it, "no broker answers")
 	}
 	return nil

@@ -109,11 +109,11 @@ func (e *Engine) judge(it *item, broker int32) {
 			e.fault(moved, it.broker, it.call.API.Name())
 		}
 		it.refused, it.ambiguous = true, it.ambiguous || facts.RefusalProvesNothing && it.Write
-		e.retry(it, observe.KafkaError(it.Code))
+		e.retry(it, wire.ErrorName(it.Code))
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
-		e.retry(it, observe.KafkaError(it.Code)) // the gap closes when the earlier batch is replayed
+		e.retry(it, wire.ErrorName(it.Code)) // the gap closes when the earlier batch is replayed
 	case facts.Refused:
-		e.fault(observe.Surfaced, it.broker, it.call.API.Name()+": "+observe.KafkaError(it.Code))
+		e.fault(observe.Surfaced, it.broker, it.call.API.Name()+": "+wire.ErrorName(it.Code))
 		it.doomLater()
 		fallthrough
 	default:
@@ -170,6 +170,7 @@ func WrongEpoch(code int16) bool {
 
 // retry puts an item back in line, unless its time is up.
 func (e *Engine) retry(it *item, why string) {
+	it.StartClock(e.now())
 	// A commit that is repeated after its client has left could overwrite one
 	// from the client's next connection.
 	if e.gone && it.call.API.Key != kmsg.Produce.Int16() && !it.call.isLookup() || it.Exhausted(e.now()) {
@@ -186,7 +187,7 @@ func (e *Engine) retry(it *item, why string) {
 func (e *Engine) accept(it *item) {
 	if down := it.call.Down; it.Code != 0 && it.ambiguous && it.Write && down.Ambiguous != down.Unsent &&
 		kerr.IsRetriable(kerr.ErrorForCode(it.Code)) {
-		e.giveUp(it, observe.KafkaError(it.Code))
+		e.giveUp(it, wire.ErrorName(it.Code))
 		return
 	}
 	e.overtake(it)
@@ -203,7 +204,7 @@ func (e *Engine) giveUp(it *item, why string) {
 	c.Plan.Fail(it.index, it.Code)
 	if !c.surfaced && !c.isLookup() && (!e.gone || c.outline.Unanswered) {
 		c.surfaced = true
-		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.API.Name(), observe.KafkaError(it.Code), why))
+		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.API.Name(), wire.ErrorName(it.Code), why))
 	}
 	it.doomLater()
 	e.setState(it, done)

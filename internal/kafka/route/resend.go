@@ -43,10 +43,14 @@ func (b *Backoff) Failed(now time.Time) {
 	b.NotBefore, b.pause = now.Add(b.pause), min(max(2*b.pause, firstPause), maxPause)
 }
 
-// Exhausted reports whether RetryFor has passed since it was first asked.
-func (b *Backoff) Exhausted(now time.Time) bool {
+// StartClock makes RetryFor count from now, unless it is counting already.
+func (b *Backoff) StartClock(now time.Time) {
 	if b.since.IsZero() {
 		b.since = now
 	}
-	return now.Sub(b.since) >= RetryFor
+}
+
+// Exhausted reports whether RetryFor has passed since StartClock.
+func (b *Backoff) Exhausted(now time.Time) bool {
+	return !b.since.IsZero() && now.Sub(b.since) >= RetryFor
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/kafkatest"
+	"culvert/internal/memory"
 )
 
 const (
@@ -56,7 +56,7 @@ func simulate(t *testing.T, seed uint64, options kafka.Options) (w *world) {
 		for _, b := range c.Brokers {
 			w.wire(b)
 		}
-		options.Budget = buffer.NewBudget(pick[int64](root, 0, 0, 1<<20))
+		options.Budgets = memory.NewBudgets(pick[int64](root, 0, 0, 1<<20))
 		w.proxy = c.Proxy(options)
 		w.run(root)
 	})

@@ -8,6 +8,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -47,6 +48,7 @@ type Topology struct {
 
 // New returns a Topology that knows only the seeds.
 func New(options Options) *Topology {
+	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	t := &Topology{options: options}
 	s := &Snapshot{Controller: NoBroker, changed: make(chan struct{})}
 	for i, seed := range slices.Backward(options.Seeds) {

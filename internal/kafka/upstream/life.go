@@ -23,7 +23,7 @@ func (l *Lane) run() {
 		conn.Reader.Wake()
 	})
 	if l.purpose >= Fetch {
-		conn.Reader.Share = l.pool.Responses
+		conn.Reader.Ledger = l.pool.Responses
 	}
 	if err := l.login(conn); err != nil {
 		l.finish(err)

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
@@ -36,7 +36,7 @@ type Config struct {
 	// Timeout bounds each step of opening a lane, a ping, and a pause in mid-frame.
 	Timeout time.Duration
 	// Responses pays for the frames that hold records.
-	Responses *buffer.Share
+	Responses *memory.Ledger
 	Observer  *observe.Client
 
 	ClientID string

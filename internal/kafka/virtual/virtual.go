@@ -11,9 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -130,9 +128,8 @@ func (o Options) instances() ([]Broker, error) {
 
 func endpoint(address string) (wire.Endpoint, error) {
 	const maxHostBytes = 255
-	host, digits, err := net.SplitHostPort(address)
-	port, _ := strconv.ParseUint(digits, 10, 32)
-	if err != nil || host == "" || len(host) > maxHostBytes || port == 0 || port > 1<<16-1 {
+	host, port, err := transport.ParseHostPort(address)
+	if err != nil || host == "" || len(host) > maxHostBytes || port == 0 {
 		return wire.Endpoint{}, fmt.Errorf("%q is not HOST:PORT", address)
 	}
 	return wire.Endpoint{Host: host, Port: int32(port)}, nil

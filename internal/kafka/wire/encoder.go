@@ -52,7 +52,7 @@ func (e encoder) noTags() {
 	}
 }
 
-func (e encoder) splice(f *buffer.Frame, s Span) { e.Splice(f, s.From, s.To) }
+func (e encoder) splice(f *buffer.Frame, s Span) { e.AppendSpan(f, s.From, s.To) }
 
 // partitions appends n partitions as an array of topics, starting a new topic
 // wherever topicOf changes. put appends one partition, tags included.

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
+	"culvert/internal/buffer/buffertest"
 )
 
 // The scans are checked against kmsg, in every version, on seeded random
@@ -59,7 +60,7 @@ func (d dice) chop(api API, encoded []byte) Body {
 		n := 1 + d.IntN(min(len(encoded), 40))
 		pieces, encoded = append(pieces, slices.Clone(encoded[:n])), encoded[n:]
 	}
-	return Body{API: api, Frame: buffer.FrameOf(pieces...)}
+	return Body{API: api, Frame: buffertest.FrameOf(pieces...)}
 }
 
 func written(write func(*buffer.Message)) []byte {
@@ -250,7 +251,7 @@ func TestNextOffsetEndsAtTheLastWholeBatch(t *testing.T) {
 
 // scanAll runs each scan, and writes out again whatever it accepts.
 func scanAll(version int16, data []byte) (accepted int) {
-	produce := Body{API: API{kmsg.Produce.Int16(), version % 14}, Frame: buffer.FrameOf(data[:len(data)/2], data[len(data)/2:])}
+	produce := Body{API: API{kmsg.Produce.Int16(), version % 14}, Frame: buffertest.FrameOf(data[:len(data)/2], data[len(data)/2:])}
 	fetch := Body{API: API{kmsg.Fetch.Int16(), version % 19}, Frame: produce.Frame}
 	m := buffer.NewMessage()
 	defer m.Release()
@@ -303,7 +304,7 @@ func FuzzScans(f *testing.F) {
 func FuzzReadRequest(f *testing.F) {
 	f.Add(kmsg.NewRequestFormatter(kmsg.FormatterClientID("me")).AppendRequest(nil, &kmsg.MetadataRequest{Version: 12}, 7))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		r, err := ReadRequest(buffer.FrameOf(data))
+		r, err := ReadRequest(buffertest.FrameOf(data))
 		if err != nil {
 			return
 		}

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"culvert/internal/buffer"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/target"
@@ -26,15 +26,15 @@ const (
 	forgetAfter = time.Hour
 )
 
-// Options describes a cluster. All but Allowed, Share and Observer must be set.
+// Options describes a cluster. All but Allowed and Ledger must be set.
 type Options struct {
 	Seeds []target.Address
 	// Allowed brokers may be dialled without the cluster having named them,
 	// and then no others may.
 	Allowed target.Rules
 	Dial    transport.Dial
-	// Share pays for the frames that brokers send.
-	Share    *buffer.Share
+	// Ledger pays for the answers to health checks.
+	Ledger   *memory.Ledger
 	Observer *observe.Listener
 	Log      *slog.Logger
 }

@@ -1,14 +1,15 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
-	"sync"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
@@ -39,18 +40,18 @@ type Leg struct {
 }
 
 // Open dials a broker, if that is allowed, sends hello and awaits the answer.
-// A refusal is returned as a *wire.Refusal.
-func (c *Cluster) Open(ctx context.Context, address target.Address, hello wire.Command) (*Leg, error) {
+// A refusal is returned as a *wire.Refusal. The ledger pays for the broker's frames.
+func (c *Cluster) Open(ctx context.Context, address target.Address, hello wire.Command, ledger *memory.Ledger) (*Leg, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, fmt.Errorf("no answer within %v", openTimeout))
 	defer cancel()
 	leg := &Leg{Address: address, cluster: c}
-	if err := leg.open(ctx, hello); err != nil {
+	if err := leg.open(ctx, hello, ledger); err != nil {
 		return nil, fmt.Errorf("broker %v: %w", address, err)
 	}
 	return leg, nil
 }
 
-func (l *Leg) open(ctx context.Context, hello wire.Command) error {
+func (l *Leg) open(ctx context.Context, hello wire.Command, ledger *memory.Ledger) error {
 	approve, err := l.permit()
 	if err != nil {
 		return err
@@ -59,7 +60,7 @@ func (l *Leg) open(ctx context.Context, hello wire.Command) error {
 	if err != nil {
 		return err
 	}
-	l.Link, l.opened = link.New(conn, l.cluster.Share, nil, 0), time.Now()
+	l.Link, l.opened = link.New(conn, ledger, nil, 0), time.Now()
 	l.Trust()
 	if l.Greeting, err = l.Exchange(ctx, hello); err != nil {
 		l.Close()
@@ -88,49 +89,25 @@ func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
 }
 
 // OpenAny is Open for whichever broker answers first.
-func (c *Cluster) OpenAny(ctx context.Context, hello wire.Command) (*Leg, error) {
-	type result struct {
-		leg *Leg
-		err error
+func (c *Cluster) OpenAny(ctx context.Context, hello wire.Command, ledger *memory.Ledger) (*Leg, error) {
+	// A refusal of the client is an answer too, and ends the race.
+	type answer struct {
+		leg     *Leg
+		refusal error
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var attempts sync.WaitGroup
-	defer attempts.Wait()
-	defer cancel()
-
-	results := make(chan result)
-	candidates := c.candidates()
-	var first error
-	for started, failed := 0, 0; failed < len(candidates); {
-		var impatient <-chan time.Time
-		if started < len(candidates) {
-			address := candidates[started]
-			started, impatient = started+1, time.After(headStart)
-			attempts.Go(func() {
-				leg, err := c.Open(ctx, address, hello)
-				select {
-				case results <- result{leg, err}:
-				case <-ctx.Done():
-					if leg != nil {
-						leg.Close()
-					}
-				}
-			})
+	attempt := func(ctx context.Context, address target.Address) (answer, error) {
+		leg, err := c.Open(ctx, address, hello, ledger)
+		if Refused(err) != nil {
+			return answer{refusal: err}, nil
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-impatient:
-		case r := <-results:
-			if r.err == nil || Refused(r.err) != nil {
-				return r.leg, r.err
-			}
-			if failed++; first == nil {
-				first = r.err
-			}
-		}
+		return answer{leg: leg}, err
 	}
-	return nil, first
+	first, err := transport.Race(ctx, c.candidates(), headStart, attempt, func(late answer) {
+		if late.leg != nil {
+			late.leg.Close()
+		}
+	})
+	return first.leg, cmp.Or(err, first.refusal)
 }
 
 // Refused returns the refusal in err if it concerns the client, so that every

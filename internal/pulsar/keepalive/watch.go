@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"culvert/internal/buffer"
+	"culvert/internal/memory"
 	"culvert/internal/pulsar/link"
 )
 
@@ -17,16 +17,12 @@ const (
 	// lateness is how far a sample may overshoot and still count in full. A
 	// longer delay means that this process stood still, and not the peer.
 	lateness = 250 * time.Millisecond
-	// unreadUnderPressure is how long a peer may take none of its data while
-	// others wait for memory.
-	unreadUnderPressure = 15 * time.Second
 )
 
 // The ways in which a Watch finds its peer dead.
 var (
 	ErrExpired = errors.New("silent for twice its keep-alive interval")
 	ErrGhost   = errors.New("left a probe unanswered while another connection claimed its place")
-	ErrUnread  = errors.New("stopped reading while memory is short")
 )
 
 // Peer is the other end of a connection. A *link.Link is one.
@@ -39,7 +35,7 @@ type Peer interface {
 // another. It samples counters, so traffic itself costs it nothing.
 type Watch struct {
 	// Memory, if set before Run, is what the data for the peer is paid from.
-	Memory *buffer.Share
+	Memory *memory.Ledger
 
 	peer      Peer
 	precision time.Duration
@@ -150,8 +146,8 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 	if w.unread += elapsed; !w.signs.Behind || w.signs.Drained != before.Drained {
 		w.unread = 0
 	}
-	if w.unread >= unreadUnderPressure && w.Memory.Exhausted() {
-		return 0, ErrUnread
+	if w.Memory.Hoards(w.unread) {
+		return 0, memory.ErrHoarding
 	}
 
 	switch p := w.probe; {

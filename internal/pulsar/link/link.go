@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/wire"
 )
@@ -64,19 +65,26 @@ type Link struct {
 }
 
 // New returns a link that reads within the limit for a login. Frames are paid
-// from share and counted on meter; either may be nil. A peer that takes nothing
+// from ledger and counted on meter; either may be nil. A peer that takes nothing
 // for the length of stall, unless that is zero, is closed.
-func New(conn net.Conn, share *buffer.Share, meter *observe.Client, stall time.Duration) *Link {
+func New(conn net.Conn, ledger *memory.Ledger, meter *observe.Client, stall time.Duration) *Link {
 	l := &Link{conn: conn, reader: buffer.NewReader(conn), writer: buffer.NewWriter(conn, stall), meter: meter}
-	l.reader.Share, l.reader.MaxBytes = share, wire.MaxLoginFrameBytes
+	l.reader.Ledger, l.reader.MaxBytes = ledger, wire.MaxLoginFrameBytes
 	return l
+}
+
+// count reports traffic with a client. A link to a broker has no meter.
+func (l *Link) count(in, out int) {
+	if l.meter != nil {
+		l.meter.Bytes(in, out)
+	}
 }
 
 // Limit sets the largest frame that Next accepts.
 func (l *Link) Limit(bytes int) { l.reader.MaxBytes = bytes }
 
-// Charge makes further frames draw on share.
-func (l *Link) Charge(share *buffer.Share) { l.reader.Share = share }
+// Charge makes further frames draw on ledger.
+func (l *Link) Charge(ledger *memory.Ledger) { l.reader.Ledger = ledger }
 
 // Trust lets a frame reserve its announced size before its bytes arrive.
 func (l *Link) Trust() { l.reader.Trusted = true }
@@ -91,7 +99,7 @@ func (l *Link) Next(ctx context.Context) (Packet, error) {
 		}
 		return Packet{}, err
 	}
-	l.meter.Bytes(frame.Len(), 0)
+	l.count(frame.Len(), 0)
 
 	end := int64(2 * wire.SizeBytes)
 	if int64(frame.Len()) >= end {
@@ -128,7 +136,7 @@ func (l *Link) Release() {
 
 // Relay queues a packet of another link as the bytes that came in.
 func (l *Link) Relay(p Packet) {
-	l.meter.Bytes(0, p.Len())
+	l.count(0, p.Len())
 	l.writer.Forward(p.frame)
 }
 
@@ -163,7 +171,7 @@ func (l *Link) Send(cmd wire.Command) { l.send(cmd) }
 func (l *Link) send(cmd wire.Command) (end int64) {
 	m := buffer.NewMessage()
 	m.B = append(m.B, cmd.Frame()...)
-	l.meter.Bytes(0, len(m.B))
+	l.count(0, len(m.B))
 	end = l.writer.Queue(m)
 	l.writer.Flush()
 	return end
@@ -177,13 +185,6 @@ func (l *Link) Written() int64 { return l.writer.Written() }
 func (l *Link) Flush(timeout time.Duration) {
 	defer time.AfterFunc(timeout, l.Close).Stop()
 	_ = l.writer.WaitBelow(0) // a peer that has gone needs nothing more
-}
-
-// CloseWrite tells the peer that nothing more will come, and leaves reading open.
-func (l *Link) CloseWrite() {
-	if conn, ok := l.conn.(interface{ CloseWrite() error }); ok {
-		_ = conn.CloseWrite() // as in Flush
-	}
 }
 
 // Close ends the connection at once. It may be called twice.

@@ -1,6 +1,9 @@
 package link
 
-import "culvert/internal/pulsar/wire"
+import (
+	"culvert/internal/pulsar/wire"
+	"culvert/internal/socket"
+)
 
 // Signs is what a link shows of its peer's life. The numbers only grow.
 type Signs struct {
@@ -28,7 +31,7 @@ func (l *Link) Signs() Signs {
 	defer l.mu.Unlock()
 	b, written, pending := &l.backlog, l.writer.Written(), l.writer.Pending() > 0
 	if b.waiting || pending || written != b.written {
-		taken, unsent, known := socketProgress(l.conn)
+		taken, unsent, known := socket.Progress(l.conn)
 		if !known {
 			taken = written
 		}

@@ -7,7 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/socket"
 )
 
 func check(t *testing.T, err error) {
@@ -36,7 +38,7 @@ func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
 	l.RelayTo(New(out, nil, nil, 0))
 	defer l.Release()
 
-	message := wire.Command{Type: wire.Delivery}.FrameWith(make([]byte, 30<<10))
+	message := pulsartest.FrameWith(wire.Command{Type: wire.Delivery}, make([]byte, 30<<10))
 	for _, want := range []wire.Type{wire.Ping, wire.Pong, wire.CloseProducer, wire.Subscribe, wire.Error} {
 		command := wire.Command{Type: want}.Frame()
 		_, err := sender.Write(slices.Concat(message, command))
@@ -64,7 +66,7 @@ func TestDrainedSeesIntoTheSocket(t *testing.T) {
 	const total = 300 << 10
 	l.Send(wire.Command{Type: wire.Delivery, Body: make(wire.Message, total)})
 	l.Flush(time.Minute)
-	if _, unsent, known := socketProgress(conn); !known || !unsent {
+	if _, unsent, known := socket.Progress(conn); !known || !unsent {
 		t.Skip("this kernel reports no backlog")
 	}
 

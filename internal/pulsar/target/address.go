@@ -4,11 +4,11 @@ package target
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"regexp"
-	"strconv"
 	"strings"
+
+	"culvert/internal/transport"
 )
 
 // aliasSuffix ends a name that stands for a broker and resolves nowhere.
@@ -25,8 +25,7 @@ type Address struct {
 // Parse reads host:port strictly. An Alias gives the address it stands for.
 func Parse(s string) (Address, error) {
 	const maxBytes = 300
-	host, portText, splitErr := net.SplitHostPort(strings.ToLower(s))
-	port, portErr := strconv.ParseUint(portText, 10, 16)
+	host, port, err := transport.ParseHostPort(strings.ToLower(s))
 	host, aliased := strings.CutSuffix(strings.TrimSuffix(host, "."), aliasSuffix)
 	literal := host
 	if aliased {
@@ -36,13 +35,13 @@ func Parse(s string) (Address, error) {
 	if ipErr == nil {
 		host = ip.Unmap().String()
 	}
-	if splitErr != nil || portErr != nil || port == 0 || len(s) > maxBytes || ip.Zone() != "" || ipErr != nil && !hostName.MatchString(host) {
+	if err != nil || port == 0 || len(s) > maxBytes || ip.Zone() != "" || ipErr != nil && !hostName.MatchString(host) {
 		return Address{}, fmt.Errorf("%.80q is not host:port", s)
 	}
-	return Address{host, uint16(port)}, nil
+	return Address{host, port}, nil
 }
 
-func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }
+func (a Address) String() string { return transport.JoinHostPort(a.Host, a.Port) }
 
 // Alias returns another name for the address, which any Culvert understands.
 // A client does not name a broker whose address equals the one it dialled.

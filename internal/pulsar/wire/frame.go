@@ -77,15 +77,12 @@ func Parse(frame []byte) (Command, error) {
 }
 
 // Frame encodes the command as a whole frame, size included.
-func (c Command) Frame() []byte { return c.FrameWith(nil) }
-
-// FrameWith is Frame for a command that is followed by a payload.
-func (c Command) FrameWith(payload []byte) []byte {
+func (c Command) Frame() []byte {
 	base := Message{}.WithUint(baseType, uint64(c.Type)).WithMessage(Bytes(c.Type), c.Body)
-	frame := make([]byte, 0, 2*SizeBytes+len(base)+len(payload))
-	frame = binary.BigEndian.AppendUint32(frame, uint32(SizeBytes+len(base)+len(payload)))
+	frame := make([]byte, 0, 2*SizeBytes+len(base))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(SizeBytes+len(base)))
 	frame = binary.BigEndian.AppendUint32(frame, uint32(len(base)))
-	return append(append(frame, base...), payload...)
+	return append(frame, base...)
 }
 
 // FrameLimit returns the largest frame that may follow the given CONNECTED.

@@ -82,7 +82,7 @@ func TestRefusalUsesTheRequestsOwnResponse(t *testing.T) {
 }
 
 func TestParseDoesNotAllocate(t *testing.T) {
-	frame := Command{Send, Message{}.WithUint(1, 3).WithUint(2, 99)}.FrameWith(make([]byte, 1024))[SizeBytes:]
+	frame := append(Command{Send, Message{}.WithUint(1, 3).WithUint(2, 99)}.Frame()[SizeBytes:], make([]byte, 1024)...)
 	if n := testing.AllocsPerRun(100, func() { _, _ = Parse(frame) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}

@@ -1,18 +1,16 @@
-package link
+package socket
 
 import (
 	"net"
 
 	"golang.org/x/sys/unix"
-
-	"culvert/internal/buffer"
 )
 
-// socketProgress asks the kernel how much the peer has acknowledged and
+// Progress asks the kernel how much the peer has acknowledged and
 // whether more waits to be sent. A send buffer holds megabytes, so our own
 // writes show a slow reader's progress too coarsely.
-func socketProgress(conn net.Conn) (taken int64, unsent, known bool) {
-	tcp, ok := buffer.Bare(conn).(*net.TCPConn)
+func Progress(conn net.Conn) (taken int64, unsent, known bool) {
+	tcp, ok := Bare(conn).(*net.TCPConn)
 	if !ok {
 		return 0, false, false
 	}
@@ -20,7 +18,7 @@ func socketProgress(conn net.Conn) (taken int64, unsent, known bool) {
 	if err != nil {
 		return 0, false, false
 	}
-	_ = raw.Control(func(fd uintptr) { // fails only on a closed socket
+	_ = raw.Control(func(fd uintptr) { // It fails only on a closed socket.
 		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			taken, unsent, known = int64(info.Bytes_acked), info.Notsent_bytes > 0, info.Bytes_acked > 0
 		}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package socket
+
+import "net"
+
+// Progress is known only on Linux.
+func Progress(net.Conn) (taken int64, unsent, known bool) { return 0, false, false }

@@ -1,0 +1,26 @@
+// Package socket is what Culvert asks of the Linux kernel beyond package net:
+// raw reads and writes, pipes for splice, a poller for idle connections, and
+// how much a peer has acknowledged.
+//
+// Elsewhere, and for any connection that is not plain TCP, its constructors
+// return nil, and callers take the path that TLS takes on Linux.
+package socket
+
+import "net"
+
+// PipeBytes is the largest pipe that Linux gives an ordinary user.
+const PipeBytes = 1 << 20
+
+// Wrapper is a connection on top of another, as one of TLS is.
+type Wrapper interface{ NetConn() net.Conn }
+
+// Bare returns the connection underneath all wrappers, or conn itself.
+func Bare(conn net.Conn) net.Conn {
+	for {
+		wrapper, ok := conn.(Wrapper)
+		if !ok {
+			return conn
+		}
+		conn = wrapper.NetConn()
+	}
+}
