@@ -76,7 +76,8 @@ func (b *PulsarBroker) UnmarshalText(raw []byte) error {
 		return fmt.Errorf("%q is not for Pulsar's binary protocol; write pulsar://HOST:6650 or pulsar+ssl://HOST:6651", raw)
 	}
 	var err error
-	if b.host, b.port, err = net.SplitHostPort(text); err != nil {
+	b.host, b.port, err = net.SplitHostPort(text)
+	if err != nil {
 		b.host = strings.Trim(text, "[]")
 	}
 	if _, err := target.Parse(net.JoinHostPort(b.host, cmp.Or(b.port, "6650"))); err != nil {

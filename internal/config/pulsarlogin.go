@@ -79,7 +79,8 @@ func (l *PulsarLogin) loadKey() error {
 
 func (l *PulsarLogin) proxyToken() (string, error) {
 	token, err := readText(l.ProxyTokenFile)
-	if token = strings.TrimSpace(token); err == nil && token == "" {
+	token = strings.TrimSpace(token)
+	if err == nil && token == "" {
 		err = errors.New(string(l.ProxyTokenFile) + " is empty")
 	}
 	return token, err

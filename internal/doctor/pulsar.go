@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -47,9 +48,11 @@ type pulsarSurvey struct {
 }
 
 func (p *pulsarSurvey) examine(ctx context.Context, e *examination) {
+	broker := link.New(e.conn, nil, nil, 0)
+	defer broker.Close()
 	var connected wire.Command
-	_ = e.step(ctx, stepLogin, func(context.Context) (_ string, err error) {
-		connected, err = p.connect(e)
+	_ = e.step(ctx, stepLogin, func(ctx context.Context) (_ string, err error) {
+		connected, err = p.connect(ctx, broker)
 		return "", err
 	}) && e.step(ctx, stepVersions, func(context.Context) (string, error) {
 		if connected.Type != wire.Connected {
@@ -57,11 +60,11 @@ func (p *pulsarSurvey) examine(ctx context.Context, e *examination) {
 		}
 		return fmt.Sprintf("%s, protocol %d", connected.Body.Text(wire.ConnectedServerVersion), connected.Body.Uint(wire.ConnectedProtocolVersion)), nil
 	}) && e.step(ctx, stepLookup, func(context.Context) (string, error) {
-		return "", p.lookUp(ctx, e)
+		return "", p.lookUp(ctx, e, broker)
 	})
 }
 
-func (p *pulsarSurvey) connect(e *examination) (wire.Command, error) {
+func (p *pulsarSurvey) connect(ctx context.Context, broker *link.Link) (wire.Command, error) {
 	method, fix := "token", "Check that --token is complete, has not expired, and is signed with this cluster's key."
 	if p.token == "" {
 		method, fix = "", "Give a client's token in --token."
@@ -69,16 +72,16 @@ func (p *pulsarSurvey) connect(e *examination) (wire.Command, error) {
 			method = "tls" // A broker that does not know the method treats it as no login.
 		}
 	}
-	connected, err := wire.Call(e.conn, wire.NewConnect(clientName, method, p.token))
+	connected, err := ask(ctx, broker, wire.NewConnect(clientName, method, p.token))
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 		return connected, &diagnosis{"refuses the login: " + refusal.Message, fix}
 	}
 	return connected, err
 }
 
-func (p *pulsarSurvey) lookUp(ctx context.Context, e *examination) error {
+func (p *pulsarSurvey) lookUp(ctx context.Context, e *examination, broker *link.Link) error {
 	for id, topic := range p.topics() {
-		found, err := wire.Call(e.conn, wire.NewLookup(uint64(id), topic, false))
+		found, err := ask(ctx, broker, wire.NewLookup(uint64(id), topic, false))
 		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Code != wire.ServiceNotReady {
 			if len(p.asked) > 0 {
 				return &diagnosis{fmt.Sprintf("refuses to look up %s: %v", topic, refusal), "Check --topic, and that this role may use it."}
@@ -108,6 +111,23 @@ func (p *pulsarSurvey) lookUp(ctx context.Context, e *examination) error {
 		p.visit(ctx, address)
 	}
 	return nil
+}
+
+// ask sends a request and returns its answer. A refusal comes as a *wire.Refusal.
+func ask(ctx context.Context, broker *link.Link, request wire.Command) (wire.Command, error) {
+	defer broker.Release()
+	broker.Send(request)
+	for {
+		reply, err := broker.Next(ctx)
+		switch {
+		case err != nil:
+			return wire.Command{}, err
+		case reply.Refusal() != nil:
+			return wire.Command{}, reply.Refusal()
+		case reply.Type != wire.Ping && reply.Type != wire.Pong:
+			return reply.Keep(), nil
+		}
+	}
 }
 
 // topics returns the asked topics, followed by the probes of their namespaces.

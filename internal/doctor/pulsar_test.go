@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -13,7 +14,7 @@ import (
 func startPulsar(t *testing.T, token string, find func(own, topic string) wire.Command) string {
 	return serve(t, func(conn net.Conn) {
 		for {
-			request, err := wire.Read(conn, wire.MaxLoginFrameBytes)
+			request, err := pulsartest.Read(conn, wire.MaxLoginFrameBytes)
 			if err != nil {
 				return
 			}

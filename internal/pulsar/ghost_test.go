@@ -24,9 +24,9 @@ func claims() map[string]wire.Command {
 	sticky.Body = sticky.Body.WithMessage(wire.SubscribeKeyShared,
 		wire.Message{}.WithBool(wire.KeySharedSticky, true).WithMessage(wire.KeySharedRanges, wire.Message{}.WithUint(wire.RangeEnd, 99)))
 	return map[string]wire.Command{
-		"named producer": producer("p", wire.AccessShared), "exclusive producer": producer("p", wire.AccessExclusive),
+		"named producer": producer("p", wire.AccessShared), "exclusive producer": producer("p", pulsartest.AccessExclusive),
 		"exclusive": consumer(wire.SubExclusive), "failover": consumer(wire.SubFailover),
-		"shared": consumer(wire.SubShared), "key-shared": consumer(wire.SubKeyShared), "sticky": sticky,
+		"shared": consumer(pulsartest.SubShared), "key-shared": consumer(wire.SubKeyShared), "sticky": sticky,
 	}
 }
 
@@ -112,12 +112,12 @@ func TestLivenessCheckStillFindsAGhost(t *testing.T) {
 
 func TestGraceEndsAndRealFencingGetsNone(t *testing.T) {
 	scripted(t, pulsartest.Settings{KeepAlive: 30 * time.Second}, func(r *rig) {
-		r.granted(r.proxy(pulsar.Options{}).connect(data("owner", 30)).Call(producer("p", wire.AccessExclusive)))
+		r.granted(r.proxy(pulsar.Options{}).connect(data("owner", 30)).Call(producer("p", pulsartest.AccessExclusive)))
 		other := r.proxy(pulsar.Options{}).connect(data("other", 30))
-		r.refused(other.Call(producer("p", wire.AccessExclusive)), wire.ProducerFenced)
-		r.refused(other.Call(again(producer("q", wire.AccessExclusive))), wire.ProducerFenced)
+		r.refused(other.Call(producer("p", pulsartest.AccessExclusive)), wire.ProducerFenced)
+		r.refused(other.Call(again(producer("q", pulsartest.AccessExclusive))), wire.ProducerFenced)
 		r.takes(65*time.Second, 67*time.Second, func() {
-			for other.Call(again(producer("p", wire.AccessExclusive))).Refusal().Code == wire.ServiceNotReady {
+			for other.Call(again(producer("p", pulsartest.AccessExclusive))).Refusal().Code == wire.ServiceNotReady {
 				time.Sleep(time.Second)
 			}
 		})
@@ -226,11 +226,11 @@ func TestSuccessorWaitsForTheGhostsWrites(t *testing.T) {
 	scripted(t, pulsartest.Settings{StoreDelay: 700 * time.Millisecond}, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
 		first := p.connect(data("first", 60))
-		r.granted(first.Call(producer("p", wire.AccessExclusive)))
+		r.granted(first.Call(producer("p", pulsartest.AccessExclusive)))
 		first.Close()
 		synctest.Wait()
 		r.takes(700*time.Millisecond, 800*time.Millisecond, func() {
-			r.granted(p.connect(data("back", 60)).Call(again(producer("p", wire.AccessExclusive))))
+			r.granted(p.connect(data("back", 60)).Call(again(producer("p", pulsartest.AccessExclusive))))
 		})
 	})
 }
@@ -294,7 +294,7 @@ func TestAnUnaskedCredentialChangesNoPrincipal(t *testing.T) {
 func TestAStockProducerOutlastsTheLongestIntervalOfAnotherProxy(t *testing.T) {
 	scripted(t, pulsartest.Settings{KeepAlive: 30 * time.Second}, func(r *rig) {
 		ghost := r.proxy(pulsar.Options{}).connect(data("ghost", 60))
-		claim := producer("p", wire.AccessExclusive)
+		claim := producer("p", pulsartest.AccessExclusive)
 		r.granted(ghost.Call(claim))
 		cut(ghost)
 		back := r.proxy(pulsar.Options{}).connect(data("back", 0))

@@ -52,7 +52,8 @@ func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 	s.version = connect.Body.Text(wire.ConnectClientVersion)
 	s.observed.SetSoftware(s.version)
 
-	if leg, err = h.logIn(connect.Body); err != nil {
+	leg, err = h.logIn(connect.Body)
+	if err != nil {
 		refusal := refusalFor(err)
 		s.count(wire.Connect, start, refusal)
 		s.client.Send(refusal.Reply(wire.Connect, wire.Handshake))
@@ -86,7 +87,8 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 
 	var broker target.Address
 	if named := connect.Text(wire.ConnectBroker); named != "" {
-		if broker, err = target.Parse(named); err != nil {
+		broker, err = target.Parse(named)
+		if err != nil {
 			return nil, link.BadInput(fmt.Errorf("proxy_to_broker_url: %w", err))
 		}
 	}
@@ -110,7 +112,8 @@ func (h *handshake) finish(leg *cluster.Leg) error {
 		if err != nil {
 			return err
 		}
-		if leg.Greeting, err = leg.Exchange(h.deadline, response); err != nil {
+		leg.Greeting, err = leg.Exchange(h.deadline, response)
+		if err != nil {
 			return blame(leg.Address, err)
 		}
 	}

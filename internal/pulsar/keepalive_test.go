@@ -130,12 +130,12 @@ func TestSlowReaderIsAlive(t *testing.T) {
 		conn, err := r.network.Dial(r.Context(), p.address)
 		r.check(err)
 		defer conn.Close()
-		_, err = wire.Call(conn, wire.Command{Type: wire.Connect, Body: data("c", 1)})
+		_, err = pulsartest.Call(conn, wire.Command{Type: wire.Connect, Body: data("c", 1)})
 		r.check(err)
 		flood(r.PeersOf("c")[0], wire.Delivery)
 		for range 30 {
 			time.Sleep(500 * time.Millisecond)
-			_, err := wire.Read(conn, wire.FrameLimit(nil))
+			_, err := pulsartest.Read(conn, wire.FrameLimit(nil))
 			r.check(err)
 		}
 		if p.faults(observe.KeepAliveExpired) != 0 {

@@ -63,7 +63,7 @@ func TestLookupFollowsRedirectsAndPointsBack(t *testing.T) {
 }
 
 func TestRedirectLoopEnds(t *testing.T) {
-	scripted(t, answering(wire.OutcomeRedirect, broker0), func(r *rig) {
+	scripted(t, answering(pulsartest.OutcomeRedirect, broker0), func(r *rig) {
 		r.refused(r.proxy(pulsar.Options{}).connect(hello("c")).Call(lookup("t")), wire.MetadataError)
 		if legs := r.PeersOf("c"); len(legs) != 1 || len(legs[0].All(wire.Lookup)) != 11 {
 			r.Error("want eleven lookups on one connection")

@@ -75,9 +75,12 @@ func (l *lookups) trackWatcher(ll *lookupLeg, request wire.Command) {
 // reopen logs the client in at one more broker. Its credential may have
 // expired since it connected, so a refusal earns it one chance to renew.
 func (l *lookups) reopen(broker target.Address) (*cluster.Leg, error) {
-	leg, err := l.open(l.ending, broker)
-	if refusal := cluster.Refused(err); refusal != nil && refusal.Code == wire.AuthenticationError && l.credentials.renew(l.ending) == nil {
-		leg, err = l.open(l.ending, broker)
+	leg, err := l.open(l.active, broker)
+	if refusal := cluster.Refused(err); refusal != nil && refusal.Code == wire.AuthenticationError {
+		if err := l.credentials.renew(l.active); err != nil {
+			return nil, refusal
+		}
+		leg, err = l.open(l.active, broker)
 	}
 	if err != nil {
 		return nil, err
@@ -92,12 +95,13 @@ func (l *lookups) reopen(broker target.Address) (*cluster.Leg, error) {
 
 // start adds a leg, which opens in the background. The caller holds l.mu.
 func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)) *lookupLeg {
-	life, lose := context.WithCancelCause(l.ending)
+	life, lose := context.WithCancelCause(l.active)
 	ll := &lookupLeg{ready: make(chan struct{}), life: life, calls: map[uint64]chan wire.Command{}, watchers: map[uint64]struct{}{}}
 	l.legs[broker] = ll
 	l.tasks.Go(func() {
 		var err error
-		if ll.leg, err = open(); err == nil {
+		ll.leg, err = open()
+		if err == nil {
 			err = fmt.Errorf("broker %v: %w", ll.leg.Address, l.serveLeg(ll))
 		}
 		l.mu.Lock()
@@ -110,7 +114,7 @@ func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)
 		lose(err)
 		if len(ll.watchers) > 0 {
 			// Only a new connection makes the client register its watchers again.
-			l.end(blame(ll.leg.Address, err))
+			l.cancel(blame(ll.leg.Address, err))
 		}
 	})
 	return ll

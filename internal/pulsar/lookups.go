@@ -64,14 +64,14 @@ func lookupGreeting(connected wire.Command) wire.Command {
 func (l *lookups) run() {
 	l.tasks.Go(func() { l.read(l.fromClient) })
 	select {
-	case <-l.ending.Done():
+	case <-l.active.Done():
 	case <-l.draining():
-		await(l.ending, drainTimeout, l.answered, func() bool {
+		await(l.active, drainTimeout, l.answered, func() bool {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			return l.requests == 0
 		})
-		l.end(errDrained)
+		l.cancel(errDrained)
 		l.farewell()
 	}
 }
@@ -97,19 +97,20 @@ func (l *lookups) fromClient(p link.Packet) error {
 
 func (l *lookups) accept(request wire.Command) {
 	since := time.Now()
-	if !l.account(1, len(request.Body)) {
+	fits := l.account(1, len(request.Body))
+	if !fits {
 		l.fail(request, since, errOverload)
 		return
 	}
 	l.tasks.Go(func() {
 		defer l.account(-1, -len(request.Body))
-		ctx, cancel := context.WithTimeoutCause(l.ending, lookupTimeout, fmt.Errorf("no broker answered within %v", lookupTimeout))
+		ctx, cancel := context.WithTimeoutCause(l.active, lookupTimeout, fmt.Errorf("no broker answered within %v", lookupTimeout))
 		defer cancel()
 		reply, err := l.resolve(ctx, l.vet(request))
 		switch refusal := cluster.Refused(err); {
 		case err == nil:
 			l.count(request.Type, since, reply.Refusal())
-		case l.ending.Err() != nil:
+		case l.active.Err() != nil:
 		case refusal != nil:
 			l.fail(request, since, refusal)
 		default:
@@ -120,7 +121,7 @@ func (l *lookups) accept(request wire.Command) {
 }
 
 // account changes what is open, unless that would exceed the limits.
-func (l *lookups) account(requests, bytes int) bool {
+func (l *lookups) account(requests, bytes int) (fits bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.requests+requests > maxLookups || l.bytes+bytes > maxLookupBytes {
@@ -185,7 +186,8 @@ func (l *lookups) follow(ctx context.Context, request wire.Command) (wire.Comman
 			l.client.Send(reply)
 			return reply, nil
 		}
-		if broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL); err != nil {
+		broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL)
+		if err != nil {
 			return reply, err
 		}
 		if reply.Body.Uint(wire.FoundOutcome) == wire.OutcomeConnect {

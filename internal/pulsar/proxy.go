@@ -65,7 +65,8 @@ func New(options Options) (*Proxy, error) {
 	seeds := make([]target.Address, len(options.Seeds))
 	for i, seed := range options.Seeds {
 		var err error
-		if seeds[i], err = target.Parse(seed); err != nil {
+		seeds[i], err = target.Parse(seed)
+		if err != nil {
 			return nil, fmt.Errorf("bootstrap broker: %w", err)
 		}
 	}

@@ -63,19 +63,19 @@ func (r *relay) run() {
 	r.tasks.Go(func() { r.read(r.fromClient) })
 	var reading sync.WaitGroup
 	reading.Go(r.readBroker)
-	r.tasks.Go(func() { r.lose(r.broker.Watch(r.ending)) })
+	r.tasks.Go(func() { r.lose(r.broker.Watch(r.active)) })
 	defer context.AfterFunc(r.ctx, r.broker.Close)()
 
 	r.standIn()
-	await(r.ending, drainTimeout, r.answered, func() bool {
+	await(r.active, drainTimeout, r.answered, func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return len(r.requests) == 0
 	})
-	r.end(errDrained)
+	r.cancel(errDrained)
 
 	// A client that is still there is owed what the broker has sent.
-	cause := context.Cause(r.ending)
+	cause := context.Cause(r.active)
 	_, lost := errors.AsType[*brokerError](cause)
 	present := lost || errors.Is(cause, errDrained)
 	if !present {
@@ -98,7 +98,7 @@ func (r *relay) standIn() {
 	for asked := false; ; {
 		written := r.broker.Written()
 		select {
-		case <-r.ending.Done():
+		case <-r.active.Done():
 			return
 		case <-r.draining():
 			return
@@ -199,5 +199,5 @@ func (r *relay) reassign(closed wire.Command) wire.Command {
 
 // lose ends the session because of its broker, unless it is ending anyway.
 func (r *relay) lose(err error) {
-	r.end(&brokerError{r.broker.Address.String(), fmt.Errorf("broker %v: %w", r.broker.Address, err)})
+	r.cancel(&brokerError{r.broker.Address.String(), fmt.Errorf("broker %v: %w", r.broker.Address, err)})
 }

@@ -45,7 +45,7 @@ func BenchmarkRelay(b *testing.B) {
 			conn, err := new(net.Dialer).DialContext(b.Context(), "tcp", front.Addr().String())
 			check(err)
 			defer conn.Close()
-			_, err = wire.Call(conn, wire.Command{Type: wire.Connect, Body: hello("").WithText(wire.ConnectBroker, "")})
+			_, err = pulsartest.Call(conn, wire.Command{Type: wire.Connect, Body: hello("").WithText(wire.ConnectBroker, "")})
 			check(err)
 			frame := pulsartest.FrameWith(wire.Command{Type: wire.Send, Body: wire.Message{}.WithUint(1, 1).WithUint(2, 1e6)}, make([]byte, size))
 			burst := bytes.Repeat(frame, (1<<20)/size)

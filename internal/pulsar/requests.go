@@ -75,10 +75,10 @@ func (r *relay) request(p link.Packet) *wire.Refusal {
 
 // release lets a held claim go on once its rivals have answered or left.
 func (r *relay) release(entry *owners.Entry) {
-	err := entry.Wait(r.ending)
+	err := entry.Wait(r.active)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ending.Err() != nil {
+	if r.active.Err() != nil {
 		return
 	}
 	for i, cmd := range r.held[entry.Handle] {

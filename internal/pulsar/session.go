@@ -45,13 +45,14 @@ type session struct {
 	account  *memory.Account
 	log      *slog.Logger
 
-	// ctx lasts until the session is torn down, and tasks are its goroutines.
-	ctx    context.Context
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
-	// ending is done, with the reason as its cause, once the client is to go.
-	ending context.Context
-	end    context.CancelCauseFunc
+	// active is done once the connection has been asked to end. cancel asks for
+	// that, and its argument is the reason that is logged.
+	active context.Context
+	cancel context.CancelCauseFunc
+	// ctx lasts until close has called free, and tasks are its goroutines.
+	ctx   context.Context
+	free  context.CancelFunc
+	tasks sync.WaitGroup
 	// hungUp is closed when reading from the client has ended.
 	hungUp chan struct{}
 
@@ -67,12 +68,12 @@ func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session 
 		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
 	}
-	// No interval excuses a client for longer, even if it goes on sending.
+	// A client that takes nothing for this long is closed, even if it goes on sending.
 	stall := 2 * p.longestInterval()
-	// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
+	// A client draws on the budget only once it has logged in. Until then transport.LoginBytes bounds it.
 	s.client = link.New(peer.Conn, nil, s.observed, stall)
-	s.ctx, s.cancel = context.WithCancel(ctx)
-	s.ending, s.end = context.WithCancelCause(s.ctx)
+	s.ctx, s.free = context.WithCancel(ctx)
+	s.active, s.cancel = context.WithCancelCause(s.ctx)
 	context.AfterFunc(s.ctx, s.client.Close)
 	return s
 }
@@ -87,16 +88,16 @@ func (s *session) serve() error {
 	if err != nil {
 		return err
 	}
-	s.tasks.Go(func() { s.end(s.watch.Run(s.ending)) })
+	s.tasks.Go(func() { s.cancel(s.watch.Run(s.active)) })
 	if !s.credentials.Expires().IsZero() {
-		s.tasks.Go(func() { s.end(s.credentials.keepFresh(s.ending)) })
+		s.tasks.Go(func() { s.cancel(s.credentials.keepFresh(s.active)) })
 	}
 	if relayed {
 		newRelay(s, leg).run()
 	} else {
 		newLookups(s, leg).run()
 	}
-	return context.Cause(s.ending)
+	return context.Cause(s.active)
 }
 
 // read hands the client's commands to handle, until either fails.
@@ -109,7 +110,7 @@ func (s *session) read(handle func(link.Packet) error) {
 			err = s.dispatch(p, handle)
 		}
 		if err != nil {
-			s.end(err)
+			s.cancel(err)
 			return
 		}
 	}
@@ -175,8 +176,9 @@ func (s *session) farewell() {
 	s.peer.HalfClose(s.hungUp, farewellTimeout)
 }
 
+// close frees the connection and waits for its goroutines.
 func (s *session) close() {
-	s.cancel()
+	s.free()
 	s.client.Close()
 	s.tasks.Wait()
 	s.observed.Close()
@@ -186,7 +188,8 @@ func (s *session) close() {
 func (s *session) count(request wire.Type, since time.Time, refusal *wire.Refusal) {
 	r := observe.Request{API: request.String(), Broker: observe.NoBroker, Duration: time.Since(since)}
 	if refusal != nil {
-		if r.Code = int16(refusal.Code); r.Code == 0 {
+		r.Code = int16(refusal.Code)
+		if r.Code == 0 {
 			r.Code = -1 // Pulsar numbers UnknownError zero
 		}
 	}

@@ -25,7 +25,7 @@ func TestFramesPassAsTheyCame(t *testing.T) {
 		go func() {
 			if conn, err := listener.Accept(); err == nil {
 				defer conn.Close()
-				_, _ = wire.Read(conn, wire.MaxLoginFrameBytes)
+				_, _ = pulsartest.Read(conn, wire.MaxLoginFrameBytes)
 				_, _ = conn.Write(pulsartest.Connected().Frame())
 				_, _ = io.Copy(conn, conn)
 			}
@@ -35,7 +35,7 @@ func TestFramesPassAsTheyCame(t *testing.T) {
 		conn, err := r.network.Dial(r.Context(), p.address)
 		r.check(err)
 		defer conn.Close()
-		_, err = wire.Call(conn, wire.Command{Type: wire.Connect, Body: hello("c").WithText(wire.ConnectBroker, echo)})
+		_, err = pulsartest.Call(conn, wire.Command{Type: wire.Connect, Body: hello("c").WithText(wire.ConnectBroker, echo)})
 		r.check(err)
 
 		source := rand.NewChaCha8([32]byte{5})
@@ -66,6 +66,7 @@ func TestBadInputClosesOneConnection(t *testing.T) {
 	}{
 		"HTTP":              {false, []byte("GET /admin HTTP/1.1\r\n"), "HTTP"},
 		"TLS":               {false, []byte{0x16, 3, 1, 2, 0}, "TLS"},
+		"PROXY header":      {false, []byte("PROXY TCP4 "), "PROXY"},
 		"large login":       {false, size(256<<10 + 1), "exceeds the limit of 262144"},
 		"request first":     {false, lookup("t").Frame(), "LOOKUP in place of CONNECT"},
 		"empty frame":       {false, size(0), "holds no command"},
@@ -129,7 +130,7 @@ func TestDrainAnswersWhatIsInFlight(t *testing.T) {
 	scripted(t, slow, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
 		writer, askers := p.connect(data("", 0)), []*pulsartest.Peer{p.connect(data("", 0)), p.connect(hello(""))}
-		r.granted(writer.Call(producer("p", wire.AccessExclusive)))
+		r.granted(writer.Call(producer("p", pulsartest.AccessExclusive)))
 		writer.Send(wire.Command{Type: wire.Send})
 		time.Sleep(time.Millisecond) // or the scripted broker may confirm the close before the send
 		replies := []func() wire.Command{func() wire.Command { return writer.First(wire.SendReceipt) }}

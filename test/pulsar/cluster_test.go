@@ -21,6 +21,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/log"
 
+	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 	"culvert/test/harness"
 )
@@ -104,7 +105,7 @@ func (c *cluster) topicOn(t *testing.T, broker int) string {
 	defer conn.Close()
 	for range 1000 {
 		topic := newTopic()
-		if found, err := wire.Call(conn, wire.NewLookup(1, topic, true)); err == nil && found.Body.Text(wire.FoundURL) == "pulsar://"+c.broker(broker) {
+		if found, err := pulsartest.Call(conn, wire.NewLookup(1, topic, true)); err == nil && found.Body.Text(wire.FoundURL) == "pulsar://"+c.broker(broker) {
 			return topic
 		}
 	}
@@ -119,7 +120,7 @@ func connect(t *testing.T, addr string, hello wire.Command) net.Conn {
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	harness.Check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
-	_, err = wire.Call(conn, hello)
+	_, err = pulsartest.Call(conn, hello)
 	harness.Check(t, err)
 	return conn
 }

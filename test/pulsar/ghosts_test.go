@@ -11,6 +11,7 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
+	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 	"culvert/test/harness"
 )
@@ -154,7 +155,7 @@ func (c *openCluster) testOwnIntervals(t *testing.T) {
 	proxy, topic := c.culvert(t), c.topicOn(t, 0)
 	produce := func(conn io.ReadWriter, name string) error {
 		body := wire.Message{}.WithText(wire.ProducerTopic, topic).WithUint(wire.ProducerID, 1).WithText(wire.ProducerName, name)
-		_, err := wire.Call(conn, wire.Command{Type: wire.Producer, Body: body}.WithID(1))
+		_, err := pulsartest.Call(conn, wire.Command{Type: wire.Producer, Body: body}.WithID(1))
 		return err
 	}
 	for _, seconds := range []uint64{60, 3} {

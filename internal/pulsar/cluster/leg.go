@@ -62,7 +62,8 @@ func (l *Leg) open(ctx context.Context, hello wire.Command, ledger *memory.Ledge
 	}
 	l.Link, l.opened = link.New(conn, ledger, nil, 0), time.Now()
 	l.Trust()
-	if l.Greeting, err = l.Exchange(ctx, hello); err != nil {
+	l.Greeting, err = l.Exchange(ctx, hello)
+	if err != nil {
 		l.Close()
 	}
 	if errors.Is(err, io.EOF) {
@@ -126,8 +127,9 @@ func (l *Leg) Exchange(ctx context.Context, cmd wire.Command) (wire.Command, err
 	l.Send(cmd)
 	p, err := l.NextAnswer(ctx)
 	defer l.Release()
+	interrupted := !stop()
 	switch {
-	case !stop():
+	case interrupted:
 		return wire.Command{}, context.Cause(ctx)
 	case err != nil:
 		return wire.Command{}, err

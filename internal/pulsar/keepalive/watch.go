@@ -109,7 +109,8 @@ func (w *Watch) Run(ctx context.Context) error {
 		}
 		now := time.Now()
 		var err error
-		if step, err = w.sample(now, min(now.Sub(last), step+lateness)); err != nil {
+		step, err = w.sample(now, min(now.Sub(last), step+lateness))
+		if err != nil {
 			return err
 		}
 		last = now
@@ -143,7 +144,8 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 		return 0, ErrExpired
 	}
 
-	if w.unread += elapsed; !w.signs.Behind || w.signs.Drained != before.Drained {
+	w.unread += elapsed
+	if !w.signs.Behind || w.signs.Drained != before.Drained {
 		w.unread = 0
 	}
 	if w.Memory.Hoards(w.unread) {
@@ -160,7 +162,8 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 		close(p.answered)
 		w.probe = nil
 	default:
-		if p.age, p.silence = p.age+elapsed, tick(p.silence); w.signs.Paused {
+		p.age, p.silence = p.age+elapsed, tick(p.silence)
+		if w.signs.Paused {
 			p.age = 0 // what we read after a pause is old too
 		}
 		if p.silence >= p.patience {

@@ -27,6 +27,8 @@ const (
 // InputError means that the peer broke the protocol.
 type InputError struct{ error }
 
+func (e *InputError) Unwrap() error { return e.error }
+
 // BadInput marks err as the peer's breach of the protocol.
 func BadInput(err error) error { return &InputError{err} }
 
@@ -148,7 +150,8 @@ func (l *Link) Yield(to *Link) {
 		return
 	}
 	l.Release()
-	if to.writer.Flush(); to.writer.Pending() <= backlogBytes {
+	to.writer.Flush()
+	if to.writer.Pending() <= backlogBytes {
 		return
 	}
 	start := time.Now()

@@ -36,7 +36,7 @@ func (l *Link) Signs() Signs {
 			taken = written
 		}
 		waiting := pending || unsent
-		if b.waiting && waiting { // once may be a write that has only just begun
+		if b.waiting && waiting { // Data that waits at only one sample may be a write that has just begun.
 			b.drained += taken - b.taken
 		}
 		b.waiting, b.written, b.taken = waiting, written, taken

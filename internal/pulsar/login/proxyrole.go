@@ -38,7 +38,8 @@ func (i *Identity) verify(certificate *x509.Certificate) (err error) {
 		i.Role = certificate.Subject.CommonName
 	case methodToken:
 		token := connect.Text(wire.ConnectAuthData)
-		if i.Role, i.expires, err = i.options.ProxyRole.verifyToken(token, i.options.RoleClaim); err != nil {
+		i.Role, i.expires, err = i.options.ProxyRole.verifyToken(token, i.options.RoleClaim)
+		if err != nil {
 			return err
 		}
 		connect = connect.WithText(wire.ConnectOriginalAuthData, token).WithText(wire.ConnectOriginalMethod, methodToken)
@@ -76,7 +77,8 @@ func (p *ProxyRole) verifyToken(token, roleClaim string) (role string, expires t
 		return "", expires, refuse("%v", err)
 	}
 	roleClaim = cmp.Or(roleClaim, "sub")
-	if role = roleIn(claims, roleClaim); role == "" {
+	role = roleIn(claims, roleClaim)
+	if role == "" {
 		return "", expires, refuse("the token has no claim %q", roleClaim)
 	}
 	if at, _ := claims.GetExpirationTime(); at != nil { // parsing has checked its form

@@ -3,6 +3,7 @@ package owners
 import (
 	"testing"
 
+	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -28,12 +29,12 @@ func TestBlockedBy(t *testing.T) {
 		"two names":                 {producer("a", wire.AccessShared), producer("b", wire.AccessShared), false},
 		"no names yet":              {producer("", wire.AccessShared), producer("", wire.AccessShared), false},
 		"one name":                  {producer("a", wire.AccessShared), producer("a", wire.AccessShared), true},
-		"shared after exclusive":    {producer("a", wire.AccessShared), producer("b", wire.AccessExclusive), true},
-		"waiting after shared":      {producer("a", wire.AccessWait), producer("b", wire.AccessShared), true},
-		"fencing after exclusive":   {producer("a", wire.AccessFencing), producer("b", wire.AccessExclusive), false},
+		"shared after exclusive":    {producer("a", wire.AccessShared), producer("b", pulsartest.AccessExclusive), true},
+		"waiting after shared":      {producer("a", pulsartest.AccessWait), producer("b", wire.AccessShared), true},
+		"fencing after exclusive":   {producer("a", wire.AccessFencing), producer("b", pulsartest.AccessExclusive), false},
 		"two exclusive consumers":   {consumer(wire.SubExclusive), consumer(wire.SubExclusive), true},
-		"two shared consumers":      {consumer(wire.SubShared), consumer(wire.SubShared), false},
-		"another subscription type": {consumer(wire.SubFailover), consumer(wire.SubShared), true},
+		"two shared consumers":      {consumer(pulsartest.SubShared), consumer(pulsartest.SubShared), false},
+		"another subscription type": {consumer(wire.SubFailover), consumer(pulsartest.SubShared), true},
 		"sticky after automatic":    {consumer(wire.SubKeyShared, 0, 9), consumer(wire.SubKeyShared), true},
 		"ranges in turn":            {consumer(wire.SubKeyShared, 20, 29, 0, 9), consumer(wire.SubKeyShared, 10, 19, 30, 39), false},
 		"ranges that touch":         {consumer(wire.SubKeyShared, 20, 30, 0, 9), consumer(wire.SubKeyShared, 30, 39, 10, 19), true},

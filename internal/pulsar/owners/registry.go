@@ -179,7 +179,8 @@ func (o *Owner) remove(h Handle) {
 	}
 	delete(o.entries, h)
 	peers := o.registry.scopes[e.scope]
-	if delete(peers, e); len(peers) == 0 {
+	delete(peers, e)
+	if len(peers) == 0 {
 		delete(o.registry.scopes, e.scope)
 	}
 }

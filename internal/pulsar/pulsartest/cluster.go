@@ -143,7 +143,7 @@ func (c *Cluster) handle(p *Peer, cmd wire.Command) {
 		if strings.HasSuffix(cmd.Body.Text(wire.LookupTopic), "1") {
 			owner = Brokers[1]
 		}
-		outcome := uint64(wire.OutcomeRedirect)
+		outcome := uint64(OutcomeRedirect)
 		if owner == p.Conn.LocalAddr().String() {
 			outcome = wire.OutcomeConnect
 		}

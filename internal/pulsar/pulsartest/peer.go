@@ -46,7 +46,7 @@ func (p *Peer) read(handle func(*Peer, wire.Command)) {
 	defer close(p.Closed)
 	defer p.Close()
 	for {
-		cmd, err := wire.Read(p.Conn, wire.FrameLimit(nil))
+		cmd, err := Read(p.Conn, wire.FrameLimit(nil))
 		if err != nil {
 			return
 		}

@@ -63,11 +63,10 @@ const (
 	FoundThroughProxy  Varint = 8
 )
 
-// Values of FoundOutcome.
+// Values of FoundOutcome. Any other is a redirect.
 const (
-	OutcomeRedirect = 0
-	OutcomeConnect  = 1
-	OutcomeFailed   = 2
+	OutcomeConnect = 1
+	OutcomeFailed  = 2
 )
 
 // Fields of PARTITIONED_METADATA and its response.
@@ -103,12 +102,10 @@ const (
 	ProducerSuccessName Bytes = 2
 )
 
-// Values of ProducerAccessMode.
+// Values of ProducerAccessMode. The others ask for exclusive access.
 const (
-	AccessShared    = 0
-	AccessExclusive = 1
-	AccessWait      = 2
-	AccessFencing   = 3
+	AccessShared  = 0
+	AccessFencing = 3
 )
 
 // Fields of SUBSCRIBE, of its KeySharedMeta and of a hash range.
@@ -127,10 +124,9 @@ const (
 	RangeEnd   Varint = 2
 )
 
-// Values of SubscribeType.
+// The values of SubscribeType that Culvert tells apart.
 const (
 	SubExclusive = 0
-	SubShared    = 1
 	SubFailover  = 2
 	SubKeyShared = 3
 )

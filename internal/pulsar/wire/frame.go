@@ -13,11 +13,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 
 	"google.golang.org/protobuf/encoding/protowire"
-
-	"culvert/internal/buffer"
 )
 
 const (
@@ -92,22 +89,4 @@ func FrameLimit(connected Message) int {
 		size = defaultMaxMessageBytes
 	}
 	return size + framePaddingBytes
-}
-
-// Read takes exactly one frame of at most limit bytes from r and parses it.
-// It is for short exchanges; it neither buffers nor pools.
-func Read(r io.Reader, limit int) (Command, error) {
-	var head [SizeBytes]byte
-	if _, err := io.ReadFull(r, head[:]); err != nil {
-		return Command{}, err
-	}
-	size := binary.BigEndian.Uint32(head[:])
-	if int64(size) > int64(limit) {
-		return Command{}, &buffer.SizeError{Prefix: head, MaxBytes: limit}
-	}
-	frame := make([]byte, size)
-	if _, err := io.ReadFull(r, frame); err != nil {
-		return Command{}, err
-	}
-	return Parse(frame)
 }

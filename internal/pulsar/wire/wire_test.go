@@ -61,20 +61,10 @@ func TestParseRejects(t *testing.T) {
 	}
 }
 
-func TestReadNamesTheLikelyCause(t *testing.T) {
-	for head, want := range map[string]string{
-		"GET /": "HTTP", "\x16\x03\x01\x02": "TLS", "PROX": "PROXY", "\x00\x04\x00\x01": "exceeds the limit",
-	} {
-		if _, err := Read(strings.NewReader(head), MaxLoginFrameBytes); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", head, err, want)
-		}
-	}
-}
-
 func TestRefusalUsesTheRequestsOwnResponse(t *testing.T) {
 	refusal := &Refusal{TooManyRequests, "later"}
 	for request, want := range map[Type]Type{Lookup: LookupResponse, PartitionedMetadata: PartitionedMetadataResponse, Producer: Error} {
-		reply, err := Read(bytes.NewReader(refusal.Reply(request, 7).Frame()), 100)
+		reply, err := Parse(refusal.Reply(request, 7).Frame()[SizeBytes:])
 		if err != nil || reply.Type != want || reply.ReplyID() != 7 || *reply.Refusal() != *refusal {
 			t.Errorf("%v: got %v, %v", request, reply, err)
 		}
