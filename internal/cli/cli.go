@@ -1,5 +1,5 @@
-// Package cli is the command line: it parses a command, maps its settings to
-// the packages that do the work, and turns the outcome into an exit status.
+// Package cli is the command line: it parses a command, hands its settings to
+// the package that does the work, and turns the outcome into an exit status.
 package cli
 
 import (
@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -22,9 +21,6 @@ const (
 	exitFailure = 1
 	exitUsage   = 2
 )
-
-// version is set by the linker in a release build.
-var version string
 
 // Console is where a command writes: results to Out, logs and errors to Err.
 type Console struct{ Out, Err io.Writer }
@@ -93,14 +89,4 @@ func Main(args []string) int {
 		return coded.ExitCode()
 	}
 	return exitFailure
-}
-
-func buildVersion() string {
-	if version != "" {
-		return version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "dev"
 }

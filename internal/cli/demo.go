@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"culvert/internal/config"
+	"culvert/internal/server"
 	"culvert/internal/demo"
 )
 
@@ -43,10 +44,10 @@ func (c *demoCommand) Run(ctx context.Context, console *Console) error {
 // else any free port.
 func bindPreferring(given, usual config.ListenAddress, flag string) (net.Listener, error) {
 	if given != "" {
-		return bind(given, flag)
+		return server.Bind(given, flag)
 	}
-	if socket, err := bind(usual, flag); err == nil {
+	if socket, err := server.Bind(usual, flag); err == nil {
 		return socket, nil
 	}
-	return bind("127.0.0.1:0", flag)
+	return server.Bind("127.0.0.1:0", flag)
 }

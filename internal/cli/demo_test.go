@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"culvert/internal/config"
+	"culvert/internal/server"
 )
 
 func TestDemoStepsAsideOnlyFromItsUsualPort(t *testing.T) {
-	taken, err := bind("127.0.0.1:0", "")
+	taken, err := server.Bind("127.0.0.1:0", "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"culvert/internal/config"
-	"culvert/internal/pulsar"
-	"culvert/internal/transport"
 )
 
 type pulsarCommand struct {
@@ -28,24 +26,4 @@ func (pulsarCommand) Help() string {
 
 func (c *pulsarCommand) Run(ctx context.Context, console *Console) error {
 	return serveOne(ctx, console, c.Process, &c.Settings)
-}
-
-func newPulsar(settings *config.Pulsar, env environment) (transport.Service, error) {
-	dial, err := env.dial(&settings.Dialing)
-	if err != nil {
-		return nil, err
-	}
-	return pulsar.New(pulsar.Options{
-		Seeds:          settings.Brokers.Strings(settings.BrokerTLS),
-		Dial:           dial,
-		BrokerTLS:      settings.BrokerTLS,
-		BrokerListener: settings.BrokerListener,
-		Advertise:      string(settings.Advertise),
-		Allowed:        settings.Allowed(),
-		KeepAlive:      settings.Policy(),
-		Login:          settings.Login(),
-		Budgets:        env.budgets,
-		Observer:       env.observer,
-		Log:            env.log,
-	})
 }

@@ -3,13 +3,13 @@ package cli
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 
 	"github.com/alecthomas/kong"
 
 	"culvert/internal/config"
+	"culvert/internal/server"
 )
 
 type runCommand struct {
@@ -37,7 +37,7 @@ func (c *runCommand) Run(ctx context.Context, command *kong.Context, console *Co
 	if err != nil {
 		return err
 	}
-	return serve(ctx, console, settings, load)
+	return server.Run(ctx, server.Options{Settings: settings, Reload: load, Version: buildVersion(), Log: console.Err})
 }
 
 // givenFlags are the command's flags that an argument or a variable has set.
@@ -66,11 +66,8 @@ func (c *checkCommand) Run(console *Console) error {
 	if err != nil {
 		return err
 	}
-	process := newProcess(settings.Process, slog.New(slog.DiscardHandler))
-	for _, endpoint := range settings.Listeners {
-		if err := process.equip(&listener{settings: endpoint}); err != nil {
-			return fmt.Errorf("%s: %w", c.File, err)
-		}
+	if err := server.Check(settings); err != nil {
+		return fmt.Errorf("%s: %w", c.File, err)
 	}
 	fmt.Fprintln(console.Out, c.File, "is valid")
 	for _, endpoint := range settings.Listeners {

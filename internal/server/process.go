@@ -1,4 +1,4 @@
-package cli
+package server
 
 import (
 	"context"
@@ -26,12 +26,12 @@ type process struct {
 	leaving   sync.WaitGroup // listeners that are draining
 }
 
-func newProcess(settings config.Process, log *slog.Logger) *process {
+func newProcess(settings config.Process, version string, log *slog.Logger) *process {
 	return &process{
 		settings: settings,
 		log:      log,
 		budgets:  memory.NewBudgets(int64(settings.Memory)),
-		admin:    admin.New(admin.Options{Version: buildVersion(), Profiling: settings.AdminPprof, Log: log}),
+		admin:    admin.New(admin.Options{Version: version, Profiling: settings.AdminPprof, Log: log}),
 	}
 }
 
@@ -40,7 +40,7 @@ func (p *process) serveAdmin() (stop func(), err error) {
 	if p.settings.Admin == "" {
 		return func() {}, nil
 	}
-	socket, err := bind(p.settings.Admin, "--admin")
+	socket, err := Bind(p.settings.Admin, "--admin")
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,8 @@ func (p *process) serveAdmin() (stop func(), err error) {
 	return func() { cancel(); serving.Wait() }, nil
 }
 
-func bind(address config.ListenAddress, flag string) (net.Listener, error) {
+// Bind opens a port. Its error names the flag that chooses another.
+func Bind(address config.ListenAddress, flag string) (net.Listener, error) {
 	socket, err := net.Listen("tcp", string(address))
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
@@ -110,7 +111,7 @@ func (p *process) prepare(endpoints []config.Endpoint) (next []*listener, err er
 		l := &listener{settings: endpoint}
 		if i := slices.IndexFunc(p.listeners, func(old *listener) bool { return old.sameSocket(endpoint) }); i >= 0 {
 			l = p.listeners[i].succeed(endpoint)
-		} else if l.socket, err = bind(endpoint.Common().Listen, "--listen"); err == nil {
+		} else if l.socket, err = Bind(endpoint.Common().Listen, "--listen"); err == nil {
 			bound = append(bound, l.socket)
 		}
 		if err == nil {
