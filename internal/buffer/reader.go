@@ -95,6 +95,13 @@ func NewReader(conn net.Conn) *Reader {
 	return r
 }
 
+// Unread hands back the few bytes that were taken from the connection to find
+// out its protocol. It must come before the first Next.
+func (r *Reader) Unread(first []byte) {
+	r.chunk = newChunk(minChunkBytes)
+	r.end = copy(r.chunk.bytes, first)
+}
+
 // Received returns the bytes read so far. Any goroutine may call it.
 func (r *Reader) Received() int64 { return r.received.Load() }
 

@@ -31,6 +31,9 @@ func (r *Reader) RelayTo(w *Writer, passes func(start []byte) bool) {
 	}
 }
 
+// StopRelaying undoes RelayTo, so that Next returns each frame by itself.
+func (r *Reader) StopRelaying() { r.passes = nil }
+
 // Forward queues all of a frame, which no other Writer may get.
 func (w *Writer) Forward(f *Frame) {
 	m := NewMessage()

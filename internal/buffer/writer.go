@@ -67,6 +67,13 @@ func (w *Writer) Queue(m *Message) int64 {
 // Written returns the bytes that the connection has accepted.
 func (w *Writer) Written() int64 { return w.written.Load() }
 
+// Err returns the reason why the Writer has ended, or nil.
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
 // Pending returns the bytes that are queued and still to be written.
 func (w *Writer) Pending() int {
 	w.mu.Lock()

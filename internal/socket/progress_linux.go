@@ -25,3 +25,18 @@ func Progress(conn net.Conn) (taken int64, unsent, known bool) {
 	})
 	return taken, unsent, known
 }
+
+// Hangup asks the kernel whether the peer has closed or reset the connection.
+// A read would tell only after all the bytes that came before.
+func Hangup(conn net.Conn) (closed, reset bool) {
+	raw := Raw(Bare(conn))
+	if raw == nil {
+		return false, false
+	}
+	_ = raw.Control(func(fd uintptr) { // It fails only on a closed socket.
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			closed, reset = info.State == unix.BPF_TCP_CLOSE_WAIT, info.State == unix.BPF_TCP_CLOSE
+		}
+	})
+	return closed, reset
+}
