@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -98,6 +99,14 @@ func writeStores(t *testing.T, ca, client *certtest.Certificate) (dir string) {
 		t.Fatal(err)
 	}
 	write(t, dir, "both.jks", jks.String())
+	store.DeleteEntry("client")
+	jks.Reset()
+	if err := store.Store(&jks, []byte("store-pw")); err != nil {
+		t.Fatal(err)
+	}
+	write(t, dir, "trust.jks", jks.String())
+	write(t, dir, "traditional.pem", "-----BEGIN EC PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,"+strings.Repeat("00", 16)+
+		"\n\nAAAAAAAAAAAAAAAAAAAAAA==\n-----END EC PRIVATE KEY-----\n")
 	return dir
 }
 
@@ -108,14 +117,17 @@ func TestClientKeyStores(t *testing.T) {
 	inline := func(path string) string {
 		return strings.ReplaceAll(strings.TrimSpace(string(must(os.ReadFile(path)))), "\n", " \\\n  ")
 	}
+	authorities := t.TempDir()
+	write(t, authorities, "1a2b3c4d.0", string(must(os.ReadFile(ca.CertFile))))
 	const passwords = "ssl.keystore.password=store-pw\nssl.key.password=key-pw\n"
 	for name, text := range map[string]string{
-		"JKS":                     "ssl.truststore.location=both.jks\nssl.truststore.password=store-pw\nssl.keystore.location=both.jks",
-		"JKS without a password":  "ssl.truststore.location=both.jks\nssl.keystore.location=both.jks",
+		"JKS":                     "ssl.truststore.location=trust.jks\nssl.truststore.password=store-pw\nssl.keystore.location=both.jks",
+		"JKS without a password":  "ssl.truststore.location=trust.jks\nssl.keystore.location=both.jks",
 		"PKCS12":                  "ssl.truststore.location=trust.p12\nssl.truststore.password=store-pw\nssl.keystore.location=key.p12",
 		"PKCS12, authority first": "ssl.truststore.location=ca.pem\nssl.keystore.location=ca-first.p12",
 		"PEM":                     "ssl.truststore.location=ca.pem\nssl.keystore.location=both.pem",
 		"kcat":                    "ssl.ca.location=ca.pem\nssl.certificate.location=cert.pem\nssl.key.location=locked.pem",
+		"directory":               "ssl.ca.location=" + authorities + "\nssl.keystore.location=key.p12",
 		"inline": "ssl.truststore.certificates=" + inline(ca.CertFile) + "\nssl.keystore.certificate.chain=" + inline(client.CertFile) +
 			"\nssl.keystore.key=" + inline(client.KeyFile),
 	} {
@@ -125,7 +137,7 @@ func TestClientKeyStores(t *testing.T) {
 			if !keys.Authorities.Equal(ca.Pool()) || !keys.Certificate.Leaf.Equal(client.Cert) || !client.Key.Equal(keys.Certificate.PrivateKey) {
 				t.Errorf("loaded %+v", keys)
 			}
-			if cluster.identity() != "client-config" || cluster.anyHostName || cluster.BrokerTLSInsecure {
+			if cluster.identity() != "client-config" || cluster.fromClient.anyHostName || cluster.BrokerTLSInsecure {
 				t.Errorf("read as %+v", cluster.Dialing)
 			}
 		})
@@ -134,10 +146,12 @@ func TestClientKeyStores(t *testing.T) {
 
 func TestClientVerification(t *testing.T) {
 	for text, want := range map[string][2]bool{
-		"ssl.endpoint.identification.algorithm=":      {true, false},
-		"ssl.endpoint.identification.algorithm=none":  {true, false},
-		"ssl.endpoint.identification.algorithm=HTTPS": {false, false},
-		"enable.ssl.certificate.verification=false":   {false, true},
+		"ssl.endpoint.identification.algorithm=":                             {true, false},
+		"ssl.endpoint.identification.algorithm=none":                         {true, false},
+		"ssl.endpoint.identification.algorithm=HTTPS":                        {false, false},
+		"enable.ssl.certificate.verification=false":                          {false, true},
+		"enable.ssl.certificate.verification=0":                              {false, true},
+		"enable.ssl.certificate.verification=false\nssl.truststore.type=JKS": {false, false},
 	} {
 		tls := must(must(fromClient(t, t.TempDir(), "security.protocol=SSL\n"+text)).Dialer(nil)).TLS
 		if got := [2]bool{tls.AnyHostName, tls.Insecure}; got != want {
@@ -146,10 +160,60 @@ func TestClientVerification(t *testing.T) {
 	}
 }
 
+func TestKeysWithoutEffectAreAccepted(t *testing.T) {
+	cluster := must(fromClient(t, t.TempDir(), `security.protocol=SASL_SSL
+		sasl.mechanism=PLAIN
+		sasl.jaas.config=x required serviceName="kafka" username="ann" password="pw";
+		sasl.kerberos.service.name=kafka
+		sasl.login.refresh.buffer.seconds=300
+		ssl.protocol=TLSv1.3
+		ssl.enabled.protocols=TLSv1.3
+		ssl.truststore.type=JKS
+		ssl.cipher.suites=
+		ssl.client.auth=required
+		schema.registry.ssl.truststore.location=none.jks`))
+	if got := must(cluster.Dialer(nil)).TLS.Config("a").MinVersion; got != tls.VersionTLS13 {
+		t.Errorf("the least version is %x", got)
+	}
+}
+
+func TestStoreWithKeysFromTwoIssuersShowsTheOneAskedFor(t *testing.T) {
+	ca := certtest.NewCA(t)
+	issuers := map[string]*certtest.Certificate{"a": ca.Issue(t, "issuer a"), "b": ca.Issue(t, "issuer b")}
+	store := keystore.New()
+	for alias, issuer := range issuers {
+		client := issuer.Issue(t, alias)
+		if err := store.SetPrivateKeyEntry(alias, keystore.PrivateKeyEntry{
+			PrivateKey:       must(x509.MarshalPKCS8PrivateKey(client.Key)),
+			CertificateChain: []keystore.Certificate{{Type: "X509", Content: client.Cert.Raw}, {Type: "X509", Content: issuer.Cert.Raw}},
+		}, []byte("store-pw")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var jks bytes.Buffer
+	if err := store.Store(&jks, []byte("store-pw")); err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	write(t, dir, "two.jks", jks.String())
+	cluster := must(fromClient(t, dir, "security.protocol=SSL\nssl.keystore.location=two.jks\nssl.keystore.password=store-pw"))
+	offered := must(cluster.Dialer(nil)).TLS.Config("a").Certificates
+	for alias, issuer := range issuers {
+		request := tls.CertificateRequestInfo{
+			AcceptableCAs: [][]byte{issuer.Cert.RawSubject}, Version: tls.VersionTLS13, SignatureSchemes: []tls.SignatureScheme{tls.ECDSAWithP256AndSHA256},
+		}
+		i := slices.IndexFunc(offered, func(c tls.Certificate) bool { return request.SupportsCertificate(&c) == nil })
+		if i < 0 || offered[i].Leaf.Subject.CommonName != alias || len(offered[i].Certificate) != 2 {
+			t.Errorf("a broker that trusts issuer %s is shown number %d", alias, i)
+		}
+	}
+}
+
 func TestClientProblems(t *testing.T) {
 	ca := certtest.NewCA(t)
 	dir := writeStores(t, ca, ca.Issue(t, "client"))
 	const ssl, sasl = "security.protocol=SSL\n", "security.protocol=SASL_SSL\n"
+	const plain, oauth = sasl + "sasl.mechanism=PLAIN\n", sasl + "sasl.mechanism=OAUTHBEARER\n"
 	for text, want := range map[string]string{
 		"security.protocol=TLS":        "use PLAINTEXT, SSL",
 		"sasl.username=ann":            "no security.protocol",
@@ -164,7 +228,27 @@ func TestClientProblems(t *testing.T) {
 		ssl + "ssl.truststore.location=both.jks\nssl.truststore.password=hunter2":      "store's password",
 		ssl + "ssl.keystore.location=key.p12\nssl.keystore.password=hunter2":           "store's password",
 		ssl + "ssl.keystore.location=both.jks\nssl.keystore.password=store-pw":         "ssl.key.password",
-		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=locked.pem":         "the key is encrypted",
+		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=locked.pem":         "ssl.key.password is missing",
+
+		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=traditional.pem\nssl.key.password=hunter2": "traditional.pem: the key is encrypted, and ssl.key.password does not open it",
+		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=ca.pem":                                    "ca.pem: it holds no private key",
+		ssl + "ssl.certificate.location=ca.pem\nssl.key.location=key.pem":                                     "does not match",
+		ssl + "ssl.keystore.location=trust.p12\nssl.keystore.password=store-pw":                               "holds no private key",
+
+		ssl + "ssl.crl.location=crl.pem\nssl.cipher.suites=x":                                        "cannot honour ssl.cipher.suites, ssl.crl.location;",
+		ssl + "ssl.trustore.location=trust.jks":                                                      "cannot honour ssl.trustore.location;",
+		ssl + "ssl.keystore.type=PKCS11":                                                             "cannot honour ssl.keystore.type;",
+		ssl + "ssl.enabled.protocols=TLSv1.1":                                                        "ssl.enabled.protocols",
+		plain + "sasl.client.callback.handler.class=com.example.Vault":                               "cannot honour sasl.client.callback.handler.class;",
+		oauth + "sasl.oauthbearer.assertion.file=a.jwt":                                              "cannot honour sasl.oauthbearer.assertion.file;",
+		oauth + "sasl.jaas.config=x required oauth.refresh.token=hunter2;":                           "cannot honour oauth.refresh.token;",
+		oauth + "sasl.jaas.config=x required unsecuredLoginStringClaim_sub=ann;":                     "cannot honour unsecuredLoginStringClaim_sub;",
+		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x required awsRoleAccessKeyId=hunter2;": "cannot honour awsRoleAccessKeyId;",
+
+		plain + "sasl.jaas.config=x required username=ann password=hunter2":                     "semicolon",
+		plain + `sasl.jaas.config=x required username=ann password="a"hunter2";`:                "option 3",
+		plain + "sasl.jaas.config=x required username=ann password=hunter2;\nsasl.username=bob": "different users",
+		`ssl.truststore.location=C:\users\hunter2`:                                              "line 2",
 	} {
 		_, err := fromClient(t, dir, text)
 		if err == nil || !strings.HasPrefix(err.Error(), "--client-config: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
@@ -177,7 +261,7 @@ func FuzzClientConfig(f *testing.F) {
 	f.Add("bootstrap.servers=SSL://a:1, b:2\nsecurity.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=x username='a' password=\"b\";")
 	f.Fuzz(func(t *testing.T, text string) {
 		var cluster KafkaCluster
-		c, err := parseClientConfig(text, "")
+		c, err := parseClientConfig([]byte(text), "")
 		if err != nil || c.applyTo(&cluster) != nil {
 			return
 		}

@@ -2,58 +2,56 @@ package config
 
 import (
 	"cmp"
-	"regexp"
+	"maps"
 	"strings"
 
 	"culvert/internal/kafka/auth"
 )
 
-var (
-	jaasOption = regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;"']+))`)
-	jaasEscape = regexp.MustCompile(`\\(.)`)
-)
-
-// jaasOptions returns the key=value pairs of a JAAS login module.
-func jaasOptions(text string) map[string]string {
-	options := map[string]string{}
-	for _, match := range jaasOption.FindAllStringSubmatch(text, -1) {
-		options[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3]+match[4], "$1")
+func (c clientConfig) applyLogin(s *SASL) error {
+	jaas := newClientOptions(nil, c.dir)
+	if text := c.get("sasl.jaas.config"); text != "" {
+		var err error
+		if jaas.values, err = parseJAAS(text); err != nil {
+			return problem(clientConfigSetting, "sasl.jaas.config: %w", err)
+		}
 	}
-	return options
-}
-
-func (c *clientConfig) applyLogin(s *SASL) error {
-	jaas := jaasOptions(c.get("sasl.jaas.config"))
 	mechanism := c.get("sasl.mechanism", "sasl.mechanisms")
-	if strings.HasPrefix(c.get("sasl.login.callback.handler.class"), "software.amazon.msk.") {
+	if strings.HasPrefix(c.values["sasl.login.callback.handler.class"], "software.amazon.msk.") {
 		mechanism = mskIAM
 	}
 	s.SASLMechanism = strings.ToUpper(cmp.Or(s.SASLMechanism, mechanism))
 
-	var username, password string
+	var err error
 	switch s.SASLMechanism {
 	case auth.Plain, auth.Scram256, auth.Scram512:
-		username, password = cmp.Or(jaas["username"], c.get("sasl.username")), cmp.Or(jaas["password"], c.get("sasl.password"))
-		s.delegationToken = strings.EqualFold(jaas["tokenauth"], "true")
+		err = c.applyPassword(s, jaas)
 	case auth.OAuthBearer:
-		username = cmp.Or(c.get("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"), jaas["clientId"])
-		password = cmp.Or(c.get("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"), jaas["clientSecret"])
-		s.SASLTokenURL = cmp.Or(s.SASLTokenURL, c.get("sasl.oauthbearer.token.endpoint.url"))
-		s.SASLScope = cmp.Or(s.SASLScope, c.get("sasl.oauthbearer.scope"), jaas["scope"])
-		if s.SASLExtensions == nil {
-			s.SASLExtensions = c.extensions(jaas)
-		}
+		err = c.applyOAuth(s, jaas)
 	case mskIAM:
-		if jaas["awsRoleArn"] != "" {
-			return problem(clientConfigSetting, "awsRoleArn is not supported; put the role in an AWS profile, and name that in awsProfileName or AWS_PROFILE")
-		}
-		s.awsProfile = jaas["awsProfileName"]
-		return nil
+		err = applyIAM(s, jaas)
 	case "":
 		return problem(clientConfigSetting, "it has no sasl.mechanism, which to a client means Kerberos; add one that Culvert supports, such as PLAIN")
 	default:
 		return problem(clientConfigSetting, "Culvert cannot log in by %s; set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM", s.SASLMechanism)
 	}
+	// A client does not read the keys of other mechanisms either.
+	c.under("sasl.kerberos.")
+	c.under("sasl.oauthbearer.")
+	c.get("sasl.username", "sasl.password")
+	return cmp.Or(c.refuseUnasked("sasl.", "security."), err)
+}
+
+func (c clientConfig) applyPassword(s *SASL, jaas clientOptions) error {
+	java, kcat := jaas.get("username"), c.get("sasl.username")
+	if java != "" && kcat != "" && java != kcat && s.SASLUsername == "" {
+		return problem(clientConfigSetting, "sasl.jaas.config and sasl.username name different users, and Java and kcat may each take another; remove one")
+	}
+	s.delegationToken = strings.EqualFold(jaas.get("tokenauth"), "true")
+	return s.takeCredentials(cmp.Or(java, kcat), cmp.Or(jaas.get("password"), c.get("sasl.password")))
+}
+
+func (s *SASL) takeCredentials(username, password string) error {
 	s.SASLUsername, s.SASLPassword = cmp.Or(s.SASLUsername, username), cmp.Or(s.SASLPassword, Secret(password))
 	if s.SASLUsername == "" || s.SASLPassword == "" {
 		return problem(clientConfigSetting, "it lacks the credentials for %s; add them there, or give --sasl-username and --sasl-password", s.SASLMechanism)
@@ -61,17 +59,53 @@ func (c *clientConfig) applyLogin(s *SASL) error {
 	return nil
 }
 
-func (c *clientConfig) extensions(jaas map[string]string) map[string]string {
-	extensions := map[string]string{}
-	for option, value := range jaas {
-		if key, ok := strings.CutPrefix(option, "extension_"); ok {
-			extensions[key] = value
-		}
+// applyOAuth reads the keys of Kafka's own login handler, of librdkafka, and of
+// Strimzi's handler, whose keys begin with "oauth.".
+func (c clientConfig) applyOAuth(s *SASL, jaas clientOptions) error {
+	const own = "sasl.oauthbearer."
+	id := cmp.Or(c.get(own+"client.credentials.client.id"), jaas.get("clientId", "oauth.client.id"), c.get(own+"client.id"))
+	secret := cmp.Or(c.get(own+"client.credentials.client.secret"), jaas.get("clientSecret", "oauth.client.secret"), c.get(own+"client.secret"))
+	scope := cmp.Or(c.get(own+"scope"), jaas.get("scope", "oauth.scope"))
+	url := cmp.Or(jaas.get("oauth.token.endpoint.uri"), c.get(own+"token.endpoint.url"))
+	if path := jaas.get("oauth.access.token.location"); path != "" {
+		url = tokenFileScheme + string(resolvePath(c.dir, path))
 	}
+	s.SASLTokenURL = cmp.Or(s.SASLTokenURL, url)
+	s.audience = jaas.get("oauth.audience")
+	if extensions := c.extensions(jaas); s.SASLExtensions == nil {
+		s.SASLExtensions = extensions
+	}
+
+	// The endpoint has its own trust: no client uses the brokers' for it.
+	kafka, kafkaErr := jaas.readTLS("")
+	strimzi, strimziErr := jaas.readTLS("oauth.")
+	librdkafka := clientTLS{stores: keyFiles{authorities: c.keyFile(c.get("https.ca.location"), c.get("https.ca.pem"), "", "")}}
+	s.endpointTLS = cmp.Or(kafka, strimzi, librdkafka)
+
+	err := cmp.Or(kafkaErr, strimziErr, jaas.refuseUnasked("ssl.", "oauth.", "unsecured"), c.refuseUnasked(own, "enable.sasl.", "https."))
+	if err != nil || s.tokenFile() != "" {
+		return err
+	}
+	s.SASLScope = cmp.Or(s.SASLScope, scope)
+	return s.takeCredentials(id, secret)
+}
+
+func (c clientConfig) extensions(jaas clientOptions) map[string]string {
+	extensions := map[string]string{}
 	for pair := range strings.SplitSeq(c.get("sasl.oauthbearer.extensions"), ",") {
 		if key, value, ok := strings.Cut(strings.TrimSpace(pair), "="); ok {
 			extensions[key] = value
 		}
 	}
+	maps.Copy(extensions, jaas.under("extension_"))
+	maps.Copy(extensions, jaas.under("oauth.sasl.extension."))
 	return extensions
+}
+
+func applyIAM(s *SASL, jaas clientOptions) error {
+	if jaas.get("awsRoleArn") != "" {
+		return problem(clientConfigSetting, "awsRoleArn is not supported; put the role in an AWS profile, and name that in awsProfileName or AWS_PROFILE")
+	}
+	s.awsProfile = jaas.get("awsProfileName")
+	return jaas.refuseUnasked("aws")
 }

@@ -21,9 +21,7 @@ type Dialing struct {
 	DialProxy Secret     `placeholder:"URL" help:"Reach brokers through socks5://[USER:PASSWORD@]HOST:PORT, such as ssh -D, or through http://. Names resolve on the far side."`
 	DialMap   []Redirect `placeholder:"FROM=TO" help:"Dial TO where the cluster names FROM. Each is a HOST:PORT, or a HOST alone to keep the port."`
 
-	// Taken from a client's configuration, which has forms that flags do not.
-	stores      keyFiles
-	anyHostName bool
+	fromClient clientTLS
 }
 
 // Check completes the settings and validates them.
@@ -49,7 +47,7 @@ func (d *Dialing) keyFiles() keyFiles {
 		}
 		return keyFile{setting: setting, path: path}
 	}
-	files := d.stores
+	files := d.fromClient.stores
 	files.authorities = cmp.Or(flag("broker-tls-ca", d.BrokerTLSCA), files.authorities)
 	if d.BrokerTLSCert != "" || d.BrokerTLSKey != "" {
 		files.certificate, files.key = flag("broker-tls-cert", d.BrokerTLSCert), flag("broker-tls-key", d.BrokerTLSKey)
@@ -72,16 +70,13 @@ func (d *Dialing) Dialer(log *slog.Logger) (*transport.Dialer, error) {
 		dialer.Proxy = via
 	}
 	if d.BrokerTLS {
-		keys, err := d.keyFiles().keyring(log)
-		if err != nil {
+		secure := d.fromClient
+		secure.stores, secure.anyHostName = d.keyFiles(), secure.anyHostName && d.BrokerTLSServerName == ""
+		var err error
+		if dialer.TLS, err = secure.open(log); err != nil {
 			return nil, err
 		}
-		dialer.TLS = &transport.BrokerTLS{
-			Keys:        keys,
-			ServerName:  d.BrokerTLSServerName,
-			AnyHostName: d.anyHostName && d.BrokerTLSServerName == "",
-			Insecure:    d.BrokerTLSInsecure,
-		}
+		dialer.TLS.ServerName, dialer.TLS.Insecure = d.BrokerTLSServerName, d.BrokerTLSInsecure
 	}
 	return dialer, nil
 }

@@ -3,13 +3,10 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
-
-	"golang.org/x/oauth2/clientcredentials"
 
 	"culvert/internal/kafka/auth"
 )
@@ -34,7 +31,7 @@ type SASL struct {
 	SASLMechanism  string            `name:"sasl-mechanism" placeholder:"NAME" help:"Log in for clients that do not: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM."`
 	SASLUsername   string            `name:"sasl-username" placeholder:"NAME" help:"The user, or the OAuth client id."`
 	SASLPassword   Secret            `name:"sasl-password" placeholder:"SECRET" help:"The password, or the OAuth client secret. file:PATH reads it from a file."`
-	SASLTokenURL   string            `name:"sasl-token-url" placeholder:"URL" help:"OAuth endpoint that issues tokens for client credentials."`
+	SASLTokenURL   string            `name:"sasl-token-url" placeholder:"URL" help:"OAuth endpoint that issues tokens for client credentials, or file:PATH for a file that holds the token."`
 	SASLScope      string            `name:"sasl-scope" placeholder:"SCOPES" help:"OAuth scopes to ask for, separated by spaces."`
 	SASLExtensions map[string]string `name:"sasl-extensions" mapsep:"," placeholder:"KEY=VALUE,..." help:"SASL extensions to send with each OAuth token."`
 	SASLAWSRegion  string            `name:"sasl-aws-region" placeholder:"REGION" help:"Region of an MSK cluster. The default is the one in a broker's name, or AWS_REGION."`
@@ -42,12 +39,11 @@ type SASL struct {
 	// Taken from a client's configuration, which has forms that flags do not.
 	awsProfile      string
 	delegationToken bool // the username and password are a token's id and HMAC
+	audience        string
+	endpointTLS     clientTLS
 }
 
-var (
-	mskHost      = regexp.MustCompile(`\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com`)
-	extensionKey = regexp.MustCompile(`^[A-Za-z]+$`)
-)
+var mskHost = regexp.MustCompile(`\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com`)
 
 // checkSASL completes the settings and validates them.
 func (a *KafkaAccess) checkSASL(brokers Addresses) error {
@@ -55,6 +51,9 @@ func (a *KafkaAccess) checkSASL(brokers Addresses) error {
 	takes, ok := saslSettings[a.SASLMechanism]
 	if !ok {
 		return problem("sasl-mechanism", "Culvert cannot log in by %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM", a.SASLMechanism)
+	}
+	if a.SASLMechanism == auth.OAuthBearer && a.tokenFile() != "" {
+		takes.required, takes.optional = []string{"sasl-token-url"}, []string{"sasl-extensions"}
 	}
 	if a.SASLMechanism == mskIAM {
 		if m := mskHost.FindStringSubmatch(strings.Join(brokers.Strings(), " ")); m != nil {
@@ -86,18 +85,6 @@ func (a *KafkaAccess) checkSASL(brokers Addresses) error {
 	return a.checkOAuth()
 }
 
-func (s *SASL) checkOAuth() error {
-	if u, err := url.Parse(s.SASLTokenURL); s.SASLTokenURL != "" && (err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http") {
-		return problem("sasl-token-url", "it needs a scheme and a host, as in https://login.example.com/oauth2/token")
-	}
-	for key := range s.SASLExtensions {
-		if !extensionKey.MatchString(key) || key == "auth" {
-			return problem("sasl-extensions", "%q is no extension's name; those have only letters, as in logicalCluster", key)
-		}
-	}
-	return nil
-}
-
 // Credential maps settings that have passed Check. It is nil without a mechanism.
 func (s *SASL) Credential() *auth.Credential {
 	switch password := string(s.SASLPassword); {
@@ -106,9 +93,7 @@ func (s *SASL) Credential() *auth.Credential {
 	case s.SASLMechanism == mskIAM:
 		return auth.MSKIAM(s.SASLAWSRegion, s.awsProfile)
 	case s.SASLMechanism == auth.OAuthBearer:
-		return auth.OAuth(&clientcredentials.Config{
-			ClientID: s.SASLUsername, ClientSecret: password, TokenURL: s.SASLTokenURL, Scopes: strings.Fields(s.SASLScope),
-		}, s.SASLExtensions)
+		return auth.OAuth(s.issuer(), s.SASLExtensions)
 	case s.delegationToken:
 		return auth.DelegationToken(s.SASLMechanism, s.SASLUsername, password)
 	default:

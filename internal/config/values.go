@@ -14,6 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -146,10 +147,11 @@ func readText(path Path) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return decodeText(raw)
+	return decodeText(raw, encoding.Nop)
 }
 
-func decodeText(raw []byte) (string, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+// decodeText takes raw to be in the assumed encoding, unless a byte-order mark says otherwise.
+func decodeText(raw []byte, assumed encoding.Encoding) (string, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(assumed.NewDecoder()), raw)
 	return string(text), err
 }

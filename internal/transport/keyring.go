@@ -13,6 +13,8 @@ import (
 type Keys struct {
 	// Certificate is shown to the peer. It may be nil towards brokers.
 	Certificate *tls.Certificate
+	// Alternatives are for a broker that does not accept Certificate's issuer.
+	Alternatives []tls.Certificate
 	// Authorities verify the peer. Nil means the system's for a broker, and
 	// that a client needs no certificate.
 	Authorities *x509.CertPool

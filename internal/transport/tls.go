@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 
@@ -21,30 +21,34 @@ type BrokerTLS struct {
 	AnyHostName bool
 	// Insecure accepts any certificate.
 	Insecure bool
+	// MinVersion is zero for TLS 1.2.
+	MinVersion uint16
 }
 
-func (b *BrokerTLS) config(address string) *tls.Config {
-	host, _, _ := net.SplitHostPort(address)
+// Config is for one connection to host.
+func (b *BrokerTLS) Config(host string) *tls.Config {
 	config := &tls.Config{
 		ServerName:         cmp.Or(b.ServerName, host),
-		InsecureSkipVerify: b.Insecure || b.AnyHostName,
+		MinVersion:         b.MinVersion,
+		InsecureSkipVerify: true, // verifyServer takes its place
 	}
 	if b.Keys != nil {
 		keys := b.Keys.current()
 		config.RootCAs = keys.Authorities
 		if keys.Certificate != nil {
-			config.Certificates = []tls.Certificate{*keys.Certificate}
+			config.Certificates = append([]tls.Certificate{*keys.Certificate}, keys.Alternatives...)
 		}
 	}
-	if b.AnyHostName && !b.Insecure {
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, certificate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(certificate)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		switch {
+		case b.Insecure:
+			return nil
+		case b.AnyHostName:
+			return verifyServer(state.PeerCertificates, config.RootCAs, "")
+		case config.ServerName == "":
+			return errors.New("the address has no host to verify")
 		}
+		return verifyServer(state.PeerCertificates, config.RootCAs, config.ServerName)
 	}
 	return config
 }
@@ -76,7 +80,8 @@ func (d *Dialer) Secure(ctx context.Context, conn net.Conn, address string) (net
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secured := brokerConn{tls.Client(buffer.Batching(conn), d.TLS.config(address)), address}
+	host, _, _ := net.SplitHostPort(address)
+	secured := brokerConn{tls.Client(buffer.Batching(conn), d.TLS.Config(host)), address}
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, secured.explain(err)

@@ -20,6 +20,8 @@ func TestTLS(t *testing.T) {
 	local := ca.Issue(t, "local", "127.0.0.1").Pair()
 	server := fixed(Keys{Certificate: local})
 	named := fixed(Keys{Certificate: ca.Issue(t, "named", "kafka.test").Pair()})
+	common := fixed(Keys{Certificate: ca.Issue(t, "common.test").Pair()})
+	nameless := fixed(Keys{Certificate: ca.Issue(t, "Kafka Broker").Pair()})
 	mutual := fixed(Keys{Certificate: local, Authorities: ca.Pool()})
 	trusting, wary := fixed(Keys{Authorities: ca.Pool()}), fixed(Keys{Authorities: other.Pool()})
 	stranger := fixed(Keys{Certificate: other.Issue(t, "stranger").Pair(), Authorities: ca.Pool()})
@@ -29,16 +31,21 @@ func TestTLS(t *testing.T) {
 		dialer           *BrokerTLS
 		dialled, refused string
 	}{
-		"verified":             {server: server, dialer: &BrokerTLS{Keys: trusting}},
-		"mutual":               {server: mutual, dialer: &BrokerTLS{Keys: mutual}},
-		"server name":          {server: named, dialer: &BrokerTLS{Keys: trusting, ServerName: "kafka.test"}},
-		"any host name":        {server: named, dialer: &BrokerTLS{Keys: trusting, AnyHostName: true}},
-		"insecure":             {server: named, dialer: &BrokerTLS{Keys: wary, Insecure: true}},
-		"wrong name":           {named, &BrokerTLS{Keys: trusting}, "set --broker-tls-server-name", "rejected Culvert's certificate"},
-		"unknown issuer":       {server, &BrokerTLS{Keys: wary}, "in --broker-tls-ca", "trust the issuer of --tls-cert"},
-		"any name, bad issuer": {named, &BrokerTLS{Keys: wary, AnyHostName: true}, "in --broker-tls-ca", "rejected Culvert's certificate"},
-		"no certificate":       {mutual, &BrokerTLS{Keys: trusting}, "in --broker-tls-cert", "showed no certificate"},
-		"foreign certificate":  {mutual, &BrokerTLS{Keys: stranger}, "in --broker-tls-cert", "not valid under --tls-client-ca"},
+		"verified":                {server: server, dialer: &BrokerTLS{Keys: trusting}},
+		"mutual":                  {server: mutual, dialer: &BrokerTLS{Keys: mutual}},
+		"server name":             {server: named, dialer: &BrokerTLS{Keys: trusting, ServerName: "kafka.test"}},
+		"any host name":           {server: named, dialer: &BrokerTLS{Keys: trusting, AnyHostName: true}},
+		"insecure":                {server: named, dialer: &BrokerTLS{Keys: wary, Insecure: true}},
+		"wrong name":              {named, &BrokerTLS{Keys: trusting}, "add --broker-tls-server-name kafka.test ", "rejected Culvert's certificate"},
+		"common name":             {server: common, dialer: &BrokerTLS{Keys: trusting, ServerName: "common.test"}},
+		"wrong common name":       {common, &BrokerTLS{Keys: trusting}, "add --broker-tls-server-name common.test ", "rejected"},
+		"common name and SAN":     {named, &BrokerTLS{Keys: trusting, ServerName: "named"}, "for another name", "rejected"},
+		"common name, bad issuer": {common, &BrokerTLS{Keys: wary, ServerName: "common.test"}, "in --broker-tls-ca", "rejected"},
+		"no host named":           {nameless, &BrokerTLS{Keys: trusting}, "names no host", "rejected"},
+		"unknown issuer":          {server, &BrokerTLS{Keys: wary}, "in --broker-tls-ca", "trust the issuer of --tls-cert"},
+		"any name, bad issuer":    {named, &BrokerTLS{Keys: wary, AnyHostName: true}, "in --broker-tls-ca", "rejected Culvert's certificate"},
+		"no certificate":          {mutual, &BrokerTLS{Keys: trusting}, "in --broker-tls-cert", "showed no certificate"},
+		"foreign certificate":     {mutual, &BrokerTLS{Keys: stranger}, "in --broker-tls-cert", "not valid under --tls-client-ca"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			log, lines := newLog()

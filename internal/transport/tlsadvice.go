@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -43,10 +45,28 @@ func clientTLSAdvice(err error) string {
 	}
 }
 
+var hostName = regexp.MustCompile(`^[\w.-]+$`)
+
+// nameAdvice offers a name that the certificate passes under, if it has one.
+func nameAdvice(certificate *x509.Certificate) string {
+	const unchecked = "to check only the issuer, put ssl.endpoint.identification.algorithm= and security.protocol in a --client-config file"
+	names := slices.Clone(certificate.DNSNames)
+	for _, address := range certificate.IPAddresses {
+		names = append(names, address.String())
+	}
+	for _, name := range names {
+		if name = strings.Replace(name, "*", "broker", 1); hostName.MatchString(name) {
+			return "its certificate is for another name; add --broker-tls-server-name " + name + " if every broker's has that name, or, " + unchecked
+		}
+	}
+	return "its certificate names no host; issue one with a subjectAltName, or, " + unchecked
+}
+
 func brokerTLSAdvice(err error) string {
+	mismatch, misnamed := errors.AsType[x509.HostnameError](err)
 	switch {
-	case is[x509.HostnameError](err):
-		return "its certificate is for another name; set --broker-tls-server-name to a name in it"
+	case misnamed:
+		return nameAdvice(mismatch.Certificate)
 	case is[x509.UnknownAuthorityError](err):
 		return "its certificate has an unknown issuer; give that authority's certificate in --broker-tls-ca"
 	case is[*tls.CertificateVerificationError](err) || is[x509.CertificateInvalidError](err):
