@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -198,6 +199,75 @@ func TestOneFrameAtATimeExceedsTheBudget(t *testing.T) {
 				t.Fatalf("%d frames are whole, want 1", len(frames))
 			}
 			(<-frames).Release()
+		}
+	})
+}
+
+func TestATricklingUploadIsClosedOnlyWhenAnotherIsStarved(t *testing.T) {
+	for name, test := range map[string]struct {
+		bytesPerSecond int
+		starve, closed bool
+	}{
+		"alone":                    {1, false, false},
+		"beside a starved client":  {1, true, true},
+		"slow, but making headway": {8 << 10, true, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				budgets := memory.NewBudgets(16 << 20)
+				peer, conn := net.Pipe()
+				upload := NewReader(conn)
+				upload.Ledger = &budgets.NewAccount().Requests
+				ended := make(chan error, 1)
+				go func() {
+					_, err := upload.Next(t.Context())
+					ended <- err
+				}()
+				_, _ = peer.Write(framed(make([]byte, 8<<20))[:4<<20])
+
+				// The upload has the overdraft, which only a frame as large needs too.
+				size := 1 << 20
+				if test.starve {
+					size = 8 << 20
+				}
+				other := feed(t, framed(make([]byte, size)))
+				other.Ledger = &budgets.NewAccount().Requests
+				go other.Next(t.Context()) //nolint:errcheck // Received shows the result.
+				for range 17 {
+					time.Sleep(time.Second)
+					_, _ = peer.Write(make([]byte, test.bytesPerSecond))
+				}
+				peer.Close()
+				err, served := <-ended, !test.starve || test.closed
+				if errors.Is(err, memory.ErrHoarding) != test.closed || served && other.Received() < int64(size) {
+					t.Errorf("the upload ended with %v, and %d bytes of the other were read", err, other.Received())
+				}
+			})
+		})
+	}
+}
+
+func TestFramesThatWaitedAreReadWholeAndSideBySide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets, began := memory.NewBudgets(32<<20), time.Now()
+		var readers sync.WaitGroup
+		data := framed(make([]byte, 1<<20))
+		for range 100 {
+			r := feed(t, data)
+			r.Ledger = &budgets.NewAccount().Requests
+			readers.Go(func() {
+				f, err := r.Next(t.Context())
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				time.Sleep(time.Second)
+				f.Release()
+			})
+		}
+		readers.Wait()
+		if took := time.Since(began); took > 15*time.Second {
+			t.Errorf("100 frames, of which 16 fit, took %v at a second each", took)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -16,7 +17,7 @@ import (
 )
 
 // SmallFrameBytes is the size up to which a frame never waits for the budget.
-// Its owner bounds how many of them a connection holds.
+// Its owner bounds how many of them a connection holds, by Ledger.Exhausted.
 const SmallFrameBytes = 64 << 10
 
 // ErrStalled means that the peer stopped in the middle of a frame, or stopped
@@ -65,9 +66,9 @@ type Reader struct {
 	Stall time.Duration
 	// Ledger pays for the frames. Nil means that they are not counted.
 	Ledger *memory.Ledger
-	// Trusted reserves a frame's whole size at once, which keeps the budget from
-	// filling with half-read frames. Otherwise a size counts for nothing until
-	// bytes back it up.
+	// Trusted reserves a frame's whole size at once, as suits a broker. Otherwise
+	// the charge grows with the bytes that arrive, and a peer that hoards memory
+	// in mid-frame is closed with memory.ErrHoarding.
 	Trusted bool
 
 	conn    net.Conn
@@ -83,6 +84,7 @@ type Reader struct {
 	start, end int // chunk.bytes[start:end] is read but not yet in a frame
 	nextChunk  int // the size of the next chunk, from recent traffic
 	deadline   time.Time
+	upload     uploadWatch
 
 	received atomic.Int64
 	paused   atomic.Bool
@@ -167,12 +169,18 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
 	}
 	size += PrefixBytes
+	if r.Trusted || size <= SmallFrameBytes {
+		return r.readBody(ctx, f, size)
+	}
+	r.upload.start(r)
+	err := r.readBody(ctx, f, size)
+	return cmp.Or(r.upload.stop(), err)
+}
+
+// readBody reads the rest of a frame of so many bytes, as fast as memory is granted.
+func (r *Reader) readBody(ctx context.Context, f *Frame, size int) error {
 	for f.hold.Bytes() < size {
-		step := size - f.hold.Bytes()
-		if !r.Trusted {
-			step = min(step, max(f.hold.Bytes(), SmallFrameBytes))
-		}
-		if err := r.reserve(ctx, f, step); err != nil {
+		if err := r.reserve(ctx, &f.hold, size); err != nil {
 			return err
 		}
 		r.nextChunk = max(r.nextChunk, f.hold.Bytes())
@@ -188,14 +196,22 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 
 func (r *Reader) allows(size int) bool { return size >= 0 && (r.MaxBytes == 0 || size <= r.MaxBytes) }
 
-func (r *Reader) reserve(ctx context.Context, f *Frame, bytes int) error {
-	if f.hold.Bytes()+bytes <= SmallFrameBytes || r.Ledger.HasRoom(&f.hold, bytes) {
-		r.Ledger.Charge(&f.hold, bytes)
+// reserve makes h grow towards size. A frame goes on only while there is room
+// for all of it, and one that has had to wait gets all of it. Otherwise the
+// budget would fill with half-read frames that wait for each other.
+func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
+	rest := size - h.Bytes()
+	step := rest
+	if !r.Trusted {
+		step = min(rest, max(h.Bytes(), SmallFrameBytes))
+	}
+	if h.Bytes()+step <= SmallFrameBytes || r.Ledger.HasRoom(h, rest) {
+		r.Ledger.Charge(h, step)
 		return nil
 	}
 	r.paused.Store(true)
 	defer r.paused.Store(false)
-	return r.Ledger.Reserve(ctx, &f.hold, bytes)
+	return r.Ledger.Reserve(ctx, h, rest)
 }
 
 // readTo extends f until it has at least so many bytes. Its size is zero if unknown.
@@ -221,7 +237,8 @@ func (r *Reader) readTo(f *Frame, bytes, size int) error {
 // fill reads at least one byte into the chunk.
 func (r *Reader) fill(inFrame bool) error {
 	n, err := r.await(inFrame, func() (int, error) { return r.read(inFrame) })
-	if r.end += n; !inFrame && n > 0 {
+	r.end += n
+	if !inFrame && n > 0 {
 		r.nextChunk = max(n+1, r.nextChunk/2)
 	}
 	return err
@@ -248,7 +265,8 @@ func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 		case inFrame && r.Stall > 0:
 			return 0, ErrStalled
 		default:
-			if r.setDeadline(time.Time{}); r.drowsy && !inFrame && !r.active {
+			r.setDeadline(time.Time{})
+			if r.drowsy && !inFrame && !r.active {
 				return 0, ErrDozing
 			}
 			r.active = false

@@ -5,8 +5,8 @@ import (
 	"net"
 
 	"culvert/internal/config"
-	"culvert/internal/server"
 	"culvert/internal/demo"
+	"culvert/internal/server"
 )
 
 type demoCommand struct {

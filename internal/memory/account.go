@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// unreadUnderPressure is how long a client may take none of its answers while
-// others wait for memory.
-const unreadUnderPressure = 15 * time.Second
+// Patience is how long a client that has borrowed memory may make no progress
+// while others are starved of it.
+const Patience = 15 * time.Second
 
 // ErrHoarding is the reason for closing a client of which Ledger.Hoards is true.
-var ErrHoarding = errors.New("the client has stopped reading while memory is short")
+var ErrHoarding = errors.New("the client holds memory that others wait for, and makes no progress")
 
 // Account is what one client connection holds, together with its connections to
 // brokers. It needs no closing: it is at zero once each Hold is released.
@@ -22,14 +22,20 @@ type Account struct {
 
 // NewAccount returns an empty account that draws on the budgets.
 func (b *Budgets) NewAccount() *Account {
-	return &Account{Requests: Ledger{budget: &b.Requests}, Responses: Ledger{budget: &b.Responses}}
+	return &Account{
+		Requests:  Ledger{budget: &b.Requests, share: b.Requests.share()},
+		Responses: Ledger{budget: &b.Responses, share: b.Responses.share()},
+	}
 }
 
-// Ledger is one direction of an Account. It passes each charge on to the Budget
-// of that direction. A nil Ledger grants everything and counts nothing.
+// Ledger is one direction of an Account. A nil Ledger grants everything and
+// counts nothing.
 type Ledger struct {
-	budget *Budget
-	held   atomic.Int64
+	budget    *Budget
+	share     int64
+	held      atomic.Int64 // This leaves out the overdraft.
+	overdraft atomic.Int64
+	waiting   atomic.Int32
 }
 
 // Hold is the memory that one frame has been granted, all from one Ledger. The
@@ -45,35 +51,40 @@ func (l *Ledger) Held() int64 {
 	if l == nil {
 		return 0
 	}
-	return l.held.Load()
+	return l.held.Load() + l.overdraft.Load()
 }
 
-// Exhausted reports whether the memory is used up or a reader waits for it.
-// Holders of data that can be fetched again should then drop it.
-func (l *Ledger) Exhausted() bool { return l != nil && l.budget.exhausted() }
+// Waiting reports whether one of the ledger's readers waits for memory.
+func (l *Ledger) Waiting() bool { return l != nil && l.waiting.Load() > 0 }
 
-// Hoards reports whether a client that has taken none of its answers for so
-// long must be closed, because others need the memory.
-func (l *Ledger) Hoards(unreadFor time.Duration) bool {
-	return unreadFor >= unreadUnderPressure && l.Exhausted()
+// Exhausted reports whether this ledger has all that it may have for now. Its
+// owner should then start no more work, and drop data that can be fetched again.
+func (l *Ledger) Exhausted() bool {
+	return l != nil && (l.Waiting() || l.overdraft.Load() > 0 || l.need(1) > l.budget.free())
 }
 
-// HasRoom reports whether h may grow by so many bytes at once, with Charge.
+// Hoards reports whether a client that has made no progress for so long must be
+// closed, because it holds more than its share while another is starved.
+func (l *Ledger) Hoards(stuckFor time.Duration) bool {
+	return l != nil && stuckFor >= Patience && l.Held() > l.share && l.budget.starving.Load()
+}
+
+// HasRoom reports whether h may grow by so many bytes without waiting.
 func (l *Ledger) HasRoom(h *Hold, bytes int) bool {
-	return l == nil || h.overdraws || l.budget.hasRoom(bytes)
+	return l == nil || h.overdraws || l.need(bytes) <= l.budget.free()
 }
 
-// Charge adds bytes to h, whatever the limit.
+// Charge adds bytes to h, whatever the limit. It never waits.
 func (l *Ledger) Charge(h *Hold, bytes int) {
 	h.ledger = l
 	h.bytes += bytes
 	if l != nil {
-		l.held.Add(int64(bytes))
-		l.budget.used.Add(int64(bytes))
+		l.add(int64(bytes), h.overdraws)
 	}
 }
 
-// Reserve adds bytes to h, and waits for its turn if there is no room.
+// Reserve adds bytes to h, and first waits for room if there is none. Holds
+// that are released only together must not wait for each other: they use Charge.
 func (l *Ledger) Reserve(ctx context.Context, h *Hold, bytes int) error {
 	if l.HasRoom(h, bytes) {
 		l.Charge(h, bytes)
@@ -82,17 +93,56 @@ func (l *Ledger) Reserve(ctx context.Context, h *Hold, bytes int) error {
 	return l.budget.await(ctx, &waiter{ledger: l, hold: h, bytes: bytes, granted: make(chan struct{})})
 }
 
+// loan returns how much of so many held bytes is borrowed.
+func (l *Ledger) loan(held int64) int64 { return max(held-l.share, 0) }
+
+// need returns how much must be free for the ledger to grow by so many bytes:
+// what it would borrow for them, and its whole loan once more.
+func (l *Ledger) need(bytes int) int64 {
+	held := l.held.Load()
+	after := l.loan(held + int64(bytes))
+	return after - l.loan(held) + after
+}
+
+// add counts bytes, which are negative for a release.
+func (l *Ledger) add(bytes int64, overdraws bool) {
+	l.budget.used.Add(bytes)
+	if overdraws {
+		l.overdraft.Add(bytes)
+		return
+	}
+	held := l.held.Add(bytes)
+	if borrowed := l.loan(held) - l.loan(held-bytes); borrowed != 0 {
+		l.budget.borrowed.Add(borrowed)
+	}
+}
+
+// beginOverdraft moves what h has so far out of the budget.
+func (l *Ledger) beginOverdraft(h *Hold) {
+	h.overdraws = true
+	l.add(int64(h.bytes), true)
+	l.add(-int64(h.bytes), false)
+}
+
+func (l *Ledger) release(h *Hold) {
+	b, endsOverdraft := l.budget, h.overdraws
+	l.add(-int64(h.bytes), endsOverdraft)
+	// A release lowers the need of the ledger's own waiters, whatever is free.
+	if endsOverdraft || l.Waiting() || b.free() >= b.leastNeed.Load() {
+		b.update(func() { b.overdrawn = b.overdrawn && !endsOverdraft })
+	}
+}
+
 // Bytes returns how much has been granted.
 func (h *Hold) Bytes() int { return h.bytes }
 
-// Overdraws reports whether h has the budget's one permission to exceed its limit.
+// Overdraws reports whether h has the budget's one permission to overdraw.
 func (h *Hold) Overdraws() bool { return h.overdraws }
 
 // Release returns all that h holds, and leaves it empty.
 func (h *Hold) Release() {
 	if h.ledger != nil {
-		h.ledger.held.Add(-int64(h.bytes))
-		h.ledger.budget.release(h.bytes, h.overdraws)
+		h.ledger.release(h)
 	}
 	*h = Hold{}
 }

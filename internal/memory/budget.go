@@ -1,4 +1,5 @@
-// Package memory bounds the bytes that a process holds in transit.
+// Package memory bounds the bytes that a process holds in transit, and divides
+// them so that a client which holds much cannot stop one which holds little.
 //
 // The process has a Budget for each direction. Each client connection has an
 // Account, with a Ledger for each Budget, which the connection's own reader and
@@ -10,18 +11,34 @@
 //	...
 //	hold.Release()
 //
+// Three rules decide who gets memory:
+//   - A ledger has a share of its own, which comes on top of the budget.
+//   - It borrows more from the budget only if as much stays free as it has then
+//     borrowed. So the heaviest stop first, and leave room for any lighter one.
+//   - One Hold at a time may overdraw, outside the budget. So a frame of any size
+//     gets through in the end, and takes nothing from the others.
+//
 // The package counts bytes and allocates none of them.
 package memory
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// DefaultBytes is what NewBudgets divides when it is given zero.
-const DefaultBytes = 256 << 20
+const (
+	// DefaultBytes is what NewBudgets divides when it is given zero.
+	DefaultBytes = 256 << 20
+
+	// A ledger's share is one in sharesPerBudget of the budget, up to maxShare.
+	sharesPerBudget = 1024
+	maxShare        = 128 << 10
+)
 
 // Budgets are the two budgets of a process. They are separate so that requests
 // never wait for memory that only their own responses could free.
@@ -31,32 +48,43 @@ type Budgets struct {
 
 // NewBudgets gives each direction half of so many bytes.
 func NewBudgets(bytes int64) *Budgets {
-	if bytes <= 0 {
-		bytes = DefaultBytes
-	}
 	b := new(Budgets)
-	b.Requests.limit, b.Responses.limit = bytes/2, bytes/2
+	b.Resize(cmp.Or(bytes, DefaultBytes))
 	return b
 }
+
+// Resize changes the limits. What is held beyond a lower one is not taken back,
+// and accounts keep the shares that they were opened with.
+func (b *Budgets) Resize(bytes int64) {
+	for _, budget := range []*Budget{&b.Requests, &b.Responses} {
+		budget.update(func() { budget.limit.Store(bytes / 2) })
+	}
+}
+
+// Limit returns the bytes that accounts may borrow, in both directions.
+func (b *Budgets) Limit() int64 { return b.Requests.Limit() + b.Responses.Limit() }
 
 // Used returns the bytes that all accounts hold, in both directions. No account
 // ever holds less than nothing, so zero means that each of them is at zero.
 func (b *Budgets) Used() int64 { return b.Requests.Used() + b.Responses.Used() }
 
-// Budget is the memory of one direction. Readers wait for it in turn. One Hold
-// at a time may exceed the limit, so neither a frame larger than the budget nor
-// a budget full of half-read frames can stop all progress.
+// Budget is the memory of one direction.
 type Budget struct {
-	limit   int64
-	used    atomic.Int64
-	waiting atomic.Int32 // This is len(waiters), so that the usual path takes no lock.
+	limit    atomic.Int64
+	used     atomic.Int64 // This counts shares and the overdraft too.
+	borrowed atomic.Int64 // This is what counts against the limit.
+	waited   atomic.Int64 // The unit is that of time.Duration.
+
+	// These two sum up the waiters, so that the usual path takes no lock.
+	leastNeed atomic.Int64 // With less than this free, no waiter can be admitted.
+	starving  atomic.Bool  // Some waiter is starved.
 
 	mu        sync.Mutex // It guards the fields below.
-	waiters   []*waiter
-	overdrawn bool // Some Hold has the permission to exceed the limit.
+	waiters   []*waiter  // The oldest is first.
+	overdrawn bool       // Some Hold has the permission to overdraw.
 }
 
-// waiter is a charge that waits for its turn.
+// waiter is a charge that waits for room.
 type waiter struct {
 	ledger  *Ledger
 	hold    *Hold
@@ -64,33 +92,53 @@ type waiter struct {
 	granted chan struct{}
 }
 
-// Used returns the bytes that are held now.
+func (w *waiter) need() int64 { return w.ledger.need(w.bytes) }
+
+// starved reports whether the wait is the fault of others, because the ledger
+// holds next to nothing besides the frame that waits.
+func (w *waiter) starved() bool { return w.ledger.Held()-int64(w.hold.bytes) <= maxShare }
+
+// Limit returns the bytes that ledgers may borrow.
+func (b *Budget) Limit() int64 { return b.limit.Load() }
+
+// Used returns the bytes that are held now. Shares and the overdraft can take
+// it above the limit.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-func (b *Budget) exhausted() bool { return b.waiting.Load() > 0 || b.used.Load() >= b.limit }
+// Waited returns the sum of all waits for memory that have ended.
+func (b *Budget) Waited() time.Duration { return time.Duration(b.waited.Load()) }
 
-func (b *Budget) fits(bytes int) bool { return b.used.Load()+int64(bytes) <= b.limit }
+// Waiting returns how many readers wait for memory now.
+func (b *Budget) Waiting() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiters)
+}
 
-// hasRoom reports whether so many bytes can be charged without passing a waiter.
-func (b *Budget) hasRoom(bytes int) bool { return b.waiting.Load() == 0 && b.fits(bytes) }
+func (b *Budget) share() int64 { return min(b.Limit()/sharesPerBudget, maxShare) }
+
+func (b *Budget) free() int64 { return max(b.Limit()-b.borrowed.Load(), 0) }
 
 // await returns once the waiter's bytes are charged, or ctx has ended.
 func (b *Budget) await(ctx context.Context, w *waiter) error {
+	began := time.Now()
+	w.ledger.waiting.Add(1)
+	defer func() {
+		w.ledger.waiting.Add(-1)
+		b.waited.Add(int64(time.Since(began)))
+	}()
 	b.update(func() { b.waiters = append(b.waiters, w) })
 	select {
 	case <-w.granted:
 		return nil
 	case <-ctx.Done():
-		b.update(func() { b.waiters = slices.DeleteFunc(b.waiters, func(o *waiter) bool { return o == w }) })
+		b.update(func() { b.remove(w) })
 		return context.Cause(ctx)
 	}
 }
 
-func (b *Budget) release(bytes int, endsOverdraft bool) {
-	b.used.Add(-int64(bytes))
-	if endsOverdraft || b.waiting.Load() > 0 {
-		b.update(func() { b.overdrawn = b.overdrawn && !endsOverdraft })
-	}
+func (b *Budget) remove(w *waiter) {
+	b.waiters = slices.DeleteFunc(b.waiters, func(other *waiter) bool { return other == w })
 }
 
 // update makes a change under the lock and admits the waiters that it lets in.
@@ -98,19 +146,31 @@ func (b *Budget) update(change func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	change()
-	// The count is published before used is read, so that a concurrent release cannot be missed.
-	b.waiting.Store(int32(len(b.waiters)))
+	// While this is zero every release comes for the lock, so none can be missed.
+	b.leastNeed.Store(0)
+	least := b.admit()
+	b.leastNeed.Store(least)
+	b.starving.Store(slices.ContainsFunc(b.waiters, (*waiter).starved))
+}
+
+// admit grants what it can, the lightest first, and returns the least need of
+// those who go on waiting. The overdraft goes by age, so that light waiters
+// cannot pass a heavy one for ever.
+func (b *Budget) admit() (leastNeed int64) {
 	for len(b.waiters) > 0 {
-		w := b.waiters[0]
-		if !b.fits(w.bytes) {
+		w := slices.MinFunc(b.waiters, func(x, y *waiter) int { return cmp.Compare(x.need(), y.need()) })
+		need := w.need()
+		if need > b.free() {
 			if b.overdrawn {
-				break
+				return need
 			}
-			b.overdrawn, w.hold.overdraws = true, true
+			w = b.waiters[max(slices.IndexFunc(b.waiters, (*waiter).starved), 0)]
+			b.overdrawn = true
+			w.ledger.beginOverdraft(w.hold)
 		}
 		w.ledger.Charge(w.hold, w.bytes)
+		b.remove(w)
 		close(w.granted)
-		b.waiters = slices.Delete(b.waiters, 0, 1)
 	}
-	b.waiting.Store(int32(len(b.waiters)))
+	return math.MaxInt64
 }

@@ -1,45 +1,168 @@
 package memory
 
 import (
+	"context"
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-func TestEachAccountCountsItsOwnAndSharesTheBudget(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		budgets := NewBudgets(200)
-		a, b := budgets.NewAccount(), budgets.NewAccount()
-		var fits, overdraws, waits Hold
-		reserve := func(l *Ledger, h *Hold, bytes int) {
-			go func() {
-				if err := l.Reserve(t.Context(), h, bytes); err != nil {
-					t.Error(err)
-				}
-			}()
-			synctest.Wait()
+const mebibyte = 1 << 20
+
+// claim is a Reserve that runs in the background until it is granted.
+type claim struct {
+	Hold
+	done chan struct{}
+}
+
+func ask(t *testing.T, l *Ledger, bytes int) *claim {
+	c := &claim{done: make(chan struct{})}
+	go func() {
+		if err := l.Reserve(t.Context(), &c.Hold, bytes); err == nil {
+			close(c.done)
 		}
-		expect := func(heldByA, heldByB int64) {
-			t.Helper()
-			synctest.Wait()
-			if a.Responses.Held() != heldByA || b.Responses.Held() != heldByB || budgets.Used() != heldByA+heldByB {
-				t.Errorf("%d and %d of %d are held, want %d and %d", a.Responses.Held(), b.Responses.Held(), budgets.Used(), heldByA, heldByB)
+	}()
+	synctest.Wait()
+	return c
+}
+
+func (c *claim) granted() bool {
+	synctest.Wait()
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// hog asks for up to so many frames, releases none, and stops at the first wait.
+func hog(t *testing.T, budgets *Budgets, frames, bytes int) *Ledger {
+	l := &budgets.NewAccount().Requests
+	for range frames {
+		c := ask(t, l, bytes)
+		if !c.granted() {
+			break
+		}
+	}
+	return l
+}
+
+func TestHogsLeaveRoomForALighterClient(t *testing.T) {
+	for _, test := range []struct{ hogs, frames, bytes, light int }{
+		{1, 1000, mebibyte, 20 * mebibyte},
+		{30, 5, mebibyte, 512 << 10},
+		{1000, 5, mebibyte, 512 << 10},
+		{1000, 100, 16 << 10, maxShare},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			budgets := NewBudgets(0)
+			for range test.hogs {
+				hog(t, budgets, test.frames, test.bytes)
+			}
+			if budgets.Requests.Waiting() == 0 {
+				t.Fatalf("%+v: no hog was stopped", test)
+			}
+			light := &budgets.NewAccount().Requests
+			if light.Exhausted() || !light.HasRoom(new(Hold), test.light) {
+				t.Errorf("%+v: the light client must wait", test)
+			}
+			if most := budgets.Requests.Limit() + int64(test.hogs*maxShare+test.bytes); budgets.Used() > most {
+				t.Errorf("%+v: %d bytes are held, want at most %d", test, budgets.Used(), most)
+			}
+		})
+	}
+}
+
+// full returns budgets with all borrowed and the overdraft taken.
+func full(t *testing.T) (budgets *Budgets, borrowed *Hold, overdraft *claim) {
+	budgets, borrowed = NewBudgets(0), new(Hold)
+	budgets.NewAccount().Requests.Charge(borrowed, DefaultBytes)
+	return budgets, borrowed, ask(t, &budgets.NewAccount().Requests, mebibyte)
+}
+
+func TestNobodyCanTakeAShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets, _, _ := full(t)
+		account := budgets.NewAccount()
+		share, more := ask(t, &account.Requests, maxShare), ask(t, &account.Requests, 1)
+		if !share.granted() || more.granted() || !account.Requests.Exhausted() || account.Responses.Exhausted() {
+			t.Fatal("a ledger must get its share and no more")
+		}
+		time.Sleep(time.Minute)
+		share.Release()
+		if !more.granted() || budgets.Requests.Waited() != time.Minute {
+			t.Errorf("its own release did not end its wait, or %v is not a minute", budgets.Requests.Waited())
+		}
+	})
+}
+
+func TestTheLightestIsAdmittedFirstAndTheOldestOverdraws(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets, borrowed, overdraft := full(t)
+		wait := func(bytes int) *claim { return ask(t, &budgets.NewAccount().Requests, bytes) }
+		huge, heavy, light := wait(DefaultBytes), wait(60*mebibyte), wait(30*mebibyte)
+		borrowed.Release()
+		if !light.granted() || heavy.granted() || huge.granted() {
+			t.Fatal("only the lightest fits")
+		}
+		overdraft.Release()
+		if !huge.granted() || heavy.granted() {
+			t.Fatal("the overdraft did not go to the oldest")
+		}
+		budgets.Resize(2 * DefaultBytes)
+		if !heavy.granted() {
+			t.Error("a larger budget admitted nobody, or the overdraft counts against it")
+		}
+	})
+}
+
+func TestOnlyABorrowerHoardsAndOnlyWhileAnotherIsStarved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets := NewBudgets(0)
+		heavy, modest := hog(t, budgets, 1000, mebibyte), hog(t, budgets, 1, maxShare)
+		hog(t, budgets, 1000, mebibyte)
+		if heavy.Hoards(time.Hour) {
+			t.Error("it hoards although only hogs wait")
+		}
+		hog(t, budgets, 1, 50*mebibyte)
+		if !heavy.Hoards(Patience) || heavy.Hoards(Patience-1) || modest.Hoards(time.Hour) {
+			t.Error("only the borrower hoards, and only after Patience")
+		}
+	})
+}
+
+// A missed wake-up shows as a deadlock of the bubble.
+func TestEveryWaitEndsAndTheBudgetIsWholeAfterwards(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets := NewBudgets(4 * mebibyte)
+		var readers sync.WaitGroup
+		for seed := range uint64(20) {
+			l := &budgets.NewAccount().Responses
+			for lane := range uint64(3) {
+				readers.Go(func() {
+					random := rand.New(rand.NewPCG(seed, lane))
+					for range 200 {
+						ctx, cancel := context.WithCancel(t.Context())
+						if random.IntN(10) == 0 {
+							time.AfterFunc(time.Millisecond, cancel)
+						}
+						var h Hold
+						for range 2 {
+							_ = l.Reserve(ctx, &h, 1+random.IntN(1<<random.IntN(23))) // Some are cancelled on purpose.
+						}
+						time.Sleep(time.Duration(random.IntN(2)) * time.Millisecond)
+						h.Release()
+						cancel()
+					}
+				})
 			}
 		}
-		reserve(&a.Responses, &fits, 60)
-		reserve(&a.Responses, &overdraws, 70)
-		reserve(&b.Responses, &waits, 30)
-		expect(130, 0)
-		if a.Requests.Exhausted() || a.Responses.Hoards(14*time.Second) || !a.Responses.Hoards(15*time.Second) {
-			t.Error("only responses are short, and hoarding them takes 15 seconds")
+		readers.Wait()
+		if b := &budgets.Responses; b.Used() != 0 || b.free() != b.Limit() || b.overdrawn || b.Waited() == 0 {
+			t.Errorf("used %d, free %d, overdrawn %v, waited %v", b.Used(), b.free(), b.overdrawn, b.Waited())
 		}
-		overdraws.Release()
-		expect(60, 30)
-		if a.Responses.Hoards(time.Hour) {
-			t.Error("a client hoards although there is room")
-		}
-		fits.Release()
-		waits.Release()
-		expect(0, 0)
 	})
 }

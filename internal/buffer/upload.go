@@ -1,0 +1,67 @@
+package buffer
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"culvert/internal/memory"
+)
+
+const (
+	// progressBytes is the least that counts as progress within a frame.
+	progressBytes = 64 << 10
+	uploadLook    = time.Second
+)
+
+var errSlowUpload = fmt.Errorf("%w: less than %d KiB of its request came in %v", memory.ErrHoarding, progressBytes>>10, memory.Patience)
+
+// uploadWatch closes a client that trickles a large frame, or has vanished in
+// the middle of one, while others are starved of the memory that it holds.
+type uploadWatch struct {
+	reader *Reader
+	timer  *time.Timer
+
+	mu       sync.Mutex     // It guards the fields below.
+	ledger   *memory.Ledger // It is nil between frames.
+	received int64          // This much had come at the latest progress,
+	since    time.Time      // which was then.
+	err      error
+}
+
+func (w *uploadWatch) start(r *Reader) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.reader, w.ledger, w.received, w.since = r, r.Ledger, r.Received(), time.Now()
+	if w.timer == nil {
+		w.timer = time.AfterFunc(uploadLook, w.look)
+	} else {
+		w.timer.Reset(uploadLook)
+	}
+}
+
+// stop returns the reason if the watch has closed the connection.
+func (w *uploadWatch) stop() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timer.Stop()
+	w.ledger = nil
+	return w.err
+}
+
+func (w *uploadWatch) look() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	received := w.reader.Received()
+	switch {
+	case w.ledger == nil:
+		return
+	case received-w.received >= progressBytes, w.reader.Paused():
+		w.received, w.since = received, time.Now()
+	case w.ledger.Hoards(time.Since(w.since)):
+		w.err = errSlowUpload
+		Hangup(w.reader.conn)
+		return
+	}
+	w.timer.Reset(uploadLook)
+}
