@@ -14,6 +14,9 @@ import (
 func (s *Server) metrics() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{s})
+	if s.options.Metrics != nil {
+		registry.MustRegister(s.options.Metrics)
+	}
 	prometheus.WrapRegistererWithPrefix("culvert_", registry).MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),

@@ -23,6 +23,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"culvert/internal/observe"
 )
 
@@ -35,6 +37,8 @@ type Options struct {
 	Version string
 	// Profiling serves Go's profiles under /debug/pprof/.
 	Profiling bool
+	// Metrics are served beside those of the listeners. It may be nil.
+	Metrics prometheus.Collector
 	// Log receives the errors of the HTTP server. Nil discards them.
 	Log *slog.Logger
 }

@@ -172,7 +172,7 @@ func TestARunTakesOnlyWholeFramesThatPass(t *testing.T) {
 
 func TestARunEndsWithTheBudget(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
-	h.limit(2 * len(large))
+	h.limit(4 * len(large)) // One ledger may borrow half.
 	h.arrive(large, large, large)
 	h.forward(h.next())
 	h.expect(large, large)

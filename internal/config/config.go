@@ -35,6 +35,14 @@ type Endpoint interface {
 	// Check completes the settings and validates them. It reads into them any
 	// file whose change a reload should notice.
 	Check() error
+	// Seeds are the brokers that the settings name, as host:port.
+	Seeds() []string
+	// Reach is the part that says how brokers are dialled.
+	Reach() *Dialing
+
+	// lasting returns the settings without those that a reload can change under
+	// connected clients.
+	lasting() any
 }
 
 // protocols makes empty settings for each section of a file.
@@ -50,7 +58,7 @@ const minMemory = 16 << 20
 type Process struct {
 	Admin        ListenAddress `placeholder:"HOST:PORT" help:"Serve the status page, metrics and health checks here. Off unless given."`
 	AdminPprof   bool          `help:"Also serve Go's profiler on the admin port."`
-	Memory       Size          `default:"256MiB" help:"Budget for requests and responses in transit. Clients slow down when it is spent."`
+	Memory       Size          `default:"256MiB" help:"Budget for requests and responses in transit. When it runs short, the clients that hold most slow down."`
 	DrainTimeout time.Duration `default:"20s" help:"How long clients may take to leave at shutdown, or after a reload that changes their listener."`
 	LogLevel     string        `default:"info" enum:"debug,info,warn,error" help:"One of debug, info, warn and error. debug adds a line per request."`
 	LogFormat    string        `default:"text" enum:"text,json" help:"text or json. Logs go to standard error."`

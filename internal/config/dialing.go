@@ -24,6 +24,9 @@ type Dialing struct {
 	fromClient clientTLS
 }
 
+// Reach implements Endpoint for the structs that embed a Dialing.
+func (d *Dialing) Reach() *Dialing { return d }
+
 // Check completes the settings and validates them.
 func (d *Dialing) Check() error {
 	files := d.keyFiles()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"reflect"
 
 	"culvert/internal/transport"
 )
@@ -85,13 +84,4 @@ func (l *Listener) ServerOptions(log *slog.Logger) (options transport.Options, e
 		options.TLS, err = l.keyFiles().keyring(log)
 	}
 	return options, err
-}
-
-// SameService reports whether clients connected under one endpoint's settings
-// can stay under the other's. It must not run beside other uses of next.
-func SameService(current, next Endpoint) bool {
-	admission := &next.Common().Admission
-	defer func(own Admission) { *admission = own }(*admission)
-	*admission = current.Common().Admission
-	return reflect.DeepEqual(current, next)
 }

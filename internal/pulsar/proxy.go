@@ -59,16 +59,9 @@ type Proxy struct {
 
 // New returns a proxy. It dials nothing before Run or Serve.
 func New(options Options) (*Proxy, error) {
-	if len(options.Seeds) == 0 {
-		return nil, errors.New("no bootstrap broker is given")
-	}
-	seeds := make([]target.Address, len(options.Seeds))
-	for i, seed := range options.Seeds {
-		var err error
-		seeds[i], err = target.Parse(seed)
-		if err != nil {
-			return nil, fmt.Errorf("bootstrap broker: %w", err)
-		}
+	seeds, err := parseSeeds(options.Seeds)
+	if err != nil {
+		return nil, err
 	}
 	if options.Dial == nil {
 		options.Dial = new(transport.Dialer).Dial
@@ -85,12 +78,37 @@ func New(options Options) (*Proxy, error) {
 		Seeds: seeds, Allowed: options.Allowed, Dial: options.Dial,
 		Ledger: &options.Budgets.NewAccount().Responses, Observer: options.Observer, Log: p.log,
 	})
+	options.Observer.SetState(p.cluster.State)
 	return p, nil
+}
+
+func parseSeeds(texts []string) ([]target.Address, error) {
+	if len(texts) == 0 {
+		return nil, errors.New("no bootstrap broker is given")
+	}
+	seeds := make([]target.Address, len(texts))
+	for i, seed := range texts {
+		var err error
+		seeds[i], err = target.Parse(seed)
+		if err != nil {
+			return nil, fmt.Errorf("bootstrap broker: %w", err)
+		}
+	}
+	return seeds, nil
+}
+
+// SetSeeds replaces the bootstrap brokers with others of the same cluster.
+// Clients stay connected.
+func (p *Proxy) SetSeeds(texts []string) error {
+	seeds, err := parseSeeds(texts)
+	if err == nil {
+		p.cluster.SetSeeds(seeds)
+	}
+	return err
 }
 
 // Run checks the brokers' health until ctx ends.
 func (p *Proxy) Run(ctx context.Context) {
-	p.options.Observer.SetState(p.cluster.State)
 	p.cluster.Run(ctx)
 }
 

@@ -7,17 +7,13 @@ import (
 )
 
 func newKafka(settings *config.Kafka, env environment) (transport.Service, error) {
-	dial, err := env.dial(&settings.Dialing)
-	if err != nil {
-		return nil, err
-	}
 	virtual, err := settings.VirtualOptions(env.log)
 	if err != nil {
 		return nil, err
 	}
 	return kafka.New(kafka.Options{
-		Seeds:         settings.Brokers.Strings(),
-		Dial:          dial,
+		Seeds:         settings.Seeds(),
+		Dial:          env.dial,
 		Virtual:       virtual,
 		Rack:          settings.Rack,
 		ReadOnly:      settings.ReadOnly,

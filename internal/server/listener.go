@@ -2,31 +2,24 @@ package server
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"log/slog"
 	"net"
+	"sync/atomic"
 
 	"culvert/internal/config"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
+	"culvert/internal/pulsar"
 	"culvert/internal/transport"
 )
 
 // environment is what the process lends to a protocol's service.
 type environment struct {
 	budgets  *memory.Budgets
-	own      *transport.OwnListeners
+	dial     transport.Dial
 	observer *observe.Listener
 	log      *slog.Logger
-}
-
-func (e environment) dial(settings *config.Dialing) (transport.Dial, error) {
-	dialer, err := settings.Dialer(e.log)
-	if err != nil {
-		return nil, err
-	}
-	dialer.Own = e.own
-	return dialer.Dial, nil
 }
 
 func newService(endpoint config.Endpoint, env environment) (transport.Service, error) {
@@ -44,10 +37,23 @@ func newService(endpoint config.Endpoint, env environment) (transport.Service, e
 // listener, which inherits what the change does not touch.
 type listener struct {
 	settings config.Endpoint
-	socket   net.Listener      // nil under "culvert check"
-	server   *transport.Server // nil until it has started
-	observer *observe.Listener
+	socket   net.Listener      // It is nil under "culvert check".
+	server   *transport.Server // It is nil until the listener has started.
 	options  transport.Options
+	dialer   *transport.Dialer
+	service  *service
+}
+
+// service is the part of a listener that its clients depend on. It outlasts each
+// reload that does not concern them.
+type service struct {
+	transport.Service
+	observer *observe.Listener
+	dialer   atomic.Pointer[transport.Dialer]
+}
+
+func (s *service) dial(ctx context.Context, address string) (net.Conn, error) {
+	return s.dialer.Load().Dial(ctx, address)
 }
 
 // sameSocket reports whether the listener's socket can serve the endpoint.
@@ -56,34 +62,60 @@ func (l *listener) sameSocket(endpoint config.Endpoint) bool {
 	return a.Listen == b.Listen && (!a.Listen.AnyPort() || a.Name == b.Name)
 }
 
-// succeed returns the listener that takes over l's socket.
-func (l *listener) succeed(endpoint config.Endpoint) *listener {
-	next := &listener{settings: endpoint, socket: l.socket, server: l.server}
-	if config.SameService(l.settings, endpoint) {
-		next.observer, next.options.Service = l.observer, l.options.Service
-	}
-	return next
-}
-
-// equip gives a listener its options, and a service if it inherited none.
-func (p *process) equip(l *listener) error {
+// equip gives a listener its options and a service, which is that of its
+// predecessor if the clients can stay. The predecessor may be nil.
+func (p *process) equip(l, predecessor *listener) (err error) {
 	common := l.settings.Common()
 	log := p.log.With("listener", common.Name)
-	service := l.options.Service
-	var err error
-	if service == nil {
-		info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address()}
-		l.observer = observe.NewListener(info, log)
-		service, err = newService(l.settings, environment{p.budgets, &p.own, l.observer, log})
-	}
-	if err == nil {
-		l.options, err = common.ServerOptions(observe.NewLimitedLog(log))
-	}
+	l.options, err = common.ServerOptions(observe.NewLimitedLog(log))
 	if err != nil {
-		return fmt.Errorf("%s: %w", common.Name, err)
+		return err
 	}
-	l.options.Service = service
-	return nil
+	l.dialer, err = l.settings.Reach().Dialer(log)
+	if err != nil {
+		return err
+	}
+	l.dialer.Own = &p.own
+	if predecessor != nil && l.keepsClientsOf(predecessor) {
+		l.service = predecessor.service
+		return nil
+	}
+	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address()}
+	l.service = &service{observer: observe.NewListener(info, log)}
+	l.service.Service, err = newService(l.settings, environment{budgets: p.budgets, dial: l.service.dial, observer: l.service.observer, log: log})
+	return err
+}
+
+// keepsClientsOf reports whether nothing has changed that concerns them. That
+// includes the principal under which brokers know Culvert's certificate.
+func (l *listener) keepsClientsOf(predecessor *listener) bool {
+	return config.SameService(predecessor.settings, l.settings) && subject(predecessor.dialer) == subject(l.dialer)
+}
+
+func subject(dialer *transport.Dialer) string {
+	if certificate := dialer.Keys().Certificate(); certificate != nil {
+		return string(certificate.RawSubject)
+	}
+	return ""
+}
+
+// start puts the listener's settings into effect.
+func (l *listener) start(log *slog.Logger) {
+	l.options.Service = l.service
+	l.service.dialer.Store(l.dialer)
+	if l.server == nil {
+		l.server = transport.Start(l.socket, l.options)
+		return
+	}
+	l.server.Update(l.options)
+	switch proxy := l.service.Service.(type) {
+	case interface{ SetSeeds([]string) }:
+		proxy.SetSeeds(l.settings.Seeds())
+	case *pulsar.Proxy:
+		if err := proxy.SetSeeds(l.settings.Seeds()); err != nil {
+			log.Error("the previous brokers stay in use", "listener", l.settings.Common().Name, "error", err)
+		}
+	}
 }
 
 func (l *listener) address() string {

@@ -3,9 +3,9 @@ package server
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 
 	"culvert/internal/admin"
@@ -15,24 +15,40 @@ import (
 	"culvert/internal/transport"
 )
 
-// process is the running set of listeners. One goroutine owns it.
+// process is the running set of listeners. Only one goroutine changes it.
 type process struct {
-	settings  config.Process
-	log       *slog.Logger
-	budgets   *memory.Budgets
-	own       transport.OwnListeners
-	admin     *admin.Server
-	listeners []*listener
-	leaving   sync.WaitGroup // listeners that are draining
+	settings config.Process
+	log      *slog.Logger
+	level    *slog.LevelVar
+	budgets  *memory.Budgets
+	pacer    *transport.Pacer
+	own      transport.OwnListeners
+	admin    *admin.Server
+	leaving  sync.WaitGroup // It waits for the listeners that are draining.
+
+	mu        sync.Mutex  // It is held to change the fields below, and to read them for metrics.
+	listeners []*listener // The slice is replaced, and never edited.
+	reloads   reloadHistory
 }
 
-func newProcess(settings config.Process, version string, log *slog.Logger) *process {
-	return &process{
-		settings: settings,
-		log:      log,
-		budgets:  memory.NewBudgets(int64(settings.Memory)),
-		admin:    admin.New(admin.Options{Version: version, Profiling: settings.AdminPprof, Log: log}),
+// reloadHistory holds the values of the metrics about reloads.
+type reloadHistory struct{ ok, failed, lastFailed float64 }
+
+func newProcess(settings config.Process, version string, logTo io.Writer) *process {
+	p := &process{settings: settings, level: new(slog.LevelVar), budgets: memory.NewBudgets(int64(settings.Memory))}
+	p.setLevel()
+	options := &slog.HandlerOptions{Level: p.level}
+	p.log = slog.New(slog.NewTextHandler(logTo, options))
+	if settings.LogFormat == "json" {
+		p.log = slog.New(slog.NewJSONHandler(logTo, options))
 	}
+	p.pacer = transport.NewPacer(observe.NewLimitedLog(p.log))
+	p.admin = admin.New(admin.Options{Version: version, Profiling: settings.AdminPprof, Log: p.log, Metrics: collector{p}})
+	return p
+}
+
+func (p *process) setLevel() {
+	_ = p.level.UnmarshalText([]byte(p.settings.LogLevel)) // The setting is an enum of slog's own names.
 }
 
 // serveAdmin outlasts the drain, so that readiness can be seen to be false.
@@ -62,78 +78,6 @@ func Bind(address config.ListenAddress, flag string) (net.Listener, error) {
 		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	return socket, nil
-}
-
-// apply makes the running listeners those of settings, or changes nothing.
-func (p *process) apply(settings *config.Config) error {
-	next, err := p.prepare(settings.Listeners)
-	if err != nil {
-		return err
-	}
-	p.adopt(settings.Process)
-	if len(settings.Ignored) > 0 {
-		p.log.Warn("variables are ignored: a listener in a file takes one only where the file says ${NAME}", "names", settings.Ignored)
-	}
-
-	var addresses []net.Addr
-	var observers []*observe.Listener
-	for _, l := range next {
-		addresses, observers = append(addresses, l.socket.Addr()), append(observers, l.observer)
-	}
-	p.own.Set(addresses...)
-	p.admin.SetListeners(observers...)
-
-	for _, old := range p.listeners {
-		if !slices.ContainsFunc(next, func(l *listener) bool { return l.server == old.server }) {
-			p.log.Info("listener removed", "listener", old.settings.Common().Name)
-			p.leaving.Go(old.server.Drain)
-		}
-	}
-	for _, l := range next {
-		l.options.DrainTimeout = p.settings.DrainTimeout
-		if l.server == nil {
-			l.server = transport.Start(l.socket, l.options)
-		} else {
-			l.server.Update(l.options)
-		}
-		if !slices.ContainsFunc(p.listeners, func(old *listener) bool { return old.options.Service == l.options.Service }) {
-			l.announce(p.log)
-		}
-	}
-	p.listeners = next
-	return nil
-}
-
-// prepare does all that can fail, without touching what runs.
-func (p *process) prepare(endpoints []config.Endpoint) (next []*listener, err error) {
-	var bound []net.Listener
-	for _, endpoint := range endpoints {
-		l := &listener{settings: endpoint}
-		if i := slices.IndexFunc(p.listeners, func(old *listener) bool { return old.sameSocket(endpoint) }); i >= 0 {
-			l = p.listeners[i].succeed(endpoint)
-		} else if l.socket, err = Bind(endpoint.Common().Listen, "--listen"); err == nil {
-			bound = append(bound, l.socket)
-		}
-		if err == nil {
-			err = p.equip(l)
-		}
-		if err != nil {
-			for _, socket := range bound {
-				_ = socket.Close()
-			}
-			return nil, err
-		}
-		next = append(next, l)
-	}
-	return next, nil
-}
-
-// adopt takes the process settings that can change while it runs.
-func (p *process) adopt(settings config.Process) {
-	p.settings.LogLevel, p.settings.DrainTimeout = settings.LogLevel, settings.DrainTimeout
-	if p.settings != settings {
-		p.log.Warn("a change to admin, admin-pprof, memory or log-format takes effect at the next start")
-	}
 }
 
 func (p *process) drain() {

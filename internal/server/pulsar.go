@@ -7,13 +7,9 @@ import (
 )
 
 func newPulsar(settings *config.Pulsar, env environment) (transport.Service, error) {
-	dial, err := env.dial(&settings.Dialing)
-	if err != nil {
-		return nil, err
-	}
 	return pulsar.New(pulsar.Options{
-		Seeds:          settings.Brokers.Strings(settings.BrokerTLS),
-		Dial:           dial,
+		Seeds:          settings.Seeds(),
+		Dial:           env.dial,
 		BrokerTLS:      settings.BrokerTLS,
 		BrokerListener: settings.BrokerListener,
 		Advertise:      string(settings.Advertise),

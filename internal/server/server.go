@@ -5,8 +5,8 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
@@ -33,35 +33,22 @@ func Run(ctx context.Context, options Options) error {
 		signal.Notify(hangups, syscall.SIGHUP)
 		defer signal.Stop(hangups)
 	}
-	settings := options.Settings
-	level := new(slog.LevelVar)
-	setLevel(level, settings.Process)
-	p := newProcess(settings.Process, options.Version, newLogger(options.Log, settings.Process.LogFormat, level))
-
+	p := newProcess(options.Settings.Process, options.Version, options.Log)
 	stopAdmin, err := p.serveAdmin()
 	if err != nil {
 		return err
 	}
 	defer stopAdmin()
-	if err := p.apply(settings); err != nil {
+	if err := p.apply(options.Settings); err != nil {
 		return err
 	}
-	var trimming sync.WaitGroup
-	defer trimming.Wait()
-	trimming.Go(func() { trimWhenQuiet(ctx) })
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	tending.Go(func() { tendHeap(ctx, p.budgets) })
 	for {
 		select {
 		case <-hangups:
-			next, err := options.Reload()
-			if err == nil {
-				err = p.apply(next)
-			}
-			if err != nil {
-				p.log.Error("reload failed; nothing changed", "error", err)
-				continue
-			}
-			p.log.Info("reloaded", "listeners", len(p.listeners))
-			setLevel(level, next.Process)
+			p.reload(options.Reload)
 		case <-ctx.Done():
 			p.drain()
 			return nil
@@ -71,23 +58,11 @@ func Run(ctx context.Context, options Options) error {
 
 // Check builds each listener's service as Run would, but opens no socket.
 func Check(settings *config.Config) error {
-	p := newProcess(settings.Process, "", slog.New(slog.DiscardHandler))
+	p := newProcess(settings.Process, "", io.Discard)
 	for _, endpoint := range settings.Listeners {
-		if err := p.equip(&listener{settings: endpoint}); err != nil {
-			return err
+		if err := p.equip(&listener{settings: endpoint}, nil); err != nil {
+			return fmt.Errorf("%s: %w", endpoint.Common().Name, err)
 		}
 	}
 	return nil
-}
-
-func newLogger(w io.Writer, format string, level slog.Leveler) *slog.Logger {
-	options := &slog.HandlerOptions{Level: level}
-	if format == "json" {
-		return slog.New(slog.NewJSONHandler(w, options))
-	}
-	return slog.New(slog.NewTextHandler(w, options))
-}
-
-func setLevel(level *slog.LevelVar, settings config.Process) {
-	_ = level.UnmarshalText([]byte(settings.LogLevel)) // an enum of slog's own names
 }

@@ -20,7 +20,8 @@ const handshakeTimeout = 10 * time.Second
 func interruptible(ctx context.Context, conn net.Conn, exchange func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err := exchange()
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		return fmt.Errorf("the handshake did not finish: %w", ctx.Err())
 	}
 	return err

@@ -29,6 +29,14 @@ type Dialer struct {
 	Own *OwnListeners
 }
 
+// Keys returns what the Dialer shows and trusts in TLS. It may be nil.
+func (d *Dialer) Keys() *Keyring {
+	if d.TLS == nil {
+		return nil
+	}
+	return d.TLS.Keys
+}
+
 type checkKey struct{}
 
 // WithAddressCheck makes a dial under the returned context ask check about
@@ -62,9 +70,10 @@ func (d *Dialer) Target(address string) string {
 	}
 	target, ok := d.Map[JoinHostPort(host, port)]
 	if !ok {
-		if target, ok = d.Map[host]; !ok {
-			return address
-		}
+		target, ok = d.Map[host]
+	}
+	if !ok {
+		return address
 	}
 	if _, _, err := net.SplitHostPort(target); err != nil {
 		return JoinHostPort(target, port)

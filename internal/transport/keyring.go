@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
+	"sync/atomic"
 )
 
 // Keys are what one side of a TLS connection holds.
@@ -26,40 +26,65 @@ type Keyring struct {
 	files []string
 	log   *slog.Logger
 
-	mu   sync.Mutex // guards the fields below
-	keys Keys
-	seen []os.FileInfo
+	loaded  atomic.Pointer[loadedKeys]
+	loading atomic.Bool
+}
+
+// loadedKeys are the last good keys, and the files as they were at the last attempt.
+type loadedKeys struct {
+	keys  Keys
+	files []os.FileInfo
 }
 
 // NewKeyring calls load now, and again at the first handshake after a change
 // to one of the files.
 func NewKeyring(load func() (Keys, error), log *slog.Logger, files ...string) (*Keyring, error) {
 	k := &Keyring{load: load, files: files, log: log}
-	k.seen = k.stat()
-	var err error
-	if k.keys, err = load(); err != nil {
+	seen := k.stat()
+	keys, err := load()
+	if err != nil {
 		return nil, err
 	}
+	k.loaded.Store(&loadedKeys{keys, seen})
 	return k, nil
 }
 
-// current keeps the last good keys while the files are unusable, as they are
-// between the writing of a new certificate and that of its key.
-func (k *Keyring) current() Keys {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	now := k.stat()
-	if slices.EqualFunc(k.seen, now, unchanged) {
-		return k.keys
+// Certificate returns the one that the next handshake will show. It is nil if
+// there is none, or no Keyring.
+func (k *Keyring) Certificate() *x509.Certificate {
+	if k == nil {
+		return nil
 	}
-	k.seen = now
-	if keys, err := k.load(); err != nil {
+	chain := k.current().Certificate
+	if chain == nil {
+		return nil
+	}
+	leaf, _ := x509.ParseCertificate(chain.Certificate[0]) // It was parsed when it was loaded.
+	return leaf
+}
+
+// current keeps the last good keys while the files are unusable, as they are
+// between the writing of a new certificate and that of its key. While one
+// handshake loads changed files, the others go on with the previous keys.
+func (k *Keyring) current() Keys {
+	last, seen := k.loaded.Load(), k.stat()
+	if slices.EqualFunc(last.files, seen, unchanged) {
+		return last.keys
+	}
+	alreadyLoading := k.loading.Swap(true)
+	if alreadyLoading {
+		return last.keys
+	}
+	defer k.loading.Store(false)
+	keys, err := k.load()
+	if err != nil {
 		k.log.Warn("changed TLS files are unusable; the previous ones stay in use", "error", err)
+		keys = k.loaded.Load().keys
 	} else {
 		k.log.Info("TLS files reloaded", "files", k.files)
-		k.keys = keys
 	}
-	return k.keys
+	k.loaded.Store(&loadedKeys{keys, seen})
+	return keys
 }
 
 // stat gives nil for a missing file, which load then reports.

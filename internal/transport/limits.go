@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"fmt"
 	"net/netip"
 	"sync"
 	"time"
@@ -29,34 +30,35 @@ type ticket struct {
 	source     netip.Addr
 }
 
-func (t *ticket) enter(limit int) bool {
+func (t *ticket) enter(limit int) error {
 	c := t.connCounts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.total >= limit {
-		return false
+		return fmt.Errorf("%d connections are open: raise --max-connections", limit)
 	}
 	c.total++
 	t.entered = true
-	return true
+	return nil
 }
 
-func (t *ticket) enterFrom(source netip.Addr, limit int) bool {
+func (t *ticket) enterFrom(source netip.Addr, limit int) error {
 	if !source.IsValid() {
-		return true
+		return nil
 	}
 	c := t.connCounts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.bySource[source] >= limit {
-		return false
+		return fmt.Errorf("%d connections are open from this address: raise --max-connections-per-source, "+
+			"or add --proxy-protocol-from if it is a load balancer", limit)
 	}
 	if c.bySource == nil {
 		c.bySource = map[netip.Addr]int{}
 	}
 	c.bySource[source]++
 	t.source = source
-	return true
+	return nil
 }
 
 func (t *ticket) release() {

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -28,6 +27,9 @@ type Options struct {
 	// MaxConnections and MaxPerSource limit open connections, overall and for
 	// one client address. Zero means no limit.
 	MaxConnections, MaxPerSource int
+	// Pacer makes newcomers queue while the process is overloaded. It may be nil,
+	// and Update does not change it.
+	Pacer *Pacer
 	// DrainTimeout is how long clients that were asked to leave may stay.
 	DrainTimeout time.Duration
 	// Log gets a line for each refused client, so it should limit their rate.
@@ -37,13 +39,14 @@ type Options struct {
 
 // Server accepts clients for a Service.
 type Server struct {
-	listener   net.Listener
-	ctx        context.Context // parent of every generation
-	abort      context.CancelFunc
-	accepting  chan struct{} // closed when the accept loop has ended
-	closed     atomic.Bool
-	work       sync.WaitGroup
-	connCounts connCounts
+	listener     net.Listener
+	ctx          context.Context // It is the parent of every generation.
+	abort        context.CancelFunc
+	endAccepting context.CancelFunc
+	acceptEnded  chan struct{}
+	work         sync.WaitGroup
+	connCounts   connCounts
+	refused      [Refusals]atomic.Uint64
 
 	mu         sync.Mutex // guards the fields below
 	options    Options
@@ -53,10 +56,12 @@ type Server struct {
 // Start runs the service and accepts its clients until Drain or Close. The
 // Server owns the listener.
 func Start(listener net.Listener, options Options) *Server {
-	s := &Server{listener: listener, accepting: make(chan struct{})}
+	s := &Server{listener: listener, acceptEnded: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	s.Update(options)
-	go s.accept()
+	accepting, end := context.WithCancel(s.ctx)
+	s.endAccepting = end
+	go s.accept(accepting, options.Pacer)
 	return s
 }
 
@@ -100,16 +105,17 @@ func (s *Server) Close() {
 }
 
 func (s *Server) stopAccepting() {
-	s.closed.Store(true)
+	s.endAccepting()
 	_ = s.listener.Close()
-	<-s.accepting
+	<-s.acceptEnded
 }
 
-func (s *Server) accept() {
-	defer close(s.accepting)
+func (s *Server) accept(ctx context.Context, pacer *Pacer) {
+	defer close(s.acceptEnded)
 	for {
+		pacer.wait(ctx)
 		conn, err := s.listener.Accept()
-		if err != nil && (s.closed.Load() || errors.Is(err, net.ErrClosed)) {
+		if err != nil && (ctx.Err() != nil || errors.Is(err, net.ErrClosed)) {
 			return
 		}
 		s.mu.Lock()
@@ -128,18 +134,20 @@ func (s *Server) accept() {
 }
 
 func (s *Server) serve(conn net.Conn, member *member, options *Options) {
-	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain}
-	release, err := s.admit(client, options)
+	ticket := &ticket{connCounts: &s.connCounts}
+	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain, DrainTimeout: options.DrainTimeout}
 	client.release = func() {
-		release()
+		ticket.release()
 		conn.Close()
 		member.leave()
 		s.work.Done()
 	}
+	refusal, err := admit(client, ticket, options)
 	switch {
 	case err == nil:
 		options.Service.Serve(member.generation.ctx, client)
 	case !hungUp(err) && member.drain.Err() == nil:
+		s.refused[refusal].Add(1)
 		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
 	}
 	if client.release != nil {
@@ -147,30 +155,24 @@ func (s *Server) serve(conn net.Conn, member *member, options *Options) {
 	}
 }
 
-// admit takes a client past the limits, its PROXY header and its TLS
-// handshake. The caller must call release whatever the error.
-func (s *Server) admit(client *Client, options *Options) (release func(), err error) {
-	ticket := &ticket{connCounts: &s.connCounts}
-	if !ticket.enter(options.MaxConnections) {
-		return ticket.release, fmt.Errorf("%d connections are open: raise --max-connections", options.MaxConnections)
+// admit takes a client past the limits, its PROXY header and its TLS handshake.
+// With an error, it says at which of them the client failed.
+func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
+	if err := ticket.enter(options.MaxConnections); err != nil {
+		return TooManyConnections, err
 	}
-
-	conn := client.Conn
 	ctx, cancel := context.WithTimeout(client.Drain, handshakeTimeout)
 	defer cancel()
-	return ticket.release, interruptible(ctx, conn, func() error {
-		if listed(options.ProxyProtocolFrom, client.Source) {
-			if err := readProxyHeader(client); err != nil {
-				return err
-			}
+	if listed(options.ProxyProtocolFrom, client.Source) {
+		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {
+			return BadProxyHeader, err
 		}
-		if !ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource) {
-			return fmt.Errorf("%d connections are open from this address: raise --max-connections-per-source, "+
-				"or add --proxy-protocol-from if it is a load balancer", options.MaxPerSource)
-		}
-		if options.TLS != nil {
-			return secureClient(client, options.TLS)
-		}
-		return nil
-	})
+	}
+	if err := ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource); err != nil {
+		return TooManyFromSource, err
+	}
+	if options.TLS == nil {
+		return 0, nil
+	}
+	return FailedTLS, interruptible(ctx, client.Conn, func() error { return secureClient(client, options.TLS) })
 }

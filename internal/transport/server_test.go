@@ -45,6 +45,10 @@ func TestLimits(t *testing.T) {
 		wantClosed(t, connect("10.1.0.3"))
 		lines.expect(t, "3 connections are open: raise --max-connections")
 
+		if server.Refused(TooManyConnections) != 1 || server.Refused(TooManyFromSource) != 1 {
+			t.Error("each refusal must be counted under its cause")
+		}
+
 		first.Close()
 		synctest.Wait()
 		wantEcho(t, connect("10.1.0.1"))

@@ -23,6 +23,9 @@ type Client struct {
 	// Drain is cancelled when this client should leave: requests in flight are
 	// answered, then the connection is closed. Nil means never.
 	Drain context.Context
+	// DrainTimeout is the listener's, as it was when the client connected. Drain
+	// is cancelled within the first half of it, and the client closed at its end.
+	DrainTimeout time.Duration
 
 	release func() // what the Server does once the client has been served
 }
@@ -30,7 +33,8 @@ type Client struct {
 // Detach lets Serve return while the client is still being served, so that an
 // idle client needs no goroutine. The service calls done in place of returning.
 func (c *Client) Detach() (done func()) {
-	if done, c.release = c.release, nil; done == nil {
+	done, c.release = c.release, nil
+	if done == nil {
 		return func() {}
 	}
 	return done

@@ -75,10 +75,23 @@ type broker struct {
 func New(options Options) *Cluster {
 	c := &Cluster{Options: options, added: make(chan struct{}, 1), brokers: map[target.Address]*broker{}}
 	c.interval.Store(int64(keepalive.DefaultInterval))
-	for _, seed := range options.Seeds {
-		c.add(seed).seed = true
-	}
+	c.SetSeeds(options.Seeds)
 	return c
+}
+
+// SetSeeds replaces the seeds. A former one is forgotten like any other broker,
+// once the cluster has not named it for a while.
+func (c *Cluster) SetSeeds(seeds []target.Address) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, seed := range seeds {
+		if c.brokers[seed] == nil {
+			c.add(seed)
+		}
+	}
+	for address, b := range c.brokers {
+		b.seed = slices.Contains(seeds, address)
+	}
 }
 
 func (c *Cluster) add(address target.Address) *broker {

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+
+	"culvert/internal/memory"
+)
+
+const (
+	lookEvery = 2500 * time.Millisecond
+	// The process is quiet while it allocates less than quietBytes between two
+	// looks. Trimming is worth its cost once per worthTrimming bytes.
+	quietBytes    = 1 << 20
+	worthTrimming = 32 << 20
+	// runtimeBytes is allowed for what Go holds besides the heap and the stacks.
+	runtimeBytes = 32 << 20
+)
+
+// tendHeap keeps the process's memory in line with the budgets until ctx ends.
+//
+// It sets Go's memory limit, unless GOMEMLIMIT has. It also returns memory to the
+// system once a burst is over. Left to itself, a quiet Go process keeps its pooled
+// buffers and the stacks that its idle connections grew while they logged in, for minutes.
+func tendHeap(ctx context.Context, budgets *memory.Budgets) {
+	ticker := time.NewTicker(lookEvery)
+	defer ticker.Stop()
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	var lastLook, lastTrim uint64
+	for {
+		metrics.Read(samples)
+		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()+samples[2].Value.Uint64()
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(heapLimit(budgets.Limit(), int64(live)))
+		}
+		if allocated-lastLook < quietBytes && allocated-lastTrim >= worthTrimming {
+			// It takes two collections to empty a pool, and each halves a stack.
+			runtime.GC()
+			debug.FreeOSMemory()
+			lastTrim = allocated
+		}
+		lastLook = allocated
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// heapLimit leaves room for garbage of half the budget. It stays a quarter above
+// what is live, since with many connections a fixed limit would make the collector
+// run without a pause, and free nothing.
+func heapLimit(budget, live int64) int64 {
+	return max(budget+budget/2, live+live/4) + runtimeBytes
+}

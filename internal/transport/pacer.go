@@ -1,0 +1,112 @@
+package transport
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"culvert/internal/socket"
+)
+
+const (
+	// One in keptDescriptors of the process's descriptors is kept for the broker
+	// connections of clients that are already connected.
+	keptDescriptors = 8
+	// Descriptors are counted every countEvery. Until the next count, a newcomer
+	// is expected to take descriptorsPerClient, since its broker connections follow it.
+	countEvery           = 250 * time.Millisecond
+	descriptorsPerClient = 8
+
+	// The process is busy while more than busyGoroutines wait for each processor.
+	// It then takes one newcomer every busyPause, so that none waits for ever.
+	busyGoroutines = 16
+	busyPause      = 5 * time.Millisecond
+)
+
+// Pacer leaves newcomers in the kernel's queue while the process is short of
+// descriptors or of processor time, so that connected clients keep both. All
+// listeners of a process share one. A nil Pacer holds nobody back.
+type Pacer struct {
+	log *slog.Logger
+	// These two look at the process. Tests replace them.
+	descriptors func() (open, limit int, err error)
+	busy        func() bool
+
+	waited atomic.Int64
+
+	mu        sync.Mutex // It guards the fields below.
+	nextCount time.Time
+	places    int // So many newcomers may come before nextCount.
+}
+
+// NewPacer returns a Pacer. The log should limit the rate of its lines.
+func NewPacer(log *slog.Logger) *Pacer {
+	return &Pacer{log: log, descriptors: socket.Descriptors, busy: processorsBusy}
+}
+
+// Waited returns how long listeners have paused, all together.
+func (p *Pacer) Waited() time.Duration { return time.Duration(p.waited.Load()) }
+
+// wait returns when a listener may accept one client, or ctx has ended.
+func (p *Pacer) wait(ctx context.Context) {
+	if p == nil {
+		return
+	}
+	if p.busy() {
+		p.pause(ctx, busyPause)
+	}
+	for ctx.Err() == nil {
+		retryIn := p.takePlace()
+		if retryIn == 0 {
+			return
+		}
+		p.pause(ctx, retryIn)
+	}
+}
+
+// takePlace returns zero if it got one, and else how long to wait before trying again.
+func (p *Pacer) takePlace() (retryIn time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if !now.Before(p.nextCount) {
+		p.places, p.nextCount = p.countPlaces(), now.Add(countEvery)
+	}
+	if p.places == 0 {
+		return p.nextCount.Sub(now)
+	}
+	p.places--
+	return 0
+}
+
+func (p *Pacer) countPlaces() int {
+	open, limit, err := p.descriptors()
+	if err != nil {
+		return math.MaxInt // Where they cannot be counted, only a failed accept pauses a listener.
+	}
+	spare := limit - limit/keptDescriptors - open
+	if spare <= 0 {
+		p.log.Warn("new clients wait, because few file descriptors are left; raise the limit (ulimit -n) or add an instance", "open", open, "limit", limit)
+		return 0
+	}
+	return max(spare/descriptorsPerClient, 1)
+}
+
+func (p *Pacer) pause(ctx context.Context, length time.Duration) {
+	select {
+	case <-time.After(length):
+		p.waited.Add(int64(length))
+	case <-ctx.Done():
+	}
+}
+
+func processorsBusy() bool {
+	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	metrics.Read(runnable)
+	return runnable[0].Value.Uint64() > uint64(busyGoroutines*runtime.GOMAXPROCS(0))
+}

@@ -1,0 +1,74 @@
+package transport
+
+import (
+	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestNewcomersQueueWhileDescriptorsAreShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limit, perClient = 800, 4
+		log, lines := newLog()
+		service, pacer := newEcho(), NewPacer(log)
+		var left atomic.Int32
+		pacer.busy = func() bool { return false }
+		pacer.descriptors = func() (int, int, error) { return perClient * (len(service.clients) - int(left.Load())), limit, nil }
+		server, connect := startInMemory(t, Options{Service: service, Pacer: pacer})
+		var conns []net.Conn
+		for range 200 {
+			conns = append(conns, connect("10.1.0.1"))
+		}
+		time.Sleep(10 * time.Second)
+		if accepted := len(service.clients); accepted != 175 {
+			t.Fatalf("%d clients were accepted, want those that take seven eighths of the descriptors", accepted)
+		}
+		lines.expect(t, "new clients wait", "open=700 limit=800")
+		wantEcho(t, conns[0])
+
+		left.Store(25)
+		wantEcho(t, conns[199])
+		time.Sleep(time.Second)
+		began := time.Now()
+		server.Close()
+		if time.Since(began) > 0 || pacer.Waited() < 10*time.Second {
+			t.Errorf("closing took %v, after pauses of %v", time.Since(began), pacer.Waited())
+		}
+	})
+}
+
+func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := newEcho()
+		pacer := &Pacer{busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		_, connect := startInMemory(t, Options{Service: service, Pacer: pacer})
+		for range 100 {
+			connect("10.1.0.1")
+		}
+		time.Sleep(50*busyPause + time.Microsecond)
+		if accepted := len(service.clients); accepted != 50 {
+			t.Errorf("%d clients were accepted in 50 pauses", accepted)
+		}
+	})
+}
+
+func TestGoroutinesThatWaitForAProcessorMakeItBusy(t *testing.T) {
+	var spinners sync.WaitGroup
+	var stop atomic.Bool
+	defer spinners.Wait()
+	defer stop.Store(true)
+	for range 4 * busyGoroutines * runtime.GOMAXPROCS(0) {
+		spinners.Go(func() {
+			for !stop.Load() {
+				runtime.Gosched()
+			}
+		})
+	}
+	if !processorsBusy() {
+		t.Error("the processors are not busy")
+	}
+}
