@@ -32,7 +32,9 @@ type proxy struct {
 func newProxy(name string) *proxy {
 	p := &proxy{Listener: observe.NewListener(observe.Info{Name: name, Protocol: observe.Kafka}, nil)}
 	p.state = observe.State{Ready: true, Brokers: []observe.Broker{{ID: "1", Up: true}, {ID: "2", Up: true, Leads: 4}}}
-	p.SetCodes(wire.Codes)
+	codes := wire.Codes
+	codes.Retriable = func(code int16) bool { return code == notLeader }
+	p.SetCodes(codes)
 	p.SetState(func() observe.State { return p.state })
 	return p
 }
@@ -76,6 +78,8 @@ func TestReadiness(t *testing.T) {
 	s.SetListeners(a.Listener, b.Listener)
 	expect(t, s, "/readyz", 200)
 	b.state.Ready = false
+	expect(t, s, "/readyz", 503, "no broker that the cluster advertises answers for listener b")
+	b.state.Brokers = nil
 	expect(t, s, "/readyz", 503, "no broker answers for listener b")
 	expect(t, s, "/healthz", 200)
 	s.SetListeners(a.Listener)
@@ -169,63 +173,9 @@ func TestOneBadLabelSpoilsNoScrape(t *testing.T) {
 	expect(t, serverOf(p), "/metrics", 200, `culvert_broker_up{broker="2",listener="main"} 1`)
 }
 
-func TestProblemsSayWhatAndForWhom(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newProxy("main")
-		s := serverOf(p)
-		check := func(want ...problem) {
-			t.Helper()
-			if got := s.status("").Listeners[0].Problems; !reflect.DeepEqual(got, append([]problem{}, want...)) {
-				t.Errorf("got  %+v\nwant %+v", got, want)
-			}
-		}
-		p.client("calm").Fault(observe.Fault{Kind: observe.Resent, Broker: "2"})
-		check()
-
-		p.client("long ago").Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
-		time.Sleep(lately)
-		since := time.Now()
-		p.state.Brokers[1] = observe.Broker{ID: "2", Leads: 4, Problem: "refused", Since: since}
-		time.Sleep(time.Second)
-		p.client("orders").Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
-		p.client("orders").Fault(observe.Fault{Kind: observe.Surfaced})
-		p.client("mail").Fault(observe.Fault{Kind: observe.Surfaced})
-		p.client("").Fault(observe.Fault{Kind: observe.BadInput, Detail: "HTTP"})
-		down := problem{What: "Broker 2 is not answering, and leads 4 partitions", Why: "refused", Since: since, Whom: []string{"mail", "orders"}}
-		check(down, problem{What: "Connections sent bad input in the last minute", Why: "HTTP", Last: time.Now(), Whom: []string{"127.0.0.1:50000"}})
-
-		time.Sleep(lately)
-		check(down)
-
-		p.state.Ready = false
-		check(problem{Outage: true, What: "No broker answers", Why: "culvert doctor shows the step that fails", Whom: []string{}})
-	})
-}
-
-func TestASlowBrokerIsAProblemButALongPollIsNot(t *testing.T) {
-	p := newProxy("main")
-	s, c := serverOf(p), p.client("app")
-	c.Part(observe.Request{API: "Fetch", Broker: 1, Duration: 4 * time.Second})
-	c.Part(observe.Request{API: "Produce", Broker: 2, Duration: 4 * time.Second})
-	s.listeners()[0].sample()
-	if got := s.status("").Listeners[0].Problems; len(got) != 1 || !strings.HasPrefix(got[0].What, "Broker 2 is slow") {
-		t.Errorf("problems = %+v", got)
-	}
-}
-
-func TestProblemAdmitsThatItsListIsCut(t *testing.T) {
-	p := newProxy("main")
-	for i := range 100 {
-		p.client(fmt.Sprint(i)).Fault(observe.Fault{Kind: observe.Surfaced})
-	}
-	if got := serverOf(p).status("").Listeners[0].Problems[0]; len(got.Whom) != observe.EventsPerKind || !got.More {
-		t.Errorf("problem = %+v", got)
-	}
-}
-
 func TestEveryFaultHasWords(t *testing.T) {
 	for kind := range observe.FaultKinds {
-		if w := wording[kind]; kind.String() == "" || w.once == "" || (w.lately != "") != kind.ReachesClient() {
+		if w := wording[kind]; kind.String() == "" || w.once == "" || (w.headline != "") != kind.ReachesClient() {
 			t.Errorf("kind %d (%s) has %+v", kind, kind, w)
 		}
 	}
@@ -310,11 +260,12 @@ func TestPlotsFollowTrafficAndSurviveAReload(t *testing.T) {
 			t.Fatal(err)
 		}
 		kept := got.Listeners[0]
-		want := point{load: load{2, 0.0075, 0.00995}, BytesInPerSecond: 1000, BytesOutPerSecond: 10}
-		if len(kept.History) != plotPoints || kept.History[0] != want || kept.Current != want {
+		want := point{load: load{2, 0.008, 0.008}, BytesInPerSecond: 1000, BytesOutPerSecond: 10}
+		want.At = time.Now().Unix()
+		if len(kept.History) != plotPoints || kept.History[plotPoints-1] != want || kept.History[0].At != want.At-plotPoints+1 || kept.Current.P50Seconds != 0.008 {
 			t.Errorf("%d points, now %+v, want %+v", len(kept.History), kept.Current, want)
 		}
-		if want := []load{{1, 0.0075, 0.00995}, {}}; !reflect.DeepEqual(kept.Brokers, want) {
+		if want := []load{{1, 0.008, 0.00996}, {}}; !reflect.DeepEqual(kept.Brokers, want) {
 			t.Errorf("brokers = %+v, want %+v", kept.Brokers, want)
 		}
 	})

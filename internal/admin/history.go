@@ -17,10 +17,6 @@ const (
 	rateSamples = 5
 )
 
-// waitsByDesign holds the APIs whose duration is the client's choice, and says
-// nothing of a broker's health. They count as requests, and not in latency.
-var waitsByDesign = map[string]bool{"Fetch": true, "ShareFetch": true, "JoinGroup": true, "SyncGroup": true}
-
 // watch is a listener and its recent past.
 type watch struct {
 	*observe.Listener
@@ -72,7 +68,7 @@ type work struct {
 
 func (w work) plus(stats observe.Stats) work {
 	w.requests += stats.Latency.Count()
-	if !waitsByDesign[stats.API] {
+	if !observe.WaitsByDesign(stats.API) {
 		w.latency = w.latency.Plus(stats.Latency)
 	}
 	return w
@@ -120,6 +116,8 @@ func (w work) since(earlier work, elapsed time.Duration) load {
 
 // point is what a listener did between two readings.
 type point struct {
+	// At is the time of the later reading, in Unix seconds.
+	At int64 `json:"at"`
 	load
 	BytesInPerSecond  float64 `json:"bytes_in_per_second"`
 	BytesOutPerSecond float64 `json:"bytes_out_per_second"`
@@ -130,6 +128,7 @@ type point struct {
 func (r reading) since(earlier reading) point {
 	elapsed := r.at.Sub(earlier.at)
 	return point{
+		At:                r.at.Unix(),
 		load:              r.clients.since(earlier.clients, elapsed),
 		BytesInPerSecond:  perSecond(r.traffic.BytesIn-earlier.traffic.BytesIn, elapsed),
 		BytesOutPerSecond: perSecond(r.traffic.BytesOut-earlier.traffic.BytesOut, elapsed),

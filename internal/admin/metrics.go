@@ -122,7 +122,7 @@ func (out scrape) requests(family requestMetrics, stats observe.Stats, labels ..
 	}
 	count := stats.Latency.Count()
 	out.counter(family.total, count, labels...)
-	out.send(prometheus.NewConstHistogram(family.duration, count, stats.Latency.Sum.Seconds(), buckets, labels...))
+	out.send(prometheus.NewConstHistogram(family.duration, count, stats.Latency.Sum().Seconds(), buckets, labels...))
 	for name, count := range stats.Errors {
 		out.counter(family.errors, count, append(labels, name)...)
 	}

@@ -19,6 +19,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -138,13 +139,10 @@ func (s *Server) routes() http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(s.status(r.URL.Query().Get("client"))) // Fails only when the reader has left.
 	})
-	for route, file := range map[string]string{
-		"/{$}": "status.html", "/status.css": "status.css", "/status.js": "status.js", "/icon.svg": "icon.svg",
-	} {
-		mux.HandleFunc("GET "+route, func(w http.ResponseWriter, r *http.Request) {
-			http.ServeFileFS(w, r, page, "page/"+file)
-		})
-	}
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/status.html") })
+	mux.HandleFunc("GET /{file}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, page, "page/"+r.PathValue("file"))
+	})
 	if s.options.Profiling {
 		// No pprof.Cmdline: a flag may hold a password.
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
@@ -169,8 +167,8 @@ func (s *Server) notReady() string {
 		return "no listener has started"
 	}
 	for _, w := range listeners {
-		if !w.State().Ready {
-			return "no broker answers for listener " + w.Info().Name
+		if state := w.State(); !state.Ready {
+			return strings.ToLower(outage(state.Brokers).What) + " for listener " + w.Info().Name
 		}
 	}
 	return ""

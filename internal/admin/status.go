@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"culvert/internal/observe"
@@ -26,16 +28,20 @@ type listenerStatus struct {
 	observe.Info
 	observe.State
 	observe.Traffic
-	Problems []problem      `json:"problems"`
-	Brokers  []brokerStatus `json:"brokers"`
+	// Problems are the present ones, worst first. Past ones no longer harm the clients that they name.
+	Problems []*problem `json:"problems"`
+	Past     []*problem `json:"past"`
+	// AffectedClients counts all clients in present harm, whatever the search.
+	AffectedClients int            `json:"affected_clients"`
+	Brokers         []brokerStatus `json:"brokers"`
 	// Clients are the first of MatchingClients.
-	Clients         []*clientStatus `json:"clients"`
-	MatchingClients int             `json:"matching_clients"`
-	Absorbed        uint64          `json:"absorbed"`
-	Surfaced        uint64          `json:"surfaced"`
-	Events          []event         `json:"events"`
-	Current         point           `json:"current"`
-	History         []point         `json:"history"`
+	Clients         []*client `json:"clients"`
+	MatchingClients int       `json:"matching_clients"`
+	Absorbed        uint64    `json:"absorbed"`
+	Surfaced        uint64    `json:"surfaced"`
+	Events          []event   `json:"events"`
+	Current         point     `json:"current"`
+	History         []point   `json:"history"`
 }
 
 type brokerStatus struct {
@@ -60,31 +66,37 @@ func (s *Server) status(search string) status {
 }
 
 func (w *watch) status(search string) listenerStatus {
-	state, events := w.State(), w.Events()
 	history, from, to := w.past()
-	clients := findClients(w.Clients(), search)
 	l := listenerStatus{
-		Info:            w.Info(),
-		State:           state,
-		Traffic:         w.Traffic(),
-		Problems:        problems(state, events),
-		Brokers:         []brokerStatus{},
-		Clients:         clients[:min(len(clients), maxClients)],
-		MatchingClients: len(clients),
-		Events:          []event{},
-		Current:         to.since(from),
-		History:         append([]point{}, history...),
+		Info: w.Info(), State: w.State(), Traffic: w.Traffic(),
+		Brokers: []brokerStatus{}, Clients: []*client{}, Events: []event{},
+		Current: to.since(from), History: append([]point{}, history...),
 	}
 	l.Absorbed, l.Surfaced = tally(w.FaultCounts())
-	for _, broker := range state.Brokers {
-		current := to.brokers[broker.ID].since(from.brokers[broker.ID], to.at.Sub(from.at))
-		l.Brokers = append(l.Brokers, brokerStatus{broker, current})
-		if broker.Up && current.P50Seconds > slow.Seconds() {
-			l.Problems = append(l.Problems, slowness(broker, current))
+	loads := map[string]load{}
+	for _, broker := range l.State.Brokers {
+		loads[broker.ID] = to.brokers[broker.ID].since(from.brokers[broker.ID], to.at.Sub(from.at))
+		l.Brokers = append(l.Brokers, brokerStatus{broker, loads[broker.ID]})
+	}
+	for _, e := range first(w.Events(), maxEvents) {
+		l.Events = append(l.Events, event{e, outcomeOf(e.Kind), sentence(e.Fault)})
+	}
+
+	clients := gather(l.Protocol, append(w.Clients(), w.Departed()...))
+	l.Problems, l.Past = diagnose(l.State, loads, l.Doctor, clients)
+	matches := matcher(search)
+	for _, c := range clients {
+		if c.Affected {
+			l.AffectedClients++
+		}
+		if matches(c) {
+			l.Clients = append(l.Clients, c)
 		}
 	}
-	for _, e := range events[:min(len(events), maxEvents)] {
-		l.Events = append(l.Events, event{e, outcomeOf(e.Kind), sentence(e.Fault)})
+	slices.SortStableFunc(l.Clients, func(a, b *client) int { return cmp.Or(a.Health.rank()-b.Health.rank(), cmp.Compare(a.ID, b.ID)) })
+	l.MatchingClients, l.Clients = len(l.Clients), first(l.Clients, maxClients)
+	for _, c := range l.Clients {
+		c.trim(search)
 	}
 	return l
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"net"
+	"time"
 
 	"culvert/internal/config"
 	"culvert/internal/demo"
@@ -37,6 +38,7 @@ func (c *demoCommand) Run(ctx context.Context, console *Console) error {
 	defer admin.Close()
 	return demo.Run(ctx, demo.Options{
 		Listener: clients, Admin: admin, Advertise: string(c.Advertise), Version: buildVersion(), Out: console.Out,
+		FrozenFor: 10 * time.Second,
 	})
 }
 

@@ -11,7 +11,9 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
+	"time"
 
 	"culvert/internal/admin"
 	"culvert/internal/kafka"
@@ -29,6 +31,9 @@ type Options struct {
 	Version string
 	// Out receives the story.
 	Out io.Writer
+	// FrozenFor is how long a broker stays frozen after Culvert has noticed, for
+	// the reader to see it on the status page.
+	FrozenFor time.Duration
 }
 
 // Run tells the story, and then serves until ctx ends.
@@ -40,7 +45,9 @@ func Run(ctx context.Context, options Options) error {
 	defer brokers.close()
 
 	address := dialable(options.Listener)
-	observer := observe.NewListener(observe.Info{Name: "demo", Protocol: observe.Kafka, Address: address}, nil)
+	observer := observe.NewListener(observe.Info{
+		Name: "demo", Protocol: observe.Kafka, Address: address, Doctor: "culvert doctor --brokers " + strings.Join(brokers.ListenAddrs(), ","),
+	}, nil)
 	proxy, err := kafka.New(kafka.Options{Seeds: brokers.ListenAddrs(), Advertise: options.Advertise, Observer: observer})
 	if err != nil {
 		return err
@@ -55,9 +62,12 @@ func Run(ctx context.Context, options Options) error {
 	defer stop(nil)
 	background.Go(func() { stop(status.Serve(running, options.Admin)) })
 
-	t := &tour{out: options.Out, address: address, brokers: brokers, observer: observer}
+	t := &tour{
+		out: options.Out, address: address, page: "http://" + dialable(options.Admin) + "/",
+		frozenFor: options.FrozenFor, brokers: brokers, observer: observer,
+	}
 	if err = t.tell(running); err == nil {
-		t.invite(cmp.Or(options.Advertise, address), "http://"+dialable(options.Admin)+"/")
+		t.invite(cmp.Or(options.Advertise, address))
 		err = trickle(running, address, brokers)
 	}
 	if ctx.Err() != nil {

@@ -24,11 +24,13 @@ const (
 
 // tour tells the story, one scene for each fault.
 type tour struct {
-	out      io.Writer
-	address  string
-	brokers  *cluster
-	observer *observe.Listener
-	client   *producer
+	out       io.Writer
+	address   string
+	page      string // the status page's URL
+	frozenFor time.Duration
+	brokers   *cluster
+	observer  *observe.Listener
+	client    *producer
 	// told is the faults that earlier scenes have reported.
 	told [observe.FaultKinds]uint64
 }
@@ -37,6 +39,7 @@ func (t *tour) tell(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, tourTimeout)
 	defer cancel()
 	fmt.Fprintf(t.out, "Culvert is at %s, in front of %d embedded Kafka brokers.\n", t.address, len(t.brokers.ports))
+	fmt.Fprintf(t.out, "Its status page is at %s\n", t.page)
 	fmt.Fprintln(t.out, "The client below keeps one connection, and reports every error that it gets.")
 	if t.client, err = newProducer(ctx, t.address); err != nil {
 		return fmt.Errorf("connecting to Culvert: %w", err)
@@ -62,14 +65,14 @@ func (t *tour) tell(ctx context.Context) (err error) {
 	return nil
 }
 
-func (t *tour) invite(address, statusPage string) {
+func (t *tour) invite(address string) {
 	fmt.Fprintf(t.out, `
 Your turn. Culvert keeps serving, with a trickle of traffic, until Ctrl-C.
    Status    %s
    List      kcat -b %[2]s -L
    Write     echo hello | kcat -b %[2]s -P -t %[3]s
    Read      kcat -b %[2]s -C -t %[3]s -e
-`, statusPage, address, tourTopic)
+`, t.page, address, tourTopic)
 }
 
 func (t *tour) say(who, format string, args ...any) {
@@ -126,7 +129,16 @@ func (t *tour) freeze(ctx context.Context) error {
 		return err
 	}
 	t.say("Client", "tries again on the same connection")
-	return t.write(ctx)
+	if err := t.write(ctx); err != nil {
+		return err
+	}
+	t.say("You", "have %s to see it at %s", brief(t.frozenFor), t.page)
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(t.frozenFor):
+		return nil
+	}
 }
 
 func (t *tour) thaw(ctx context.Context) error {

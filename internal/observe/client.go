@@ -2,6 +2,7 @@ package observe
 
 import (
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -9,12 +10,8 @@ import (
 	"unique"
 )
 
-const (
-	// maxTopics bounds the topics remembered for one client.
-	maxTopics = 16
-	// maxNameBytes bounds each text that a client chooses.
-	maxNameBytes = 160
-)
+// maxTopics bounds the topics remembered for one client.
+const maxTopics = 256
 
 // Client gathers the reports of one connection. It copies the strings that it
 // keeps, so they may point into a frame, and repeating a value costs nothing.
@@ -31,18 +28,12 @@ type Client struct {
 	mu                      sync.Mutex // guards the fields below
 	id, software, principal string
 	view, viewReason        string
-	topics                  []unique.Handle[string]
-	moreTopics              bool
-	errors                  uint64
-	lastError               failure
-	absorbed                uint64
-	lastSurfaced            time.Time
-}
-
-type failure struct {
-	at   time.Time
-	api  string
-	code int16
+	broker                  string
+	topics                  []unique.Handle[string] // sorted
+	roles                   map[Handle]Role
+	moreTopics, moreRoles   bool
+	errors, absorbed        uint64
+	troubles                []Trouble // oldest first
 }
 
 // SetID records the name that the client gives itself.
@@ -63,14 +54,17 @@ func (c *Client) SetPrincipal(principal string) {
 // SetView records which view of the brokers a Kafka client is given, in a word
 // or two, and the reason for that choice.
 func (c *Client) SetView(view, reason string) {
-	if c != nil {
-		c.set(&c.view, view)
-		c.set(&c.viewReason, reason)
-	}
+	c.set(&c.view, view)
+	c.set(&c.viewReason, reason)
+}
+
+// SetBroker records the Broker.ID of the one broker that the connection is relayed to.
+func (c *Client) SetBroker(id string) {
+	c.set(&c.broker, id)
 }
 
 func (c *Client) set(field *string, value string) {
-	value = clip(value, maxNameBytes)
+	value = Shorten(value)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if *field != value {
@@ -83,28 +77,23 @@ func (c *Client) SetKeepAlive(interval time.Duration) {
 	c.keepAlive.Store(int64(interval))
 }
 
-// Topic records that the client uses a topic. The first 16 are remembered.
+// Topic records that the client uses a topic. The first 256 are remembered.
 func (c *Client) Topic(name string) {
 	if name == "" {
 		return
 	}
-	name = clip(name, maxNameBytes)
+	name = Shorten(name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.moreTopics {
-		return
-	}
-	for _, known := range c.topics {
-		if known.Value() == name {
-			return
-		}
-	}
-	if len(c.topics) == maxTopics {
+	i := sort.Search(len(c.topics), func(i int) bool { return c.topics[i].Value() >= name })
+	switch {
+	case i < len(c.topics) && c.topics[i].Value() == name:
+	case len(c.topics) == maxTopics:
 		c.moreTopics = true
-		return
+	default:
+		// The clone keeps name from escaping, so a caller's string(bytes) stays on its stack.
+		c.topics = slices.Insert(c.topics, i, unique.Make(strings.Clone(name)))
 	}
-	// The clone keeps name from escaping, so a caller's string(bytes) stays on its stack.
-	c.topics = append(c.topics, unique.Make(strings.Clone(name)))
 }
 
 // Bytes counts bytes read from the client and bytes written to it.
@@ -119,73 +108,22 @@ func (c *Client) Bytes(in, out int) {
 
 // Close records the end of the connection. It may be called twice.
 func (c *Client) Close() {
-	c.listener.disconnect(c)
-}
-
-// Identity says who a connection belongs to. All but Source is the client's own text.
-type Identity struct {
-	Source    string `json:"source"`
-	ID        string `json:"id"`
-	Software  string `json:"software,omitempty"`
-	Principal string `json:"principal,omitempty"`
-}
-
-func (c *Client) identity() Identity {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return Identity{Source: c.source, ID: c.id, Software: c.software, Principal: c.principal}
-}
-
-// ClientStatus describes an open connection.
-type ClientStatus struct {
-	Identity
-	Connected        time.Time `json:"connected"`
-	KeepAliveSeconds float64   `json:"keep_alive_seconds,omitempty"`
-	View             string    `json:"view,omitempty"`
-	ViewReason       string    `json:"view_reason,omitempty"`
-	Topics           []string  `json:"topics"`
-	// MoreTopics is set when the client uses topics beyond those listed.
-	MoreTopics bool   `json:"more_topics,omitempty"`
-	Requests   uint64 `json:"requests"`
-	BytesIn    uint64 `json:"bytes_in"`
-	BytesOut   uint64 `json:"bytes_out"`
-	// Absorbed counts the faults that were kept from this client.
-	Absorbed uint64 `json:"absorbed"`
-	// Errors counts answers with an error code, the brokers' own included,
-	// but for routine ones such as a rebalance.
-	Errors      uint64    `json:"errors"`
-	LastError   string    `json:"last_error,omitempty"`
-	LastErrorAt time.Time `json:"last_error_at,omitzero"`
-	// LastSurfaced is when a fault last reached this client.
-	LastSurfaced time.Time `json:"last_surfaced,omitzero"`
-}
-
-func (c *Client) status() ClientStatus {
-	status := ClientStatus{
-		Identity:         c.identity(),
-		Connected:        c.connected,
-		KeepAliveSeconds: time.Duration(c.keepAlive.Load()).Seconds(),
-		Requests:         c.requests.Load(),
-		BytesIn:          c.bytesIn.Load(),
-		BytesOut:         c.bytesOut.Load(),
+	if wasOpen := c.listener.disconnect(c); !wasOpen {
+		return
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	status.Topics = make([]string, len(c.topics))
-	for i, topic := range c.topics {
-		status.Topics[i] = topic.Value()
+	broker, troubled := c.broker, len(c.troubles) > 0
+	c.mu.Unlock()
+	// A client may give up on its broker before Culvert has anything to tell it.
+	isDown := func(b Broker) bool { return b.ID == broker && !b.Up }
+	if broker != "" && slices.ContainsFunc(c.listener.State().Brokers, isDown) {
+		c.mu.Lock()
+		c.suffer(Trouble{Kind: FaultTrouble, Fault: Surfaced, Broker: broker, Detail: "the connection ended while its broker was down"})
+		c.mu.Unlock()
+	} else if !troubled {
+		return
 	}
-	slices.Sort(status.Topics)
-	status.MoreTopics = c.moreTopics
-	status.View, status.ViewReason = c.view, c.viewReason
-	status.Absorbed, status.LastSurfaced = c.absorbed, c.lastSurfaced
-	if status.Errors = c.errors; c.errors > 0 {
-		status.LastError = c.lastError.api + ": " + c.listener.codeName(c.lastError.code)
-		status.LastErrorAt = c.lastError.at
-	}
-	return status
-}
-
-func clip(text string, maxBytes int) string {
-	return text[:min(len(text), maxBytes)]
+	status := c.status()
+	status.Left = time.Now()
+	c.listener.remember(status)
 }

@@ -67,12 +67,15 @@ type Fault struct {
 	Kind FaultKind `json:"kind"`
 	// Broker is the Broker.ID of the broker involved, if there is one.
 	Broker string `json:"broker,omitempty"`
+	// Topic is the topic involved, and Role the name of a Pulsar producer or consumer.
+	Topic string `json:"topic,omitempty"`
+	Role  string `json:"role,omitempty"`
 	// Detail is shown to operators. It holds no secret and no record.
 	Detail string `json:"detail,omitempty"`
 }
 
-// Event is a run of faults of one kind, broker and client id, with the detail
-// and the identity of the latest.
+// Event is a run of faults that are alike, with the detail and the identity of
+// the latest.
 type Event struct {
 	Fault
 	// Client is zero for a fault that belongs to no connection.
@@ -80,6 +83,18 @@ type Event struct {
 	Count  uint64    `json:"count"`
 	First  time.Time `json:"first"`
 	Last   time.Time `json:"last"`
+}
+
+func (e Event) continuedBy(next Event) bool {
+	// Other details differ in port numbers and the like, and a refusal's is its cause.
+	return e.Broker == next.Broker && e.Topic == next.Topic && e.Role == next.Role && next.Last.Sub(e.Last) < eventGap &&
+		e.Client.ID == next.Client.ID && e.Client.Host() == next.Client.Host() && (e.Kind != LoginRefused || e.Detail == next.Detail)
+}
+
+// kept returns the fault with text of its own, and of a bounded length.
+func (f Fault) kept() Fault {
+	f.Topic, f.Role, f.Detail = keep(f.Topic), keep(f.Role), strings.Clone(clip(f.Detail, maxDetailBytes))
+	return f
 }
 
 // EventsPerKind bounds what Events remembers. Each kind has its own bound, so
@@ -99,15 +114,12 @@ type faultLog struct {
 }
 
 func (g *faultLog) add(f Fault, who Identity) {
-	f.Detail = strings.Clone(clip(f.Detail, maxDetailBytes))
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
 	event := Event{Fault: f, Client: who, Count: 1, First: now, Last: now}
 	events := g.recent[f.Kind]
-	run := slices.IndexFunc(events, func(e Event) bool {
-		return e.Broker == f.Broker && e.Client.ID == who.ID && now.Sub(e.Last) < eventGap
-	})
+	run := slices.IndexFunc(events, func(e Event) bool { return e.continuedBy(event) })
 	if run >= 0 {
 		event.Count, event.First = events[run].Count+1, events[run].First
 		events = slices.Delete(events, run, run+1)
@@ -120,14 +132,15 @@ func (g *faultLog) add(f Fault, who Identity) {
 
 // Fault records a fault that belongs to no connection.
 func (l *Listener) Fault(f Fault) {
-	l.faults.add(f, Identity{})
+	l.faults.add(f.kept(), Identity{})
 }
 
 // Fault records a fault that touched this connection.
 func (c *Client) Fault(f Fault) {
+	f = f.kept()
 	c.mu.Lock()
 	if f.Kind.ReachesClient() {
-		c.lastSurfaced = time.Now()
+		c.suffer(Trouble{Kind: FaultTrouble, Fault: f.Kind, Broker: f.Broker, Topic: f.Topic, Role: f.Role, Detail: f.Detail})
 	} else {
 		c.absorbed++
 	}

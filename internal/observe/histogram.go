@@ -15,7 +15,8 @@ var Bounds = [...]time.Duration{
 // Histogram counts durations. Its last bucket holds those beyond all Bounds.
 type Histogram struct {
 	Buckets [len(Bounds) + 1]uint64
-	Sum     time.Duration
+	// Sums holds the total of each bucket's durations.
+	Sums [len(Bounds) + 1]time.Duration
 }
 
 func bucketOf(d time.Duration) int {
@@ -36,12 +37,20 @@ func (h Histogram) Count() uint64 {
 	return count
 }
 
+// Sum returns the total of all durations.
+func (h Histogram) Sum() (sum time.Duration) {
+	for _, part := range h.Sums {
+		sum += part
+	}
+	return sum
+}
+
 // Plus returns a histogram of the durations of both.
 func (h Histogram) Plus(other Histogram) Histogram {
 	for i, n := range other.Buckets {
 		h.Buckets[i] += n
+		h.Sums[i] += other.Sums[i]
 	}
-	h.Sum += other.Sum
 	return h
 }
 
@@ -49,26 +58,33 @@ func (h Histogram) Plus(other Histogram) Histogram {
 func (h Histogram) Since(earlier Histogram) Histogram {
 	for i, n := range earlier.Buckets {
 		h.Buckets[i] -= n
+		h.Sums[i] -= earlier.Sums[i]
 	}
-	h.Sum -= earlier.Sum
 	return h
 }
 
-// Quantile estimates the duration that the share q of all stayed below, by
-// interpolating within a bucket. It is zero for an empty histogram.
+// Quantile estimates the duration that the share q of all stayed below. It takes
+// a bucket's durations to lie evenly around their mean, as widely as the
+// bucket's limits allow. It is zero for an empty histogram.
 func (h Histogram) Quantile(q float64) time.Duration {
 	rank := q * float64(h.Count())
-	if rank == 0 {
-		return 0
-	}
-	var lower time.Duration
-	for i, upper := range Bounds {
-		n := float64(h.Buckets[i])
-		if rank <= n {
-			return lower + time.Duration(float64(upper-lower)*rank/n)
+	for i, n := range h.Buckets {
+		if rank > float64(n) || n == 0 {
+			rank -= float64(n)
+			continue
 		}
-		rank -= n
-		lower = upper
+		mean := h.Sums[i] / time.Duration(n)
+		if i == len(Bounds) || n == 1 {
+			return mean
+		}
+		var lower time.Duration
+		if i > 0 {
+			lower = Bounds[i-1]
+		}
+		// A reading may catch a duration in the count and not yet in the sum.
+		mean = min(max(mean, lower), Bounds[i])
+		spread := min(mean-lower, Bounds[i]-mean)
+		return mean + time.Duration(float64(spread)*(2*rank/float64(n)-1))
 	}
-	return lower
+	return 0
 }

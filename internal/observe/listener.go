@@ -35,17 +35,21 @@ type Info struct {
 	Protocol string `json:"protocol"`
 	// Address is where the listener accepts clients.
 	Address string `json:"address"`
+	// Doctor is a shell command that examines the listener's cluster.
+	Doctor string `json:"doctor,omitempty"`
 }
 
 // State is a proxy's present view of its cluster.
 type State struct {
-	// Ready is true while at least one broker answers.
+	// Ready is true while a broker answers that clients would be sent to.
 	Ready bool `json:"ready"`
 	// Advertised is the address that clients are given. Empty means the one
 	// they connected to.
 	Advertised string   `json:"advertised,omitempty"`
 	ClusterID  string   `json:"cluster_id,omitempty"`
 	Brokers    []Broker `json:"-"`
+	// Leaderless lists the known topics that have a partition with no leader.
+	Leaderless []string `json:"-"`
 }
 
 // Broker is the health of one broker.
@@ -61,6 +65,8 @@ type Broker struct {
 	Problem string `json:"problem,omitempty"`
 	// Leads counts the known partitions that the broker leads.
 	Leads int `json:"leads"`
+	// Topics lists the topics of those partitions.
+	Topics []string `json:"-"`
 }
 
 // Listener gathers the reports of one listener. The zero value works, and
@@ -71,14 +77,16 @@ type Listener struct {
 	state atomic.Pointer[func() State]
 	codes atomic.Pointer[Codes]
 
-	requests table[string, series]
-	parts    table[route, series]
-	faults   faultLog
+	requests   table[string, series]
+	parts      table[route, series]
+	namedParts table[namedRoute, series]
+	faults     faultLog
 
 	mu      sync.Mutex // guards the fields below
 	clients map[*Client]struct{}
 	// past counts every connection, and the bytes of the closed ones.
-	past Traffic
+	past     Traffic
+	departed []*departure // oldest first
 }
 
 // NewListener returns a Listener that writes its debug lines to log, which
@@ -122,14 +130,15 @@ func (l *Listener) Connect(source net.Addr) *Client {
 	return c
 }
 
-func (l *Listener) disconnect(c *Client) {
+func (l *Listener) disconnect(c *Client) (wasOpen bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if _, open := l.clients[c]; open {
+	if _, wasOpen = l.clients[c]; wasOpen {
 		delete(l.clients, c)
 		l.past.BytesIn += c.bytesIn.Load()
 		l.past.BytesOut += c.bytesOut.Load()
 	}
+	return wasOpen
 }
 
 // Traffic is what a listener has carried since it started.

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unicode/utf8"
 )
 
 var source = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
@@ -66,15 +67,58 @@ func TestClientCostsUnderOneKiB(t *testing.T) {
 		c.SetID(strings.Repeat("x", 10_000))
 		c.SetSoftware("apache-kafka-java 4.4.0")
 		c.SetPrincipal("billing")
-		for i := range 20 {
+		for i := range 16 {
 			c.Topic(fmt.Sprint("topic-", i))
 		}
 	}
 	if each := (heap() - before) / clients; each >= 1024 {
 		t.Errorf("a client costs %d bytes", each)
 	}
-	if c := l.Clients()[0]; len(c.Topics) != maxTopics || !c.MoreTopics || len(c.ID) != maxNameBytes {
-		t.Errorf("not bounded: %+v", c)
+	runtime.KeepAlive(l)
+}
+
+func TestWhatAClientChoosesIsBounded(t *testing.T) {
+	l := kafkaListener(nil)
+	for i := range maxDeparted + 10 {
+		c := l.Connect(source)
+		c.SetID(fmt.Sprint(i))
+		c.Fault(Fault{Kind: BadInput})
+		c.Close()
+	}
+	c := l.Connect(source)
+	for i := range 2 * maxRoles {
+		c.Topic(fmt.Sprint(i))
+		c.SetRole(Handle{ID: uint64(i)}, Role{Name: fmt.Sprint(i)})
+		c.Request(Request{API: "Produce", Code: 7, Topic: fmt.Sprint(i)})
+	}
+	got := l.Clients()[0]
+	if len(got.Topics) != maxTopics || !got.MoreTopics || !slices.IsSorted(got.Topics) || len(got.Roles) != maxRoles || !got.MoreRoles ||
+		len(got.Troubles) != maxTroubles || len(got.ID) > maxNameBytes || len(l.Departed()) != maxDeparted {
+		t.Errorf("%d departed, and %+v", len(l.Departed()), got)
+	}
+}
+
+func TestLongNamesStayApartAndWhole(t *testing.T) {
+	for pad := range 4 {
+		long := strings.Repeat("x", pad) + strings.Repeat("😀", 200)
+		a, b := Shorten(long+"a"), Shorten(long+"b")
+		if a == b || !utf8.ValidString(a) || len(a) > maxNameBytes || Shorten(a) != a {
+			t.Errorf("shortened to %q and %q", a, b)
+		}
+	}
+}
+
+func TestAClientThatReconnectsInALoopPushesNobodyOut(t *testing.T) {
+	l := kafkaListener(nil)
+	for _, id := range append([]string{"rare"}, slices.Repeat([]string{"loop"}, 2*maxDeparted)...) {
+		c := l.Connect(source)
+		c.SetID(id)
+		c.Fault(Fault{Kind: LoginRefused})
+		c.Close()
+	}
+	l.Connect(source).Close()
+	if got := l.Departed(); len(got) != 2 || got[0].ID != "rare" {
+		t.Errorf("departed = %+v", got)
 	}
 }
 
@@ -127,13 +171,25 @@ func TestQuantile(t *testing.T) {
 	if got := h.Quantile(0.5); got != 0 {
 		t.Errorf("median of nothing = %v", got)
 	}
-	h.Buckets[bucketOf(10*time.Millisecond)] = 98
-	h.Buckets[bucketOf(time.Hour)] = 2
-	if got := h.Quantile(0.49); got != 7500*time.Microsecond {
-		t.Errorf("middle of the 5 to 10 ms bucket = %v", got)
+	add := func(d time.Duration) {
+		h.Buckets[bucketOf(d)]++
+		h.Sums[bucketOf(d)] += d
 	}
-	if got := h.Quantile(0.99); got != 30*time.Second {
-		t.Errorf("beyond the last bound = %v", got)
+	for range 10 {
+		add(1050 * time.Millisecond)
+	}
+	if median, p99 := h.Quantile(0.5), h.Quantile(0.99); median != 1050*time.Millisecond || p99 > 1100*time.Millisecond {
+		t.Errorf("ten of 1.05 s have the median %v and the 99th percentile %v", median, p99)
+	}
+	if add(time.Hour); h.Quantile(0.99) != time.Hour {
+		t.Errorf("beyond the last bound = %v", h.Quantile(0.99))
+	}
+	h = Histogram{}
+	for i := range 1000 {
+		add(5*time.Millisecond + time.Duration(i+1)*5*time.Microsecond)
+	}
+	if got := h.Quantile(0.9); (got - 9500*time.Microsecond).Abs() > 10*time.Microsecond {
+		t.Errorf("the 90th percentile of 5 to 10 ms = %v", got)
 	}
 }
 

@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -37,6 +38,9 @@ type Request struct {
 	// Code is the first error code in the answer. Zero means success, so Pulsar's
 	// UnknownError is -1.
 	Code int16
+	// Topic, and the name of a Pulsar producer or consumer in Role, say what Code
+	// is about, where that is known.
+	Topic, Role string
 }
 
 // Request counts one request of the client under its API, and logs it at
@@ -45,12 +49,7 @@ func (c *Client) Request(r Request) {
 	l := c.listener
 	c.requests.Add(1)
 	l.requests.get(r.API, maxAPIs).add(r)
-	if r.Code != 0 && !l.routine(r) {
-		c.mu.Lock()
-		c.errors++
-		c.lastError = failure{at: time.Now(), api: r.API, code: r.Code}
-		c.mu.Unlock()
-	}
+	c.noteError(r)
 	if l.log != nil && l.log.Enabled(context.Background(), slog.LevelDebug) {
 		who := c.identity()
 		l.log.Debug("request", "client", who.Source, "client_id", who.ID, "api", r.API, "version", r.Version,
@@ -58,16 +57,59 @@ func (c *Client) Request(r Request) {
 	}
 }
 
+// Error counts an error in answer to a request that is not counted itself, as
+// Pulsar's SEND is not.
+func (c *Client) Error(r Request) {
+	c.listener.requests.get(r.API, maxAPIs).errors.get(r.Code, maxCodes).Add(1)
+	c.noteError(r)
+}
+
+func (c *Client) noteError(r Request) {
+	if r.Code == 0 || c.listener.routine(r) {
+		return
+	}
+	name := c.listener.codeName(r.Code)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.errors++
+	c.suffer(Trouble{
+		Kind: ErrorTrouble, Error: name, Retriable: c.listener.retriable(r.Code),
+		Topic: keep(r.Topic), Role: keep(r.Role), Detail: r.API + ": " + name,
+	})
+}
+
 // Part counts one exchange with one broker under its API and that broker. It is
 // called for every part of a request, also when there is only one.
 func (c *Client) Part(r Request) {
 	c.listener.parts.get(route{r.API, r.Broker}, maxRoutes).add(r)
+	if r.Duration > Slow && r.Broker >= 0 {
+		c.noteSlow(strconv.Itoa(int(r.Broker)), r)
+	}
+}
+
+// PartAt is Part for a broker whose Broker.ID is no number.
+func (c *Client) PartAt(broker string, r Request) {
+	c.listener.namedParts.get(namedRoute{r.API, broker}, maxRoutes).add(r)
+	if r.Duration > Slow {
+		c.noteSlow(broker, r)
+	}
+}
+
+func (c *Client) noteSlow(broker string, r Request) {
+	if WaitsByDesign(r.API) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.suffer(Trouble{Kind: SlowTrouble, Broker: broker, Detail: fmt.Sprintf("%s took %.2f s at broker %s", r.API, r.Duration.Seconds(), broker)})
 }
 
 type route struct {
 	api    string
 	broker int32
 }
+
+type namedRoute struct{ api, broker string }
 
 func routeName(broker int32) string {
 	switch broker {
@@ -81,13 +123,14 @@ func routeName(broker int32) string {
 
 type series struct {
 	buckets [len(Bounds) + 1]atomic.Uint64
-	sum     atomic.Int64
+	sums    [len(Bounds) + 1]atomic.Int64
 	errors  table[int16, atomic.Uint64]
 }
 
 func (s *series) add(r Request) {
-	s.buckets[bucketOf(r.Duration)].Add(1)
-	s.sum.Add(int64(r.Duration))
+	bucket := bucketOf(r.Duration)
+	s.buckets[bucket].Add(1)
+	s.sums[bucket].Add(int64(r.Duration))
 	if r.Code != 0 {
 		s.errors.get(r.Code, maxCodes).Add(1)
 	}
@@ -122,15 +165,22 @@ func (l *Listener) Parts() []Stats {
 		}
 		all = append(all, l.stats(s, r.api, broker))
 	}
-	return sorted(all, l.stats(&l.parts.overflow, Other, Other))
+	for r, s := range l.namedParts.all() {
+		all = append(all, l.stats(s, r.api, r.broker))
+	}
+	overflow := &l.parts.overflow
+	if len(l.namedParts.all()) > 0 { // A listener's brokers have numbers or names, never both.
+		overflow = &l.namedParts.overflow
+	}
+	return sorted(all, l.stats(overflow, Other, Other))
 }
 
 func (l *Listener) stats(s *series, api, broker string) Stats {
 	stats := Stats{API: api, Broker: broker, Errors: make(map[string]uint64)}
 	for i := range s.buckets {
 		stats.Latency.Buckets[i] = s.buckets[i].Load()
+		stats.Latency.Sums[i] = time.Duration(s.sums[i].Load())
 	}
-	stats.Latency.Sum = time.Duration(s.sum.Load())
 	for code, count := range s.errors.all() {
 		stats.Errors[l.codeName(code)] = count.Load()
 	}

@@ -80,7 +80,7 @@ func (p *process) equip(l, predecessor *listener) (err error) {
 		l.service = predecessor.service
 		return nil
 	}
-	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address()}
+	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings)}
 	l.service = &service{observer: observe.NewListener(info, log)}
 	l.service.Service, err = newService(l.settings, environment{budgets: p.budgets, dial: l.service.dial, observer: l.service.observer, log: log})
 	return err

@@ -28,7 +28,7 @@ type tab struct {
 // content security policy, fails the test.
 func open(t *testing.T, url string) *tab {
 	t.Helper()
-	ctx, closeBrowser := chromedp.NewExecAllocator(harness.Context(t), append(chromedp.DefaultExecAllocatorOptions[:],
+	ctx, closeBrowser := chromedp.NewExecAllocator(t.Context(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true))...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	if err := chromedp.Do(ctx); err != nil {
@@ -50,8 +50,22 @@ func open(t *testing.T, url string) *tab {
 		closeBrowser()
 		<-done
 	})
-	harness.Check(t, chromedp.Do(ctx, chromedp.Navigate(url)))
-	return &tab{t, ctx}
+	page := &tab{t, ctx}
+	page.view(1280, "light")
+	page.visit(url)
+	return page
+}
+
+func (page *tab) visit(url string) {
+	page.t.Helper()
+	harness.Check(page.t, chromedp.Do(page.ctx, chromedp.Navigate(url)))
+}
+
+// press sends keys to the first element that matches selector.
+func (page *tab) press(selector, keys string) {
+	page.t.Helper()
+	page.await(fmt.Sprintf(`(document.querySelector(%q)?.focus(), document.activeElement.matches(%[1]q))`, selector))
+	harness.Check(page.t, chromedp.Do(page.ctx, chromedp.KeyEvent(keys)))
 }
 
 func evaluate[T any](page *tab, expression string) T {
@@ -64,7 +78,7 @@ func evaluate[T any](page *tab, expression string) T {
 // text is the visible text of all elements that match selector.
 func (page *tab) text(selector string) string {
 	page.t.Helper()
-	return evaluate[string](page, fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText).join("\n")`, selector))
+	return evaluate[string](page, fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText ?? e.textContent).join("\n")`, selector))
 }
 
 // shows waits until the elements that match selector show all of texts.
@@ -76,6 +90,17 @@ func (page *tab) shows(selector string, texts ...string) {
 			if !strings.Contains(got, text) {
 				return fmt.Errorf("no %q in %q", text, got)
 			}
+		}
+		return nil
+	})
+}
+
+// showsOnly waits until the elements that match selector are exactly texts.
+func (page *tab) showsOnly(selector string, texts ...string) {
+	page.t.Helper()
+	harness.Eventually(page.t, selector, func() error {
+		if got := page.text(selector); got != strings.Join(texts, "\n") {
+			return fmt.Errorf("%q, not %q, under\n%s", got, texts, page.text("#verdict, .clients"))
 		}
 		return nil
 	})

@@ -12,14 +12,17 @@ import (
 )
 
 func TestPageOfTheDemoShowsARealClient(t *testing.T) {
+	page := open(t, "about:blank")
 	address := harness.FreeAddr(t)
 	demo := harness.Start(t, exec.Command(harness.Binary(t), "demo", "--listen", address, "--admin", "127.0.0.1:0"))
+	demo.AwaitOutput(t, "status page is at")
+	page.visit(regexp.MustCompile(`http://\S+`).FindString(demo.Output()))
+	page.shows(".verdict", "Broker 1 is not answering", "culvert doctor --brokers")
+	page.screenshot("demo-frozen")
+
 	demo.AwaitOutput(t, "kcat -b "+address)
 	client := harness.Client(t, address, kgo.ClientID(markup), kgo.SoftwareNameAndVersion("shop", "2.1"))
 	harness.Check(t, client.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders"}).FirstErr())
-
-	page := open(t, regexp.MustCompile(`http://\S+`).FindString(demo.Output()))
-	page.view(1280, "light")
 	page.shows(".clients", markup, "shop 2.1", "orders")
 	page.shows(".brokers", "3 of 3 up")
 	page.shows(".faults", "An idle connection was closed", "leader moved", "no answer from broker 1", "reaches broker 1 again")

@@ -4,15 +4,24 @@ package statuspage
 
 import (
 	"context"
+	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"culvert/internal/admin"
+	"culvert/internal/kafka/wire"
 	kafkawire "culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 	pulsarwire "culvert/internal/pulsar/wire"
@@ -41,6 +50,7 @@ func newScene(t *testing.T) *scene {
 	}
 	s.kafka.SetCodes(kafkawire.Codes)
 	s.pulsar.SetCodes(pulsarwire.Codes)
+	s.kafka.SetCodes(wire.Codes)
 	s.brokersUp(true, true)
 	s.pulsar.SetState(func() observe.State {
 		return observe.State{Ready: true, Brokers: []observe.Broker{{ID: "pulsar-1:6650", Address: "pulsar-1:6650", Up: true}}}
@@ -65,7 +75,7 @@ func newScene(t *testing.T) *scene {
 func (s *scene) brokersUp(first, second bool) {
 	state := observe.State{Ready: first || second, ClusterID: "test", Brokers: []observe.Broker{
 		{ID: "1", Address: "kafka-1:9092", Rack: "east", Leads: 8, Up: first, Problem: "connection refused"},
-		{ID: "2", Address: "kafka-2:9092", Rack: "west", Leads: 4, Up: second, Problem: "connection refused", Since: time.Now()},
+		{ID: "2", Address: "kafka-2:9092", Rack: "west", Leads: 4, Up: second, Problem: "connection refused", Since: time.Now(), Topics: []string{"orders"}},
 	}}
 	s.kafka.SetState(func() observe.State { return state })
 }
@@ -83,39 +93,39 @@ func connect(listener *observe.Listener, id, software, principal string, topics 
 
 func TestVerdictFollowsTheCluster(t *testing.T) {
 	s := newScene(t)
-	checkout := connect(s.kafka, "checkout", "apache-kafka-java 4.4.0", "alice", "orders")
+	checkout := connect(s.kafka, "checkout", "apache-kafka-java 4.4.0", "alice", "a", "b", "c", "d", "e", "orders")
 	connect(s.kafka, "audit", "librdkafka 2.0.2", "bob", "ledger").Fault(observe.Fault{Kind: observe.IdleClose, Broker: "1"})
 	page := open(t, s.url)
-	page.view(1280, "light")
-	page.shows(".verdict", "All is well", "2 brokers answering, 2 client connections")
-	page.shows(".clients", "checkout", "apache-kafka-java 4.4.0", "alice", "orders", "1 fault absorbed")
+	page.shows(".verdict", "All is well", "2 brokers answering, and 2 client connections")
+	page.shows(".clients", "checkout", "apache-kafka-java 4.4.0", "alice", "1 fault absorbed")
 	page.shows(".faults", "absorbed", "An idle connection was closed by broker 1", "audit")
 
-	checkout.Bytes(1<<20, 100)
-	checkout.Request(observe.Request{API: "Produce", Duration: 2 * time.Millisecond})
-	page.await(`[...document.querySelectorAll(".plot")].every(plot => plot.innerText.includes("peak") || plot.innerText.includes("Faults"))`)
-	page.screenshot("well")
-
-	checkout.Request(observe.Request{API: "Produce", Code: 29})
-	page.shows(".verdict", "The cluster is reachable", "Brokers gave errors to", "checkout")
-	page.shows(".clients", "TOPIC_AUTHORIZATION_FAILED")
-	page.screenshot("refused")
+	checkout.SetView("one broker", "its library is not known")
+	page.shows("[data-label=View]", "one broker", "its library is not known")
+	page.press(".clients .more", kb.Enter)
+	page.shows(".clients", "orders", "Show fewer")
+	page.press(".clients .more", kb.Enter)
+	page.shows(".clients", "+2 more")
 
 	s.brokersUp(true, false)
-	page.shows(".verdict", "1 problem, no errors for clients", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
-	checkout.Fault(observe.Fault{Kind: observe.Surfaced, Broker: "2"})
-	page.shows(".verdict", "1 problem, 1 client affected", "checkout")
+	page.shows(".verdict", "1 problem, 1 client affected", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
+	page.showsOnly(".verdict .chip", "orders", "checkout")
+	page.showsOnly(".harmed", "orders")
 	page.shows(".brokers li:first-child", "Broker 2", "Down")
 	page.shows(".clients tbody tr:first-child", "checkout", "Affected")
-	if verdict := page.text(".verdict"); strings.Contains(verdict, "audit") {
-		t.Errorf("the verdict names a client that saw nothing: %s", verdict)
-	}
 
-	harness.Check(t, chromedp.Do(page.ctx, chromedp.SendKeys(chromedp.CSS("#search"), "ledger")))
-	page.shows(".clients", "1 found", "audit")
+	page.press("#search", "ledger")
+	page.shows("#found", "1 found", "audit")
+	page.visit(evaluate[string](page, "location.href"))
+	page.shows("#found", "1 found", "audit")
+	page.shows(".verdict", "1 problem, 1 client affected")
+	page.await(`document.querySelector(".verdict h2").getBoundingClientRect().bottom < innerHeight`)
+	page.screenshot("search")
+	page.visit(s.url)
 
 	s.brokersUp(false, false)
 	page.shows(".verdict", "Clients cannot be served", "No broker answers")
+	page.showsOnly("[data-label=Health] .toned", "Affected", "Affected")
 	page.screenshot("outage")
 
 	s.SetListeners(s.pulsar)
@@ -129,6 +139,55 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 	page.shows(".verdict", "Culvert does not answer")
 }
 
+func TestPlotsHaveATimeAxisAndAReadout(t *testing.T) {
+	s := newScene(t)
+	page := open(t, s.url)
+	app := connect(s.kafka, "app", "", "")
+	app.Request(observe.Request{API: "Produce", Duration: 1050 * time.Millisecond})
+	page.shows(".peak", "1.05 s")
+	if axis := page.text(".time"); !regexp.MustCompile(`^(\d\d:\d\d(:\d\d)?\n?){8,}$`).MatchString(axis) {
+		t.Errorf("the time axes read %q", axis)
+	}
+	// The cursor walks back to the second of that request, which the present figures have long left.
+	const latency = ".plot:nth-child(3) "
+	page.showsOnly(latency+"b", "–", "–")
+	for range 300 {
+		if page.press(latency+".chart", kb.ArrowLeft); page.text(latency+"b") != "–\n–" {
+			break
+		}
+	}
+	page.showsOnly(latency+"b", "1.05 s", "1.05 s")
+	page.screenshot("readout")
+	page.press(latency+".chart", kb.Escape)
+	page.showsOnly(".readout")
+
+	middle := evaluate[[]float64](page, `(r => [r.right - 2, r.top + 30])(document.querySelector(".chart").getBoundingClientRect())`)
+	harness.Check(t, chromedp.Do(page.ctx, chromedp.MouseClickXY(middle[0], middle[1])))
+	page.shows(".readout", "at ")
+}
+
+func TestAGatewaysAnswerIsNotTakenForCulverts(t *testing.T) {
+	culvert, err := url.Parse(newScene(t).url)
+	harness.Check(t, err)
+	var code atomic.Int32
+	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if code.Load() == 0 {
+			httputil.NewSingleHostReverseProxy(culvert).ServeHTTP(w, r)
+			return
+		}
+		w.WriteHeader(int(code.Load()))
+		_, _ = io.WriteString(w, `{"message": "no upstream"}`)
+	}))
+	t.Cleanup(gateway.Close)
+	page := open(t, gateway.URL)
+	for status, text := range map[int32]string{http.StatusBadGateway: "HTTP 502", http.StatusOK: "HTTP 200"} {
+		code.Store(0)
+		page.shows(".verdict", "All is well")
+		code.Store(status)
+		page.shows(".verdict.bad", "Culvert does not answer", text)
+	}
+}
+
 func TestClientTextStaysTextInEveryView(t *testing.T) {
 	s := newScene(t)
 	page := open(t, s.url)
@@ -140,9 +199,10 @@ func TestClientTextStaysTextInEveryView(t *testing.T) {
 	hostile.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: markup})
 	long := strings.Repeat("w", 1000)
 	connect(s.kafka, long, long, long, "a", "b", "c", "d", "e", long).Fault(observe.Fault{Kind: observe.BadInput, Detail: long})
+	connect(s.pulsar, "", "", "").SetRole(observe.Handle{}, observe.Role{Name: markup, Topic: markup, Subscription: long})
 	connect(s.pulsar, "\xff\u202e", "", "").Fault(observe.Fault{Kind: observe.GhostEvicted})
 
-	for _, selector := range []string{".whom", ".faults", ".name", "[data-label=Software]", "[data-label=Principal]", "[data-label=Topics]"} {
+	for _, selector := range []string{".clients-named", ".faults", ".name", "[data-label=Software]", "[data-label=Principal]", "[data-label=Topics]", ".roles"} {
 		page.shows(selector, markup)
 	}
 	if evaluate[bool](page, `document.querySelector("main img, bdi b") !== null`) {
