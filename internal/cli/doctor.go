@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"culvert/internal/config"
 	"culvert/internal/doctor"
 )
@@ -21,6 +23,8 @@ const exitUnusable = 3
 var pulsarURL = regexp.MustCompile(`(?i)^pulsar[^.:]*://`)
 
 type doctorCommand struct {
+	File string `arg:"" optional:"" help:"A YAML file, each of whose listeners is examined. Without it, give --brokers."`
+
 	Brokers       []string      `placeholder:"ADDRESS,..." help:"Any of the cluster's brokers: HOST:PORT for Kafka, pulsar://HOST:PORT or pulsar+ssl://HOST:PORT for Pulsar."`
 	BrokerTimeout time.Duration `default:"5s" help:"How long each step may take."`
 	JSON          bool          `env:"-" help:"Print the report as JSON."`
@@ -32,16 +36,18 @@ type doctorCommand struct {
 }
 
 func (doctorCommand) Help() string {
-	return `The exit status is 0 when all is well, 1 when some of the cluster fails, 2 for a mistake in the flags, and 3 when no broker can be used.
+	return `The exit status is 0 when all is well, 1 when some of the cluster fails, 2 for a mistake in the flags or the file, and 3 when no broker can be used.
 
 Examples:
 
 	culvert doctor --brokers kafka-1:9092
 
-	# With the flags that you give to culvert kafka
+	# With the flags for TLS, logins and tunnels that you give to culvert kafka
 	culvert doctor --brokers kafka-1:9093 --broker-tls --dial-proxy socks5://127.0.0.1:1080
 
-	culvert doctor --brokers pulsar://pulsar-1:6650 --topic shop/eu/orders --json`
+	culvert doctor --brokers pulsar://pulsar-1:6650 --topic shop/eu/orders --json
+
+	culvert doctor culvert.yaml`
 }
 
 // exitError ends the process with a status of its own.
@@ -52,12 +58,8 @@ type exitError struct {
 
 func (e exitError) ExitCode() int { return e.status }
 
-func (c *doctorCommand) Run(ctx context.Context, console *Console) error {
-	examine := c.kafka
-	if slices.ContainsFunc(c.Brokers, pulsarURL.MatchString) {
-		examine = c.pulsar
-	}
-	report, err := examine(ctx)
+func (c *doctorCommand) Run(ctx context.Context, command *kong.Context, console *Console) error {
+	report, health, err := c.examine(ctx, command)
 	if err != nil {
 		return exitError{err, exitUsage}
 	}
@@ -72,13 +74,27 @@ func (c *doctorCommand) Run(ctx context.Context, console *Console) error {
 	} else {
 		_, err = fmt.Fprint(console.Out, report)
 	}
-	if err != nil || report.Health == doctor.Healthy {
+	if err != nil || health == doctor.Healthy {
 		return err
 	}
-	if report.Health == doctor.Unusable {
+	if health == doctor.Unusable {
 		return exitError{errors.New("no broker can be used"), exitUnusable}
 	}
 	return errors.New("part of the cluster fails")
+}
+
+func (c *doctorCommand) examine(ctx context.Context, command *kong.Context) (fmt.Stringer, doctor.Health, error) {
+	switch {
+	case c.File != "":
+		report, err := c.examineFile(ctx, command)
+		return report, report.Health, err
+	case slices.ContainsFunc(c.Brokers, pulsarURL.MatchString):
+		report, err := c.pulsar(ctx)
+		return report, report.Health, err
+	default:
+		report, err := c.kafka(ctx)
+		return report, report.Health, err
+	}
 }
 
 func (c *doctorCommand) kafka(ctx context.Context) (doctor.Report, error) {

@@ -5,13 +5,17 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/alecthomas/kong"
 	"github.com/twmb/franz-go/pkg/kfake"
 
+	"culvert/internal/certtest"
 	"culvert/internal/doctor"
 )
 
@@ -70,5 +74,34 @@ func TestDoctorExitStatus(t *testing.T) {
 	var report doctor.Report
 	if err := json.Unmarshal([]byte(output), &report); err != nil || report.Health != doctor.Degraded || len(report.Brokers) != 4 {
 		t.Errorf("%v in:\n%s", err, output)
+	}
+}
+
+func TestDoctorExaminesEachListenerOfAFile(t *testing.T) {
+	open, secured := kfake.MustCluster(), kfake.MustCluster(kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
+	defer open.Close()
+	defer secured.Close()
+	path, certificate := filepath.Join(t.TempDir(), "culvert.yaml"), certtest.NewCA(t).Issue(t, "culvert", "right.test")
+	for _, c := range []struct {
+		second, flags string
+		status        int
+		text          string
+	}{
+		{"", "", 0, "Healthy as far as the login"},
+		{"", "--json", 0, `"listener": "second"`},
+		{"", "--sasl-mechanism PLAIN --sasl-username alice --sasl-password secret", 0, "3 of 3 brokers passed every step.\n\nListener second"},
+		{"sasl-mechanism: PLAIN, sasl-username: alice, sasl-password: secret", "", 0, "Broker 2 at " + secured.ListenAddrs()[2]},
+		{"tls-cert: " + certificate.BothFile + ", advertise: right.test:1", "", 0, "is valid only until"},
+		{"tls-cert: " + certificate.BothFile + ", advertise: wrong.test:1", "", 1, "does not name wrong.test"},
+		{"broker-tls: true", "", 3, "`broker-tls: true`"},
+		{"typo: 1", "", 2, `culvert.yaml:3: unknown key "typo"`},
+		{"", "--broker-tls", 2, "--broker-tls cannot be given with a file"},
+	} {
+		check(t, os.WriteFile(path, fmt.Appendf(nil, "kafka:\n- {brokers: %s}\n- {name: second, listen: 127.0.0.1:0, brokers: %s, %s}",
+			open.ListenAddrs()[0], secured.ListenAddrs()[0], c.second), 0o600))
+		output, status := runDoctor(t, append(strings.Fields(c.flags), path)...)
+		if status != c.status || !strings.Contains(output, c.text) {
+			t.Errorf("%s %s: status %d, want %d and %q in:\n%s", c.second, c.flags, status, c.status, c.text, output)
+		}
 	}
 }

@@ -31,6 +31,8 @@ type Options struct {
 	Dialer transport.Dialer
 	// Timeout bounds each step. Zero means five seconds.
 	Timeout time.Duration
+	// Listener, if there is one, is examined too, and its clients may bring the login.
+	Listener *Listener
 }
 
 // survey is one run over a cluster.
@@ -64,10 +66,12 @@ func (s *survey) visit(ctx context.Context, address string) {
 	e := &examination{survey: s, Broker: Broker{Address: address, Seed: slices.Contains(s.Seeds, address)}}
 	s.exams = append(s.exams, e)
 	s.running.Go(func() {
-		if e.reach(ctx) {
-			defer func() { _ = e.conn.Close() }()
-			s.converse(ctx, e)
+		e.reach(ctx)
+		if e.ended() {
+			return
 		}
+		defer func() { _ = e.conn.Close() }()
+		s.converse(ctx, e)
 	})
 }
 

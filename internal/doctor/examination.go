@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type examination struct {
 	survey *survey
 	conn   net.Conn
 	notes  []string
+	// leftToClients is set if the examination ended at a login that clients bring.
+	leftToClients *clientsLogIn
 }
 
 // diagnosis is a failure whose cause is known.
@@ -35,8 +38,12 @@ type diagnosis struct{ problem, fix string }
 
 func (d *diagnosis) Error() string { return d.problem }
 
-// step runs one check under the timeout, records it, and reports whether it passed.
-func (e *examination) step(ctx context.Context, name string, check func(context.Context) (detail string, err error)) bool {
+// step runs one check under the timeout and records it. It does nothing once an
+// earlier step has ended the examination.
+func (e *examination) step(ctx context.Context, name string, check func(context.Context) (detail string, err error)) {
+	if e.ended() {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, e.survey.Timeout)
 	defer cancel()
 	if conn := e.conn; conn != nil {
@@ -45,54 +52,64 @@ func (e *examination) step(ctx context.Context, name string, check func(context.
 	start := time.Now()
 	detail, err := check(ctx)
 	result := Step{Name: name, Outcome: Passed, Detail: detail, Seconds: time.Since(start).Round(time.Microsecond).Seconds()}
-	if err != nil {
+	if stop, ok := errors.AsType[*clientsLogIn](err); ok {
+		e.leftToClients = stop
+		result.Outcome, result.Detail = Skipped, err.Error()
+	} else if err != nil {
 		deadline, _ := ctx.Deadline()
 		cause := e.diagnose(name, err, !time.Now().Before(deadline))
 		e.Problem, e.Fix = cause.problem, cause.fix
 		result.Outcome, result.Detail = Failed, err.Error()
 	}
 	e.Steps = append(e.Steps, result)
-	return err == nil
 }
 
 func (e *examination) skip(name, why string) {
-	e.Steps = append(e.Steps, Step{Name: name, Outcome: Skipped, Detail: why})
+	if !e.ended() {
+		e.Steps = append(e.Steps, Step{Name: name, Outcome: Skipped, Detail: why})
+	}
 }
 
+func (e *examination) passed(name string) bool {
+	return slices.ContainsFunc(e.Steps, func(s Step) bool { return s.Name == name && s.Outcome == Passed })
+}
+
+func (e *examination) ended() bool { return e.failed() || e.leftToClients != nil }
+
 // reach takes the steps that come before the broker's own protocol.
-func (e *examination) reach(ctx context.Context) bool {
+func (e *examination) reach(ctx context.Context) {
 	dialer := &e.survey.Dialer
 	target := dialer.Target(e.Address)
 	if target != e.Address {
 		e.MappedTo = target
 	}
 	host, _, _ := net.SplitHostPort(target)
-	if _, err := netip.ParseAddr(host); err == nil {
+	_, notIP := netip.ParseAddr(host)
+	switch {
+	case notIP == nil:
 		e.skip(stepDNS, "an IP address")
-	} else if dialer.Proxy != nil {
+	case dialer.Proxy != nil:
 		e.skip(stepDNS, "the proxy resolves names")
-	} else if !e.step(ctx, stepDNS, func(ctx context.Context) (string, error) {
-		addresses, err := net.DefaultResolver.LookupHost(ctx, host)
-		return strings.Join(addresses, ", "), err
-	}) {
-		return false
+	default:
+		e.step(ctx, stepDNS, func(ctx context.Context) (string, error) {
+			addresses, err := net.DefaultResolver.LookupHost(ctx, host)
+			return strings.Join(addresses, ", "), err
+		})
 	}
-
-	if !e.step(ctx, stepTCP, func(ctx context.Context) (_ string, err error) {
+	e.step(ctx, stepTCP, func(ctx context.Context) (_ string, err error) {
 		e.conn, err = dialer.Connect(ctx, e.Address)
 		return "", err
-	}) {
-		return false
-	}
+	})
 	if dialer.TLS == nil {
 		e.skip(stepTLS, "not configured")
-		return true
+	} else {
+		e.step(ctx, stepTLS, e.secure)
 	}
-	return e.step(ctx, stepTLS, e.secure)
 }
 
 func (e *examination) secure(ctx context.Context) (detail string, err error) {
-	if e.conn, err = e.survey.Dialer.Secure(ctx, e.conn, e.Address); err != nil {
+	e.conn, err = e.survey.Dialer.Secure(ctx, e.conn, e.Address)
+	if err != nil {
 		return "", err
 	}
 	state := e.conn.(interface{ ConnectionState() tls.ConnectionState }).ConnectionState()
@@ -115,6 +132,13 @@ func (e *examination) diagnose(step string, err error, timedOut bool) *diagnosis
 		return &diagnosis{"expects TLS", "Add --broker-tls, and --broker-tls-ca if its certificate is from a private authority."}
 	case step == stepDNS:
 		return &diagnosis{"has a name that does not resolve here: " + err.Error(), e.routeFix("Check the spelling in --brokers")}
+	case step == stepTCP && e.survey.Dialer.Proxy != nil:
+		return &diagnosis{
+			"cannot be reached through the proxy: " + err.Error(),
+			fmt.Sprintf("Check that --dial-proxy is up and can reach this address. If it knows the broker by another, add --dial-map %s=HOST:PORT.", e.Address),
+		}
+	case step == stepTCP && e.MappedTo != "":
+		return &diagnosis{"takes no connection: " + err.Error(), "Check that the broker runs, and that --dial-map leads to it."}
 	case step == stepTCP && timedOut:
 		return &diagnosis{
 			fmt.Sprintf("is silent: a connection attempt got no answer in %v", timeout),
@@ -128,6 +152,8 @@ func (e *examination) diagnose(step string, err error, timedOut bool) *diagnosis
 			"Look for a frozen or overloaded process, or a tunnel or load balancer with nothing behind it. " +
 				"If it is merely slow, raise --broker-timeout.",
 		}
+	case step == stepLogin && hungUp(err) && e.passed(stepVersions):
+		return &diagnosis{"hangs up at the login step", "If this port takes no login, remove --sasl-mechanism and its settings. Otherwise read the broker's log."}
 	case step != stepTLS && hungUp(err):
 		fix := "Check that this is a broker's client port, written as pulsar://HOST:PORT only for Pulsar, and read its log."
 		if e.survey.Dialer.TLS == nil {

@@ -42,12 +42,8 @@ type kafkaSurvey struct {
 func (k *kafkaSurvey) examine(ctx context.Context, e *examination) {
 	conn := wire.NewConn(e.conn, e.Address, clientName)
 	defer conn.Close()
-	if !e.step(ctx, stepVersions, func(ctx context.Context) (string, error) { return versions(ctx, conn) }) {
-		return
-	}
-	if !e.step(ctx, stepLogin, func(ctx context.Context) (string, error) { return k.logIn(ctx, conn) }) {
-		return
-	}
+	e.step(ctx, stepVersions, func(ctx context.Context) (string, error) { return versions(ctx, conn) })
+	e.step(ctx, stepLogin, func(ctx context.Context) (string, error) { return k.logIn(ctx, conn) })
 	e.step(ctx, stepMetadata, func(step context.Context) (string, error) {
 		request := kmsg.NewPtrMetadataRequest()
 		if !e.Seed {
@@ -92,11 +88,10 @@ func versions(ctx context.Context, conn *wire.Conn) (string, error) {
 
 func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error) {
 	if k.login != nil {
-		_, err := k.login.Login(ctx, conn)
-		if auth.IsRefusal(err) {
-			return "", &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism and its settings, or the file in --client-config."}
-		}
-		return "", err
+		return "", presentLogin(ctx, conn, k.login)
+	}
+	if k.Listener != nil {
+		return k.logInAsClient(ctx, conn)
 	}
 	// A broker that wants a login hangs up on Metadata without a word.
 	probe := kmsg.NewPtrMetadataRequest()
@@ -113,6 +108,14 @@ func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error
 		}
 	}
 	return "", err
+}
+
+func presentLogin(ctx context.Context, conn *wire.Conn, login *auth.Credential) error {
+	_, err := login.Login(ctx, conn)
+	if auth.IsRefusal(err) {
+		return &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism and its settings, or the file in --client-config."}
+	}
+	return err
 }
 
 // mechanisms asks for one that nobody has, which makes a broker list its own.

@@ -166,3 +166,17 @@ func TestLogin(t *testing.T) {
 	})
 	expect(t, logIn("wrong"), Unusable, "refuses the login", "Invalid username or password")
 }
+
+func TestAListenerMustPassOnOneOfTheBrokersMechanisms(t *testing.T) {
+	cluster, addresses := startKafka(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
+	cluster.ControlKey(kmsg.SASLHandshake.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		response := request.ResponseKind().(*kmsg.SASLHandshakeResponse)
+		response.ErrorCode, response.SupportedMechanisms = kerr.UnsupportedSaslMechanism.Code, []string{auth.Scram512}
+		return response, nil, true
+	})
+	options := Options{Seeds: addresses[:1], Timeout: patient, Listener: new(Listener)}
+	expect(t, Kafka(t.Context(), options, nil), Unusable, "cannot pass on", "Add --scram-users")
+	options.Listener.ServesSCRAM = true
+	expect(t, Kafka(t.Context(), options, nil), Healthy, "as far as the login")
+}

@@ -51,15 +51,17 @@ func (p *pulsarSurvey) examine(ctx context.Context, e *examination) {
 	broker := link.New(e.conn, nil, nil, 0)
 	defer broker.Close()
 	var connected wire.Command
-	_ = e.step(ctx, stepLogin, func(ctx context.Context) (_ string, err error) {
+	e.step(ctx, stepLogin, func(ctx context.Context) (_ string, err error) {
 		connected, err = p.connect(ctx, broker)
 		return "", err
-	}) && e.step(ctx, stepVersions, func(context.Context) (string, error) {
+	})
+	e.step(ctx, stepVersions, func(context.Context) (string, error) {
 		if connected.Type != wire.Connected {
 			return "", fmt.Errorf("it answered CONNECT with %v, and a token needs only one round", connected.Type)
 		}
 		return fmt.Sprintf("%s, protocol %d", connected.Body.Text(wire.ConnectedServerVersion), connected.Body.Uint(wire.ConnectedProtocolVersion)), nil
-	}) && e.step(ctx, stepLookup, func(context.Context) (string, error) {
+	})
+	e.step(ctx, stepLookup, func(context.Context) (string, error) {
 		return "", p.lookUp(ctx, e, broker)
 	})
 }
@@ -74,6 +76,9 @@ func (p *pulsarSurvey) connect(ctx context.Context, broker *link.Link) (wire.Com
 	}
 	connected, err := ask(ctx, broker, wire.NewConnect(clientName, method, p.token))
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		if p.Listener != nil && p.token == "" && refusal.Code == wire.AuthenticationError {
+			return connected, &clientsLogIn{"give doctor a client's token in --token"}
+		}
 		return connected, &diagnosis{"refuses the login: " + refusal.Message, fix}
 	}
 	return connected, err
@@ -81,7 +86,11 @@ func (p *pulsarSurvey) connect(ctx context.Context, broker *link.Link) (wire.Com
 
 func (p *pulsarSurvey) lookUp(ctx context.Context, e *examination, broker *link.Link) error {
 	for id, topic := range p.topics() {
-		found, err := ask(ctx, broker, wire.NewLookup(uint64(id), topic, false))
+		lookup := wire.NewLookup(uint64(id), topic, false)
+		if p.Listener != nil && p.Listener.BrokerListener != "" {
+			lookup.Body = lookup.Body.WithText(wire.LookupListener, p.Listener.BrokerListener)
+		}
+		found, err := ask(ctx, broker, lookup)
 		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Code != wire.ServiceNotReady {
 			if len(p.asked) > 0 {
 				return &diagnosis{fmt.Sprintf("refuses to look up %s: %v", topic, refusal), "Check --topic, and that this role may use it."}

@@ -60,6 +60,8 @@ func TestPulsarToken(t *testing.T) {
 	expect(t, Pulsar(t.Context(), options, "right", nil), Healthy, "1 of 1")
 	expect(t, Pulsar(t.Context(), options, "wrong", nil), Unusable, "refuses the login: Failed to authenticate", "has not expired")
 	expect(t, Pulsar(t.Context(), options, "", nil), Unusable, "Give a client's token in --token")
+	options.Listener = new(Listener)
+	expect(t, Pulsar(t.Context(), options, "", nil), Healthy, "as far as the login", "--token")
 }
 
 func TestPulsarLookupsThatNameNoBroker(t *testing.T) {

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -43,6 +44,8 @@ const (
 
 // Report is the result of a run, as text through String or as JSON.
 type Report struct {
+	// Listener is the name of the one in a config file that the report is about.
+	Listener  string   `json:"listener,omitempty"`
 	Protocol  string   `json:"protocol"`
 	Health    Health   `json:"health"`
 	ClusterID string   `json:"cluster_id,omitempty"`
@@ -53,6 +56,8 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 
 	steps []string
+	// leftToClients is set if a login that clients bring kept the brokers from being listed.
+	leftToClients *clientsLogIn
 }
 
 // Broker is what was found at one address.
@@ -120,13 +125,17 @@ func abridge[T any](items []T, shown int, separator string) string {
 func (r Report) conclude(s *survey) Report {
 	for _, e := range s.exams {
 		r.Notes = append(r.Notes, e.notes...)
+		r.leftToClients = cmp.Or(r.leftToClients, e.leftToClients)
 		if !slices.ContainsFunc(r.Brokers, func(b Broker) bool { return b.Address == e.Address }) {
 			r.Brokers = append(r.Brokers, e.Broker)
 		}
 	}
+	if s.Listener != nil {
+		s.Listener.examine(&r)
+	}
 	working, _ := r.working()
 	switch {
-	case working == 0:
+	case working == 0 && r.leftToClients == nil:
 		r.Health = Unusable
 	case len(r.Problems) > 0 || slices.ContainsFunc(r.Brokers, Broker.failed):
 		r.Health = Degraded
@@ -207,10 +216,13 @@ func (b Broker) name() string {
 
 func (r Report) verdict() string {
 	working, advertised := r.working()
-	if advertised == 0 {
+	health := strings.ToUpper(string(r.Health[:1])) + string(r.Health[1:])
+	switch {
+	case r.leftToClients != nil:
+		return fmt.Sprintf("%s as far as the login, which clients bring themselves. To examine every broker, %s.", health, r.leftToClients.howToGoOn)
+	case advertised == 0:
 		return "Unusable: no seed named the cluster's brokers."
 	}
-	health := strings.ToUpper(string(r.Health[:1])) + string(r.Health[1:])
 	verdict := fmt.Sprintf("%s: %d of %d brokers passed every step", health, working, advertised)
 	if working == advertised && r.Health != Healthy {
 		return verdict + ", but see the problems above."

@@ -32,6 +32,7 @@ func TestSecuredKafka(t *testing.T) {
 		{"ACLs", testACLs},
 		{"OwnLogin", testOwnLogin},
 		{"ClientConfig", testClientConfig},
+		{"DoctorsAdvice", testDoctorsAdvice},
 		{"ReadOnly", testReadOnly},
 		{"ShortSessions", testShortSessions},
 	} {

@@ -1,0 +1,90 @@
+package security
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"culvert/test/harness"
+)
+
+// keys are the settings of a listener. An empty value removes one.
+type keys map[string]string
+
+func (k keys) with(changes keys) keys {
+	merged := maps.Clone(k)
+	maps.Copy(merged, changes)
+	maps.DeleteFunc(merged, func(_, value string) bool { return value == "" })
+	return merged
+}
+
+// reaching returns the settings that lead to one of the brokers' listeners.
+func (c *cluster) reaching(l listener) keys {
+	var redirects []string
+	for _, id := range harness.BrokerIDs {
+		redirects = append(redirects, c.addr(l.ports+trapPorts, id)+"="+c.addr(l.ports, id))
+	}
+	settings := keys{"brokers": c.addr(l.ports+trapPorts, harness.BrokerIDs[0]), "dial-map": strings.Join(redirects, ","), "broker-timeout": "30s"}
+	if l != shortSessions {
+		settings["broker-tls-ca"] = c.ca.CertFile
+	}
+	return settings
+}
+
+func doctor(t *testing.T, settings keys) (report string, err error) {
+	lines := []string{"kafka:"}
+	for key, value := range settings {
+		lines = append(lines, fmt.Sprintf("  %s: %q", key, value))
+	}
+	output, err := exec.CommandContext(t.Context(), harness.Binary(t), "doctor", file(t, lines...)).CombinedOutput()
+	return string(output), err
+}
+
+// testDoctorsAdvice breaks a listener in one way at a time, and does what doctor says.
+func testDoctorsAdvice(t *testing.T, c *cluster) {
+	c.trap.Guard(t)
+	identity, stranger := c.ca.Issue(t, "culvert"), harness.NewCA(t)
+	scram := keys{"sasl-mechanism": scram512, "sasl-username": "culvert", "sasl-password": password("culvert")}
+	oauth := scram.with(keys{"sasl-mechanism": oauthBearer, "sasl-token-url": issuer(t, time.Hour)})
+	secured, trusted := c.reaching(serverTLS), keys{"broker-tls-ca": c.ca.CertFile}
+	certified := keys{"broker-tls-cert": identity.CertFile, "broker-tls-key": identity.KeyFile}
+	logins := c.reaching(saslTLS).with(scram)
+
+	for name, test := range map[string]struct {
+		faulty keys
+		advice string
+		remedy keys
+	}{
+		"no TLS":            {secured.with(keys{"broker-tls-ca": ""}), "Add --broker-tls, and --broker-tls-ca", trusted.with(keys{"broker-tls": "true"})},
+		"needless TLS":      {c.reaching(shortSessions).with(scram).with(trusted), "remove --broker-tls and its options", keys{"broker-tls-ca": ""}},
+		"unknown authority": {secured.with(keys{"broker-tls-ca": stranger.CertFile}), "certificate in --broker-tls-ca", trusted},
+		"another name":      {secured.with(keys{"broker-tls-server-name": "other"}), "set --broker-tls-server-name to", keys{"broker-tls-server-name": "127.0.0.1"}},
+		"no certificate":    {c.reaching(mutualTLS), "--broker-tls-cert and --broker-tls-key", certified},
+		"a stranger's certificate": {
+			c.reaching(mutualTLS).with(keys{"broker-tls-cert": stranger.Issue(t, "culvert").BothFile}), "--broker-tls-cert and --broker-tls-key", certified,
+		},
+		"a wrong password":     {logins.with(keys{"sasl-password": "wrong-secret"}), "--sasl-password", scram},
+		"a needless login":     {secured.with(scram), "--sasl-mechanism", keys{"sasl-mechanism": "", "sasl-username": "", "sasl-password": ""}},
+		"a wrong OAuth secret": {logins.with(oauth).with(keys{"sasl-password": "wrong-secret"}), "--sasl-password", oauth},
+		"no OAuth server":      {logins.with(oauth).with(keys{"sasl-token-url": "http://" + harness.FreeAddr(t)}), "--sasl-token-url", oauth},
+	} {
+		t.Run(name, func(t *testing.T) {
+			report, err := doctor(t, test.faulty)
+			t.Log(report)
+			if err == nil || !strings.Contains(report, test.advice) || strings.Contains(report, "-secret") {
+				t.Errorf("want a failure, with %q and no password", test.advice)
+			}
+			report, err = doctor(t, test.faulty.with(test.remedy))
+			if err != nil || !strings.Contains(report, "3 of 3") {
+				t.Errorf("after the remedy, %v:\n%s", err, report)
+			}
+		})
+	}
+	report, err := doctor(t, c.reaching(saslTLS))
+	if err != nil || !strings.Contains(report, "as far as the login") {
+		t.Errorf("where clients log in themselves, %v:\n%s", err, report)
+	}
+}
