@@ -15,8 +15,8 @@ func Batching(conn net.Conn) net.Conn { return &batching{Conn: conn} }
 type batching struct {
 	net.Conn
 
-	mu    sync.Mutex // keeps the order with what TLS writes while it reads
-	chunk *chunk     // nil outside a batch
+	mu    sync.Mutex // It keeps a batch in order with what TLS writes while it reads.
+	chunk *chunk     // It is nil outside a batch.
 	n     int
 }
 

@@ -107,7 +107,8 @@ func TestRelayKeepsEveryByte(t *testing.T) {
 				m.B = append(m.B, f.Bytes(cut, cut+1)...)
 				m.AppendSpan(f, cut+1, f.Len())
 				f.Release()
-				if w.Queue(m); !r.Buffered() {
+				w.Queue(m)
+				if !r.Buffered() {
 					w.Flush()
 				}
 			}

@@ -43,7 +43,11 @@ func (c *chunk) retain() {
 }
 
 func (c *chunk) release() {
-	if c != nil && c.holders.Add(-1) == 0 {
+	if c == nil {
+		return
+	}
+	holders := c.holders.Add(-1)
+	if holders == 0 {
 		chunkPools[c.class].Put(c)
 	}
 }

@@ -32,7 +32,7 @@ const PrefixBytes = 4
 // until the last holder calls Release.
 type Frame struct {
 	segments []segment
-	size     int // of the segments
+	size     int // This counts the segments only.
 	holders  atomic.Int32
 
 	// Only under Reader.RelayTo can the bytes behind the segments be in a pipe.
@@ -44,9 +44,9 @@ type Frame struct {
 
 // segment is the part of a frame that lies in one chunk.
 type segment struct {
-	offset int // within the frame
+	offset int // It counts from the start of the frame.
 	bytes  []byte
-	chunk  *chunk // nil when the bytes are not pooled
+	chunk  *chunk // It is nil when the bytes are not pooled.
 }
 
 var framePool = sync.Pool{New: func() any { return new(Frame) }}
@@ -116,7 +116,8 @@ func (f *Frame) Retain() { f.holders.Add(1) }
 
 // Release drops a holder. The last one returns the memory and its budget.
 func (f *Frame) Release() {
-	switch holders := f.holders.Add(-1); {
+	holders := f.holders.Add(-1)
+	switch {
 	case holders > 0:
 		return
 	case holders < 0:

@@ -14,11 +14,11 @@ type Message struct {
 
 	spans     []span
 	spanBytes int
-	tail      *socket.Pipe // holds the end of a forwarded frame
+	tail      *socket.Pipe // It holds the end of a forwarded frame.
 }
 
 type span struct {
-	at       int // within B
+	at       int // The span comes before this offset of B.
 	frame    *Frame
 	from, to int
 }

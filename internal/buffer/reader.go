@@ -72,17 +72,17 @@ type Reader struct {
 	Trusted bool
 
 	conn    net.Conn
-	socket  *socketReader   // nil unless conn is a plain socket
-	sleeper *socket.Sleeper // nil unless conn can doze
-	drowsy  bool            // the read under way may end with ErrDozing
-	active  bool            // bytes have come since the deadline last passed
+	socket  *socketReader   // It is nil unless conn is a plain socket.
+	sleeper *socket.Sleeper // It is nil unless conn can doze.
+	drowsy  bool            // The read under way may end with ErrDozing.
+	active  bool            // Bytes have come since the deadline last passed.
 
-	passes   func([]byte) bool // nil unless frames can be piped
-	pipeRoom int               // the bytes that a pipe is expected to take
+	passes   func([]byte) bool // It is nil unless frames can be piped.
+	pipeRoom int               // A pipe is expected to take so many bytes.
 
 	chunk      *chunk
-	start, end int // chunk.bytes[start:end] is read but not yet in a frame
-	nextChunk  int // the size of the next chunk, from recent traffic
+	start, end int // The bytes between them are read, but not yet in a frame.
+	nextChunk  int // The size of the next chunk follows recent traffic.
 	deadline   time.Time
 	upload     uploadWatch
 
@@ -302,5 +302,5 @@ func (r *Reader) dropChunk() {
 
 func (r *Reader) setDeadline(t time.Time) {
 	r.deadline = t
-	_ = r.conn.SetReadDeadline(t) // fails only on a closed connection, which the read reports
+	_ = r.conn.SetReadDeadline(t) // It fails only on a closed connection, which the read reports.
 }

@@ -49,14 +49,16 @@ func (r *Reader) pipeRest(f *Frame, size int) (bool, error) {
 		if r.passes == nil || rest < minPipedBytes || rest > r.pipeRoom || !r.passes(f.At(0)) {
 			return false, nil
 		}
-		if f.pipe = socket.NewPipe(); f.pipe == nil {
+		f.pipe = socket.NewPipe()
+		if f.pipe == nil {
 			return false, nil
 		}
 	}
 	n, err := r.await(true, func() (int, error) { return r.socket.splice(f.pipe, f.hold.Bytes()-f.Len()) })
-	switch f.piped += n; {
+	f.piped += n
+	switch {
 	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.EINVAL):
-		r.passes = nil // a sandbox forbids splice
+		r.passes = nil // A sandbox forbids splice.
 	case !errors.Is(err, syscall.ENOSPC):
 		return true, err
 	}

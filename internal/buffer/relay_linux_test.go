@@ -123,7 +123,8 @@ func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
 	var sent, want [][]byte
 	for range 600 {
 		frame := marked([]byte{passed, passed, passed, examined}[random.IntN(4)], 1+random.IntN(1<<(5+random.IntN(17))))
-		if sent = append(sent, frame); !passes(frame) {
+		sent = append(sent, frame)
+		if !passes(frame) {
 			frame = framed(frame) // which the relay below does too
 		}
 		want = append(want, frame)
@@ -132,7 +133,8 @@ func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
 	piped := 0
 	for left := len(slices.Concat(sent...)); left > 0; {
 		f := h.next()
-		if left, piped = left-f.Len(), piped+f.piped; passes(f.Bytes(0, PrefixBytes+1)) {
+		left, piped = left-f.Len(), piped+f.piped
+		if passes(f.Bytes(0, PrefixBytes+1)) {
 			h.forward(f)
 			continue
 		}
@@ -141,7 +143,8 @@ func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
 		h.writer.Queue(m)
 		f.Release()
 	}
-	if h.expect(want...); piped == 0 {
+	h.expect(want...)
+	if piped == 0 {
 		t.Error("nothing went through a pipe")
 	}
 }
@@ -233,7 +236,8 @@ func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 	var held []*Frame
 	for i := range socket.MaxPipes + 2 {
 		h.send(large)
-		if held = append(held, h.next()); (held[i].piped > 0) != (i < socket.MaxPipes) {
+		held = append(held, h.next())
+		if (held[i].piped > 0) != (i < socket.MaxPipes) {
 			t.Errorf("frame %d has %d bytes in a pipe", i, held[i].piped)
 		}
 	}
@@ -280,7 +284,8 @@ func TestARunSpillsInLargePieces(t *testing.T) {
 	h, run := newHop(t), slices.Repeat(marked(passed, 30<<10), 5)
 	h.arrive(run)
 	f := h.next()
-	if run = run[:f.Len()]; len(f.segments) > 8 {
+	run = run[:f.Len()]
+	if len(f.segments) > 8 {
 		t.Errorf("%d bytes are in %d pieces", len(run), len(f.segments))
 	}
 	h.forward(f)

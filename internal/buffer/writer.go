@@ -23,23 +23,23 @@ import (
 // still there to read.
 type Writer struct {
 	conn   net.Conn
-	socket *socket.Writer // nil unless conn is a plain socket
-	under  *batching      // nil unless conn is TLS on Batching
+	socket *socket.Writer // It is nil unless conn is a plain socket.
+	under  *batching      // It is nil unless conn is TLS on Batching.
 	stall  time.Duration
 
 	written atomic.Int64
 
-	mu       sync.Mutex // guards what follows; never held during a write
+	mu       sync.Mutex // It guards what follows, and is never held during a write.
 	progress sync.Cond
 	queue    []*Message
-	queued   int64 // bytes ever queued
+	queued   int64 // This counts all bytes ever queued.
 	err      error
-	busy     bool // some goroutine is writing, and owns the rest
+	busy     bool // Some goroutine is writing, and owns the fields below.
 
 	batch  []*Message
 	pieces [][]byte
-	next   int          // pieces[next:] is unwritten
-	tail   *socket.Pipe // follows the pieces
+	next   int          // The pieces from this index on are unwritten.
+	tail   *socket.Pipe // Its bytes follow the pieces.
 }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
@@ -99,7 +99,11 @@ func (w *Writer) WaitBelow(bytes int) error {
 // Flush starts writing what is queued.
 func (w *Writer) Flush() {
 	w.mu.Lock()
-	mine := !w.busy && len(w.queue) > 0 && w.takeBatch()
+	mine := false
+	if !w.busy && len(w.queue) > 0 {
+		w.takeBatch()
+		mine = w.busy
+	}
 	w.mu.Unlock()
 	if !mine {
 		return
@@ -107,7 +111,8 @@ func (w *Writer) Flush() {
 
 	for w.socket != nil {
 		n, err := w.socket.Write(w.pieces[w.next:], w.tail, false)
-		if !w.advance(n, err) {
+		more := w.advance(n, err)
+		if !more {
 			return
 		}
 		if n == 0 {
@@ -131,7 +136,7 @@ func (w *Writer) Close() {
 
 // Hangup closes conn without the farewell of TLS, which can block.
 func Hangup(conn net.Conn) {
-	_ = socket.Bare(conn).Close() // nothing is left to do with a connection that fails to close
+	_ = socket.Bare(conn).Close() // Nothing is left to do with a connection that fails to close.
 }
 
 // drain writes with blocking calls until the queue is empty.
@@ -156,11 +161,11 @@ func (w *Writer) setDeadline(after time.Duration) {
 	if after > 0 {
 		t = time.Now().Add(after)
 	}
-	_ = w.conn.SetWriteDeadline(t) // fails only on a closed connection, which the write reports
+	_ = w.conn.SetWriteDeadline(t) // It fails only on a closed connection, which the write reports.
 }
 
 const (
-	recordBytes = 16 << 10 // of TLS
+	recordBytes = 16 << 10 // This is the largest record of TLS.
 	// batchBytes of records fit a chunk with their headers.
 	batchBytes = maxChunkBytes - recordBytes
 )
@@ -185,7 +190,7 @@ func (w *Writer) writeBlocking() (n int, err error) {
 func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error) {
 	c := newChunk(recordBytes)
 	defer c.release()
-	var rest []byte // of the piece at hand
+	var rest []byte // This is what remains of the piece at hand.
 	for total < limit && len(rest)+len(pieces) > 0 && err == nil {
 		out := c.bytes[:0]
 		if whole := min(len(rest), limit-total) / recordBytes * recordBytes; whole > 0 {
@@ -207,12 +212,13 @@ func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error)
 
 // advance records the result of a write and reports whether more is to be
 // written. If not, the caller has stopped being the busy goroutine.
-func (w *Writer) advance(n int, err error) bool {
+func (w *Writer) advance(n int, err error) (more bool) {
 	w.written.Add(int64(n))
 	for n > 0 && w.next < len(w.pieces) {
 		taken := min(n, len(w.pieces[w.next]))
 		n -= taken
-		if w.pieces[w.next] = w.pieces[w.next][taken:]; len(w.pieces[w.next]) == 0 {
+		w.pieces[w.next] = w.pieces[w.next][taken:]
+		if len(w.pieces[w.next]) == 0 {
 			w.next++
 		}
 	}
@@ -227,25 +233,27 @@ func (w *Writer) advance(n int, err error) bool {
 		return true
 	}
 	w.batch = releaseAll(w.batch)
-	return w.takeBatch()
+	w.takeBatch()
+	return w.busy
 }
 
-// takeBatch moves the queue into pieces, as far as the first tail, and reports
-// whether there are any.
-func (w *Writer) takeBatch() bool {
+// takeBatch moves the queue into pieces, as far as the first tail. The Writer
+// is then busy if there are any.
+func (w *Writer) takeBatch() {
 	clear(w.pieces)
 	w.pieces, w.next, w.tail = w.pieces[:0], 0, nil
 	for _, m := range w.queue {
 		w.batch, w.pieces = append(w.batch, m), m.Pieces(w.pieces)
-		if w.tail = m.tail; w.tail != nil {
+		w.tail = m.tail
+		if w.tail != nil {
 			break
 		}
 	}
 	w.queue = slices.Delete(w.queue, 0, len(w.batch))
-	if w.busy = len(w.pieces) > 0; !w.busy {
+	w.busy = len(w.pieces) > 0
+	if !w.busy {
 		w.batch = releaseAll(w.batch)
 	}
-	return w.busy
 }
 
 func (w *Writer) end(err error) {

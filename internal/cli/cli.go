@@ -75,10 +75,11 @@ func Main(args []string) int {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.
 	command.BindTo(ctx, (*context.Context)(nil))
 
-	if err = command.Run(); err == nil {
+	err = command.Run()
+	if err == nil {
 		return 0
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {

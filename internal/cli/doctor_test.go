@@ -28,7 +28,8 @@ func runDoctor(t *testing.T, args ...string) (output string, status int) {
 		t.Fatal(err)
 	}
 	command.BindTo(t.Context(), (*context.Context)(nil))
-	if err = command.Run(); err == nil {
+	err = command.Run()
+	if err == nil {
 		return out.String(), 0
 	}
 	if out.Len() == 0 {

@@ -82,7 +82,8 @@ func (c clientConfig) applyTLS(d *Dialing) (err error) {
 	case "false", "f", "0":
 		d.BrokerTLSInsecure = true
 	}
-	if d.fromClient, err = c.readTLS(""); err != nil {
+	d.fromClient, err = c.readTLS("")
+	if err != nil {
 		return err
 	}
 	return c.refuseUnasked("ssl.", "security.")

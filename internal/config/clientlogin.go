@@ -12,7 +12,8 @@ func (c clientConfig) applyLogin(s *SASL) error {
 	jaas := newClientOptions(nil, c.dir)
 	if text := c.get("sasl.jaas.config"); text != "" {
 		var err error
-		if jaas.values, err = parseJAAS(text); err != nil {
+		jaas.values, err = parseJAAS(text)
+		if err != nil {
 			return problem(clientConfigSetting, "sasl.jaas.config: %w", err)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 type clientOptions struct {
 	values map[string]string
 	asked  map[string]bool
-	dir    string // where relative paths start
+	dir    string // Relative paths start here.
 }
 
 func newClientOptions(values map[string]string, dir string) clientOptions {

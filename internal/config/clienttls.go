@@ -36,7 +36,8 @@ func (o clientOptions) readTLS(prefix string) (c clientTLS, err error) {
 	store := identity(get("keystore.location"), "")
 	chain := identity(get("certificate.location"), get("keystore.certificate.chain", "certificate.pem"))
 	key := identity(get("key.location"), get("keystore.key", "key.pem"))
-	if c.stores.certificate = store; !store.given() {
+	c.stores.certificate = store
+	if !store.given() {
 		c.stores.certificate, c.stores.key = chain, key
 	}
 

@@ -76,7 +76,8 @@ func (d *Dialing) Dialer(log *slog.Logger) (*transport.Dialer, error) {
 		secure := d.fromClient
 		secure.stores, secure.anyHostName = d.keyFiles(), secure.anyHostName && d.BrokerTLSServerName == ""
 		var err error
-		if dialer.TLS, err = secure.open(log); err != nil {
+		dialer.TLS, err = secure.open(log)
+		if err != nil {
 			return nil, err
 		}
 		dialer.TLS.ServerName, dialer.TLS.Insecure = d.BrokerTLSServerName, d.BrokerTLSInsecure

@@ -192,7 +192,7 @@ func flagsOf(settings any, dir string) []*kong.Flag {
 	flags := kong.Must(settings, append(Decoders(dir), kong.NoDefaultHelp())...).Model.Flags
 	for _, flag := range flags {
 		if err := flag.Reset(); err != nil {
-			panic(err) // a bad default in a tag
+			panic(err) // A tag has a bad default.
 		}
 	}
 	return flags
@@ -205,7 +205,8 @@ type entry struct{ key, value *yaml.Node }
 // overridden.
 func (r *reader) entries(node *yaml.Node) []entry {
 	var merged map[string]yaml.Node
-	if node = dealias(node); node.Kind != yaml.MappingNode {
+	node = dealias(node)
+	if node.Kind != yaml.MappingNode {
 		r.fail(node.Line, "expected settings here, each written as `key: value` with a space after the colon")
 		return nil
 	}
@@ -237,7 +238,8 @@ func (r *reader) entries(node *yaml.Node) []entry {
 
 // items is the elements of a list, and anything else as a list of one.
 func items(node *yaml.Node) []*yaml.Node {
-	if node = dealias(node); node.Kind == yaml.SequenceNode {
+	node = dealias(node)
+	if node.Kind == yaml.SequenceNode {
 		return node.Content
 	}
 	return []*yaml.Node{node}

@@ -29,11 +29,13 @@ func (r *KeepAliveRule) UnmarshalText(raw []byte) error {
 	text := string(raw)
 	equals := strings.LastIndexByte(text, '=')
 	who := strings.TrimSpace(text[:max(equals, 0)])
-	if r.interval, _ = time.ParseDuration(strings.TrimSpace(text[equals+1:])); r.interval <= 0 || who == "" {
+	r.interval, _ = time.ParseDuration(strings.TrimSpace(text[equals+1:]))
+	if r.interval <= 0 || who == "" {
 		return fmt.Errorf("%q is not WHO=DURATION; write it like billing=5s or 10.1.0.0/16=10s", text)
 	}
 	var network Network
-	if network.UnmarshalText([]byte(who)) == nil {
+	notNetwork := network.UnmarshalText([]byte(who))
+	if notNetwork == nil {
 		r.network = network.Masked()
 	} else {
 		r.role = who

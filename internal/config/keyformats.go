@@ -156,7 +156,8 @@ func (f keyFile) openKey(block *pem.Block) (key crypto.PrivateKey, err error) {
 	case traditional:
 		var der []byte
 		//nolint:staticcheck // The scheme is weak against an oracle, and nobody can query this one.
-		if der, err = x509.DecryptPEMBlock(block, []byte(f.keyPassword)); err == nil {
+		der, err = x509.DecryptPEMBlock(block, []byte(f.keyPassword))
+		if err == nil {
 			key, err = parseKey(der)
 		}
 	default:

@@ -20,7 +20,7 @@ type keyFiles struct{ certificate, key, authorities keyFile }
 
 // keyFile is PEM text, a file of PEM, JKS or PKCS#12, or a directory of authorities.
 type keyFile struct {
-	setting string // to blame
+	setting string // Errors name this setting.
 	path    Path
 	inline  Secret
 	// password opens a store, and keyPassword a key if it has its own.
@@ -45,7 +45,8 @@ func (k keyFiles) keyring(log *slog.Logger) (*transport.Keyring, error) {
 
 func (k keyFiles) load() (keys transport.Keys, err error) {
 	if k.authorities.given() {
-		if keys.Authorities, err = k.authorities.loadAuthorities(); err != nil {
+		keys.Authorities, err = k.authorities.loadAuthorities()
+		if err != nil {
 			return keys, err
 		}
 	}

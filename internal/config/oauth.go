@@ -68,7 +68,8 @@ func (f tokenFile) Token(context.Context) (*oauth2.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return nil, fmt.Errorf("%s is empty", f)
 	}
 	return &oauth2.Token{AccessToken: text}, nil

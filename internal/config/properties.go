@@ -39,7 +39,8 @@ func parseProperties(raw []byte) (map[string]string, error) {
 		return kcat, nil
 	}
 
-	if text, err = decodeText(raw, charmap.ISO8859_1); err != nil {
+	text, err = decodeText(raw, charmap.ISO8859_1)
+	if err != nil {
 		return nil, err
 	}
 	values, err := parseJava(text)
@@ -68,7 +69,8 @@ func parseKcat(text string) (values map[string]string, wellFormed bool) {
 	const space = " \t\n\v\f\r"
 	values, wellFormed = map[string]string{}, true
 	for _, line := range lineBreak.Split(text, -1) {
-		if line = strings.Trim(line, space); line == "" || line[0] == '#' {
+		line = strings.Trim(line, space)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		key, value, found := strings.Cut(kcatEscapes.ReplaceAllString(line, "$1"), "=")

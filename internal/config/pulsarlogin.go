@@ -46,7 +46,7 @@ func (p *Pulsar) checkLogin() error {
 }
 
 func (l *PulsarLogin) loadKey() error {
-	const minSecretBytes = 32 // for HS256
+	const minSecretBytes = 32 // HS256 needs so many.
 	path, setting := cmp.Or(l.TokenSecretKey, l.TokenPublicKey), "token-secret-key"
 	if path == "" {
 		return nil
@@ -67,7 +67,7 @@ func (l *PulsarLogin) loadKey() error {
 	case l.TokenPublicKey != "" && err != nil:
 		return problem(setting, "%s holds no public key in DER or PEM", path)
 	case l.TokenPublicKey != "":
-	case err == nil: // taken for a secret, it would let anybody sign tokens
+	case err == nil: // Taken for a secret, it would let anybody sign tokens.
 		return problem(setting, "%s is a public key; give it as --token-public-key", path)
 	case len(raw) < minSecretBytes:
 		return problem(setting, "%s has %d bytes, and a secret key has at least %d", path, len(raw), minSecretBytes)

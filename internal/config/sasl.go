@@ -38,7 +38,7 @@ type SASL struct {
 
 	// Taken from a client's configuration, which has forms that flags do not.
 	awsProfile      string
-	delegationToken bool // the username and password are a token's id and HMAC
+	delegationToken bool // The username and password are a token's id and HMAC.
 	audience        string
 	endpointTLS     clientTLS
 }
@@ -133,7 +133,8 @@ func (s *SCRAM) password(user string) (string, error) {
 func parseUsers(text string) (map[string]string, error) {
 	passwords := map[string]string{}
 	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		user, password, _ := strings.Cut(line, "=")

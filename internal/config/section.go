@@ -22,10 +22,10 @@ type section struct {
 	reader  *reader
 	entries []entry
 	flags   map[string]*kong.Flag
-	keys    []string // all that may stand here
+	keys    []string // These are all that may stand here.
 	line    int
 	lines   map[string]int
-	broken  bool // a value is missing, so Check would report only consequences
+	broken  bool // A value is missing, so Check would report only consequences.
 }
 
 func (s *section) fail(line int, format string, args ...any) {
@@ -55,7 +55,8 @@ func (s *section) set(e entry) {
 	default:
 		for _, item := range items(value) {
 			// Only a setting written as KEY=VALUE can be a mapping.
-			if item = dealias(item); item.Kind != yaml.MappingNode || kind == reflect.Slice && !strings.Contains(flag.PlaceHolder, "=") {
+			item = dealias(item)
+			if item.Kind != yaml.MappingNode || kind == reflect.Slice && !strings.Contains(flag.PlaceHolder, "=") {
 				s.decode(flag, "", item)
 				continue
 			}

@@ -87,7 +87,8 @@ func listDecoder(registry *kong.Registry) kong.MapperFunc {
 		}
 		separator := ctx.Value.Tag.Sep
 		for _, item := range kong.SplitEscaped(token.String(), separator) {
-			if item = strings.TrimSpace(item); item == "" {
+			item = strings.TrimSpace(item)
+			if item == "" {
 				continue
 			}
 			scanner := kong.ScanAsType(kong.FlagValueToken, kong.JoinEscaped([]string{item}, separator))
@@ -135,7 +136,8 @@ func parseSecret(dir, text string) (Secret, error) {
 	if err != nil {
 		return "", err
 	}
-	if content = strings.TrimRight(content, "\r\n"); content == "" {
+	content = strings.TrimRight(content, "\r\n")
+	if content == "" {
 		return "", errors.New(path + " is empty")
 	}
 	return Secret(content), nil

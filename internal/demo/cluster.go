@@ -22,7 +22,7 @@ const (
 // cluster is the embedded brokers, and the means to trouble them.
 type cluster struct {
 	*kfake.Cluster
-	ports []*port // by broker id
+	ports []*port // The index is the broker's id.
 
 	mu sync.Mutex
 	// received counts the records of tourTopic that reached each broker, by partition.

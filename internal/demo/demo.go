@@ -66,7 +66,8 @@ func Run(ctx context.Context, options Options) error {
 		out: options.Out, address: address, page: "http://" + dialable(options.Admin) + "/",
 		frozenFor: options.FrozenFor, brokers: brokers, observer: observer,
 	}
-	if err = t.tell(running); err == nil {
+	err = t.tell(running)
+	if err == nil {
 		t.invite(cmp.Or(options.Advertise, address))
 		err = trickle(running, address, brokers)
 	}

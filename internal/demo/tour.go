@@ -41,7 +41,8 @@ func (t *tour) tell(ctx context.Context) (err error) {
 	fmt.Fprintf(t.out, "Culvert is at %s, in front of %d embedded Kafka brokers.\n", t.address, len(t.brokers.ports))
 	fmt.Fprintf(t.out, "Its status page is at %s\n", t.page)
 	fmt.Fprintln(t.out, "The client below keeps one connection, and reports every error that it gets.")
-	if t.client, err = newProducer(ctx, t.address); err != nil {
+	t.client, err = newProducer(ctx, t.address)
+	if err != nil {
 		return fmt.Errorf("connecting to Culvert: %w", err)
 	}
 	defer t.client.conn.Close()

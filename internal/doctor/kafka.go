@@ -36,7 +36,7 @@ type kafkaSurvey struct {
 	login *auth.Credential
 
 	answered sync.Mutex
-	answers  map[string]*kmsg.MetadataResponse // by address
+	answers  map[string]*kmsg.MetadataResponse // The key is the broker's address.
 }
 
 func (k *kafkaSurvey) examine(ctx context.Context, e *examination) {

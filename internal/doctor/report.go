@@ -17,9 +17,9 @@ type Health string
 
 // The verdicts.
 const (
-	Healthy  Health = "healthy"  // nothing is wrong
+	Healthy  Health = "healthy"  // Nothing is wrong.
 	Degraded Health = "degraded" // Culvert can serve, but something is wrong
-	Unusable Health = "unusable" // no broker can be used
+	Unusable Health = "unusable" // No broker can be used.
 )
 
 // Outcome is how a step ended.

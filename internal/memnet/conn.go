@@ -17,7 +17,7 @@ type conn struct {
 	local   netip.AddrPort
 
 	closed        bool
-	writing       bool // concurrent writes take turns, as on a socket
+	writing       bool // Concurrent writes take turns, as on a socket.
 	readDeadline  time.Time
 	writeDeadline time.Time
 }
@@ -29,7 +29,8 @@ func (c *conn) Read(p []byte) (int, error) {
 		if err := c.interrupted("read", c.readDeadline); err != nil {
 			return 0, err
 		}
-		if n := in.take(p); n > 0 || len(p) == 0 {
+		n := in.take(p)
+		if n > 0 || len(p) == 0 {
 			return n, nil
 		}
 		switch {
@@ -74,7 +75,8 @@ func (c *conn) Write(p []byte) (int, error) {
 		if link.resetAt.IsZero() {
 			out.put(p[sent : sent+n])
 		}
-		if sent += n; sent == len(p) {
+		sent += n
+		if sent == len(p) {
 			return sent, nil
 		}
 		switch {

@@ -28,7 +28,7 @@ const (
 type Endpoint struct {
 	network *Network
 	address netip.AddrPort
-	changed *sync.Cond // a link awaits Accept, the listener closed or the condition changed
+	changed *sync.Cond // It signals a link to accept, a close, or a new condition.
 
 	listener    *listener
 	condition   condition
@@ -169,7 +169,8 @@ func (l *listener) Close() error {
 
 // waitUntil waits on cond, at most until the earliest of the given times that is not zero.
 func waitUntil(cond *sync.Cond, times ...time.Time) {
-	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) > 0 {
+	times = slices.DeleteFunc(times, time.Time.IsZero)
+	if len(times) > 0 {
 		timer := time.AfterFunc(time.Until(slices.MinFunc(times, time.Time.Compare)), func() {
 			cond.L.Lock()
 			defer cond.L.Unlock()

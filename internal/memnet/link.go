@@ -21,10 +21,10 @@ type Link struct {
 	latency        time.Duration
 	bufferBytes    int64
 
-	mu      sync.Mutex // guards the fields below, both streams and both ends
+	mu      sync.Mutex // It guards the fields below, both streams and both ends.
 	frozen  bool
 	dropped bool
-	resetAt time.Time // when the ends learn of a reset; zero if there was none
+	resetAt time.Time // This is when the ends learn of a reset; zero if there was none.
 }
 
 // Stream is one direction of a [Link].
@@ -34,10 +34,10 @@ type Stream struct {
 
 	segments      []segment
 	written, read int64
-	stallAt       int64     // no byte from this offset on arrives
-	cutAt         int64     // writing the byte at this offset resets the link
-	endAt         time.Time // when the writer's close arrives; zero while it is open
-	brokenAt      time.Time // when the writer learns that the reader is gone
+	stallAt       int64     // No byte from this offset on arrives.
+	cutAt         int64     // Writing the byte at this offset resets the link.
+	endAt         time.Time // This is when the writer's close arrives; zero while it is open.
+	brokenAt      time.Time // This is when the writer learns that the reader is gone.
 }
 
 type segment struct {
@@ -133,7 +133,8 @@ func (s *Stream) take(p []byte) (total int) {
 		head := &s.segments[0]
 		n := copy(p[total:], head.data[:min(int64(len(head.data)), s.stallAt-s.read)])
 		total, s.read = total+n, s.read+int64(n)
-		if head.data = head.data[n:]; len(head.data) == 0 {
+		head.data = head.data[n:]
+		if len(head.data) == 0 {
 			head.data, s.segments = nil, s.segments[1:]
 		}
 		s.changed.Broadcast()

@@ -29,7 +29,7 @@ const DefaultSource = "192.0.2.1"
 
 // Network is a set of addresses. Create it inside the synctest bubble.
 type Network struct {
-	mu        sync.Mutex // guards the fields below and those of every Endpoint
+	mu        sync.Mutex // It guards the fields below and those of every Endpoint.
 	names     map[string]netip.Addr
 	endpoints map[netip.AddrPort]*Endpoint
 	dials     []Attempt
@@ -41,7 +41,7 @@ type Network struct {
 type Attempt struct {
 	At      time.Time
 	Source  string // IP address
-	Address string // as the caller spelled it
+	Address string // It is as the caller spelled it.
 }
 
 // New returns an empty network, in which only localhost resolves.
@@ -144,7 +144,8 @@ func (n *Network) resolve(address string) (*Endpoint, error) {
 	}
 	ip, named := n.names[host]
 	if !named {
-		if ip, err = netip.ParseAddr(host); err != nil {
+		ip, err = netip.ParseAddr(host)
+		if err != nil {
 			return nil, &net.DNSError{Err: "no such host", Name: host, IsNotFound: true}
 		}
 	}

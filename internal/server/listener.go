@@ -132,7 +132,7 @@ func (l *listener) announce(log *slog.Logger) {
 	log = log.With("listener", common.Name)
 	facts := []any{"address", l.address(), "tls", l.options.TLS != nil}
 	switch {
-	case l.settings.Protocol() == observe.Pulsar: // its clients keep the address that they began with
+	case l.settings.Protocol() == observe.Pulsar: // Its clients keep the address that they began with.
 		log.Info("listening", facts...)
 	case common.Advertise != "" || common.Listen.Loopback():
 		log.Info("listening", append(facts, "advertise", cmp.Or(string(common.Advertise), l.address()))...)

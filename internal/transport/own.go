@@ -45,7 +45,7 @@ func (o *OwnListeners) contains(target netip.AddrPort) bool {
 // reaches reports whether a dial to target arrives at a socket bound to own.
 func reaches(target, own netip.Addr) bool {
 	switch {
-	case target.IsUnspecified(): // the system takes it for loopback
+	case target.IsUnspecified(): // The system takes it for loopback.
 		return own.IsUnspecified() || own.IsLoopback()
 	case own.IsUnspecified():
 		return target.IsLoopback() || isLocal(target)

@@ -16,7 +16,7 @@ import (
 
 const (
 	proxyV1MaxBytes   = 107
-	proxyV2FixedBytes = 16 // ends with the length of the rest
+	proxyV2FixedBytes = 16 // They end with the length of the rest.
 )
 
 func listed(networks []netip.Prefix, addr net.Addr) bool {

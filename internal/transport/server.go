@@ -48,7 +48,7 @@ type Server struct {
 	connCounts   connCounts
 	refused      [Refusals]atomic.Uint64
 
-	mu         sync.Mutex // guards the fields below
+	mu         sync.Mutex // It guards the fields below.
 	options    Options
 	generation *generation
 }

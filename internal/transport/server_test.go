@@ -68,7 +68,8 @@ type failing struct {
 }
 
 func (l *failing) Accept() (net.Conn, error) {
-	if l.failures--; l.failures >= 0 {
+	l.failures--
+	if l.failures >= 0 {
 		return nil, syscall.EMFILE
 	}
 	conn, err := l.Listener.Accept()

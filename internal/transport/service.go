@@ -27,7 +27,7 @@ type Client struct {
 	// is cancelled within the first half of it, and the client closed at its end.
 	DrainTimeout time.Duration
 
-	release func() // what the Server does once the client has been served
+	release func() // The Server calls it once the client has been served.
 }
 
 // Detach lets Serve return while the client is still being served, so that an

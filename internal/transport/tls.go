@@ -30,7 +30,7 @@ func (b *BrokerTLS) Config(host string) *tls.Config {
 	config := &tls.Config{
 		ServerName:         cmp.Or(b.ServerName, host),
 		MinVersion:         b.MinVersion,
-		InsecureSkipVerify: true, // verifyServer takes its place
+		InsecureSkipVerify: true, // The check in verifyServer takes its place.
 	}
 	if b.Keys != nil {
 		keys := b.Keys.current()

@@ -55,7 +55,8 @@ func nameAdvice(certificate *x509.Certificate) string {
 		names = append(names, address.String())
 	}
 	for _, name := range names {
-		if name = strings.Replace(name, "*", "broker", 1); hostName.MatchString(name) {
+		name = strings.Replace(name, "*", "broker", 1)
+		if hostName.MatchString(name) {
 			return "its certificate is for another name; add --broker-tls-server-name " + name + " if every broker's has that name, or, " + unchecked
 		}
 	}

@@ -25,7 +25,8 @@ func tunnelSOCKS(conn net.Conn, via *url.URL, target string) error {
 	if err != nil {
 		return err
 	}
-	if _, err = dialer.Dial("tcp", target); hungUp(err) {
+	_, err = dialer.Dial("tcp", target)
+	if hungUp(err) {
 		// OpenSSH sends no error reply.
 		return fmt.Errorf("it closed the connection, as ssh does when the far side cannot resolve or reach the broker: %w", err)
 	}
