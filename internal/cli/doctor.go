@@ -26,7 +26,7 @@ type doctorCommand struct {
 	File string `arg:"" optional:"" help:"A YAML file, each of whose listeners is examined. Without it, give --brokers."`
 
 	Brokers       []string      `placeholder:"ADDRESS,..." help:"Any of the cluster's brokers: HOST:PORT for Kafka, pulsar://HOST:PORT or pulsar+ssl://HOST:PORT for Pulsar."`
-	BrokerTimeout time.Duration `default:"5s" help:"How long each step may take."`
+	BrokerTimeout time.Duration `default:"5s" help:"How long each step may take. With a file, a Kafka listener's own applies unless this is given."`
 	JSON          bool          `env:"-" help:"Print the report as JSON."`
 
 	Access config.KafkaAccess `embed:""`

@@ -117,7 +117,11 @@ type Network struct{ netip.Prefix }
 func (n *Network) UnmarshalText(text []byte) error {
 	if ip, err := netip.ParseAddr(string(text)); err == nil {
 		n.Prefix = netip.PrefixFrom(ip, ip.BitLen())
-	} else if n.Prefix, err = netip.ParsePrefix(string(text)); err != nil {
+		return nil
+	}
+	var err error
+	n.Prefix, err = netip.ParsePrefix(string(text))
+	if err != nil {
 		return fmt.Errorf("%q is not a network; write it like 10.0.0.0/8 or 10.1.2.3", text)
 	}
 	return nil

@@ -19,6 +19,9 @@ import (
 const (
 	// certificateNotice is how long before its end a certificate is remarked on.
 	certificateNotice = 14 * 24 * time.Hour
+	// loginPatience is the least that a login gets at a broker that has answered
+	// before. Kafka may delay a refusal on purpose, and a token's issuer may be slow.
+	loginPatience = 30 * time.Second
 	// tlsAlert is the first byte of a TLS listener's answer to plaintext.
 	tlsAlert = 0x15
 )
@@ -44,7 +47,7 @@ func (e *examination) step(ctx context.Context, name string, check func(context.
 	if e.ended() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.survey.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, e.timeout(name))
 	defer cancel()
 	if conn := e.conn; conn != nil {
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -62,6 +65,13 @@ func (e *examination) step(ctx context.Context, name string, check func(context.
 		result.Outcome, result.Detail = Failed, err.Error()
 	}
 	e.Steps = append(e.Steps, result)
+}
+
+func (e *examination) timeout(step string) time.Duration {
+	if step == stepLogin && e.passed(stepVersions) {
+		return max(e.survey.Timeout, loginPatience)
+	}
+	return e.survey.Timeout
 }
 
 func (e *examination) skip(name, why string) {
@@ -125,7 +135,7 @@ func (e *examination) diagnose(step string, err error, timedOut bool) *diagnosis
 	if known, ok := errors.AsType[*diagnosis](err); ok {
 		return known
 	}
-	timeout := e.survey.Timeout
+	timeout := e.timeout(step)
 	size, misframed := errors.AsType[*buffer.SizeError](err)
 	switch {
 	case misframed && size.Prefix[0] == tlsAlert:

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -179,4 +180,17 @@ func TestAListenerMustPassOnOneOfTheBrokersMechanisms(t *testing.T) {
 	expect(t, Kafka(t.Context(), options, nil), Unusable, "cannot pass on", "Add --scram-users")
 	options.Listener.ServesSCRAM = true
 	expect(t, Kafka(t.Context(), options, nil), Healthy, "as far as the login")
+}
+
+func TestADelayedRefusalIsNotSilence(t *testing.T) {
+	t.Parallel()
+	cluster, addresses := startKafka(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
+	cluster.ControlKey(kmsg.SASLAuthenticate.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		time.Sleep(brief + time.Second) // So does connection.failed.authentication.delay.ms.
+		response := request.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		response.ErrorCode = kerr.SaslAuthenticationFailed.Code
+		return response, nil, true
+	})
+	report := Kafka(t.Context(), Options{Seeds: addresses[:1], Timeout: brief}, auth.Password(auth.Plain, "alice", "wrong"))
+	expect(t, report, Unusable, "refuses the login")
 }
