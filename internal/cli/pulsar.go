@@ -17,6 +17,9 @@ func (pulsarCommand) Help() string {
 	# A whole cluster at pulsar://127.0.0.1:6650
 	culvert pulsar --brokers pulsar://pulsar-1:6650,pulsar-2:6650
 
+	# The admin API and http:// service URLs too, on the same port
+	culvert pulsar --brokers pulsar://pulsar-1:6650 --broker-http http://pulsar-1:8080
+
 	# Notice a dead client within 10 seconds
 	culvert pulsar --brokers pulsar://pulsar-1:6650 --keep-alive 5s
 

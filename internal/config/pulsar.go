@@ -5,16 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 
 	"culvert/internal/pulsar/target"
 )
 
 // Pulsar holds the settings of one Pulsar listener.
 type Pulsar struct {
-	Brokers        PulsarBrokers `placeholder:"URL" help:"Any of the cluster's brokers, as pulsar://HOST:PORT[,HOST:PORT], or with pulsar+ssl:// for TLS."`
-	AllowBrokers   []BrokerRule  `placeholder:"HOST:PORT" help:"The only brokers to dial besides --brokers, such as *.pulsar.internal:6650 or 10.0.0.0/24:6650-6651. Replicas behind one address need it. By default, those that the cluster names."`
-	BrokerListener string        `placeholder:"NAME" help:"The brokers' advertised listener to use, in place of their default."`
+	Brokers             PulsarBrokers `placeholder:"URL" help:"Any of the cluster's brokers, as pulsar://HOST:PORT[,HOST:PORT], or with pulsar+ssl:// for TLS."`
+	BrokerHTTP          []WebBroker   `name:"broker-http" placeholder:"URL" help:"Any of the brokers' web addresses, as http://HOST:PORT[,HOST:PORT] or with https://. The listener then also serves the admin API, http:// service URLs and WebSocket."`
+	AllowBrokers        []BrokerRule  `placeholder:"HOST:PORT" help:"The only brokers to dial besides --brokers and --broker-http, such as *.pulsar.internal:6650 or 10.0.0.0/24:6650-6651. It covers their web ports too. Replicas behind one address need it. By default, those that the cluster names."`
+	BrokerListener      string        `placeholder:"NAME" help:"The brokers' advertised listener to use, in place of their default."`
+	BrokerProxyProtocol bool          `help:"Send brokers a PROXY header, so that topic statistics show each client's address. They need haProxyProtocolEnabled."`
 
 	Dialing     `embed:"" group:"Reaching brokers"`
 	Listener    `embed:"" group:"Accepting clients" set:"listen=127.0.0.1:6650"`
@@ -27,7 +28,7 @@ func (*Pulsar) Protocol() string { return "pulsar" }
 
 // Check implements Endpoint.
 func (p *Pulsar) Check() error {
-	err := errors.Join(p.checkBrokers(), p.Dialing.Check(), p.checkListener(p.Protocol()), p.checkKeepAlives(), p.checkLogin())
+	err := errors.Join(p.checkBrokers(), p.checkWeb(), p.Dialing.Check(), p.checkListener(p.Protocol()), p.checkKeepAlives(), p.checkLogin())
 	// In proxy-role mode every client is verified and keeps its own role.
 	if setting := p.identity(); setting != "" && !p.ProxyRole {
 		err = errors.Join(err, p.guardIdentity(setting))
@@ -68,19 +69,11 @@ type PulsarBroker struct {
 
 // UnmarshalText validates the item.
 func (b *PulsarBroker) UnmarshalText(raw []byte) error {
-	text := strings.TrimSuffix(strings.ToLower(string(raw)), "/")
-	if scheme, rest, ok := strings.Cut(text, "://"); ok {
-		b.scheme, text = scheme, rest
-	}
+	b.scheme, b.host, b.port = splitServiceURL(raw)
 	if b.scheme != "" && b.scheme != plainScheme && b.scheme != secureScheme {
-		return fmt.Errorf("%q is not for Pulsar's binary protocol; write pulsar://HOST:6650 or pulsar+ssl://HOST:6651", raw)
+		return fmt.Errorf("%q is not for Pulsar's binary protocol; write pulsar://HOST:6650 or pulsar+ssl://HOST:6651, and give web addresses in --broker-http", raw)
 	}
-	var err error
-	b.host, b.port, err = net.SplitHostPort(text)
-	if err != nil {
-		b.host = strings.Trim(text, "[]")
-	}
-	if _, err := target.Parse(net.JoinHostPort(b.host, cmp.Or(b.port, "6650"))); err != nil {
+	if !dialable(b.host, b.port) {
 		return fmt.Errorf("%q is not a broker's address; write it like pulsar://pulsar-1:6650,pulsar-2:6650", raw)
 	}
 	return nil

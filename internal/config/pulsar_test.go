@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -36,11 +37,12 @@ func loadPulsar(t *testing.T, settings string, files map[string][]byte) (*Pulsar
 
 func TestPulsarServiceURLs(t *testing.T) {
 	for brokers, want := range map[string]string{
-		`"pulsar://a:1,b:2"`:             "a:1 b:2",
-		`"pulsar://A:1/, pulsar://b"`:    "a:1 b:6650",
-		`["a:1", "[::1]:2"]`:             "a:1 [::1]:2",
-		`"pulsar+ssl://a,[fd00::1],b:2"`: "a:6651 [fd00::1]:6651 b:2",
-		`a, broker-tls: true`:            "a:6651",
+		`"pulsar://a:1,b:2"`:                      "a:1 b:2",
+		`"pulsar://A:1/, pulsar://b"`:             "a:1 b:6650",
+		`["a:1", "[::1]:2"]`:                      "a:1 [::1]:2",
+		`"pulsar+ssl://a,[fd00::1],b:2"`:          "a:6651 [fd00::1]:6651 b:2",
+		`a, broker-tls: true`:                     "a:6651",
+		`"pulsar://a", broker-tls-insecure: true`: "a:6651",
 	} {
 		p, err := loadPulsar(t, "brokers: "+brokers, nil)
 		if err != nil {
@@ -48,6 +50,24 @@ func TestPulsarServiceURLs(t *testing.T) {
 		}
 		if got := strings.Join(p.Brokers.Strings(p.BrokerTLS), " "); got != want || p.BrokerTLS != strings.Contains(want, "6651") {
 			t.Errorf("%s gave %s with TLS %v", brokers, got, p.BrokerTLS)
+		}
+	}
+}
+
+func TestPulsarWebAddresses(t *testing.T) {
+	for settings, want := range map[string]string{
+		`"http://A:1/, b"`:               "[http://a:1 http://b:80]",
+		`"https://a,[::1]:2"`:            "[https://a:443 https://[::1]:2]",
+		`a`:                              "[http://a:8080]",
+		`a, broker-tls: true`:            "[https://a:8443]",
+		`"http://a:1", broker-tls: true`: "[http://a:1]",
+	} {
+		p, err := loadPulsar(t, "brokers: a, broker-http: "+settings, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(p.WebBrokers()); got != want {
+			t.Errorf("%s gave %s", settings, got)
 		}
 	}
 }
@@ -98,20 +118,24 @@ func TestPulsarKeysAndMistakes(t *testing.T) {
 	}
 
 	for settings, want := range map[string]string{
-		`name: x`:                                "name at least one broker",
-		`brokers: "http://a:8080"`:               "write pulsar://HOST:6650",
-		`brokers: "pulsar://a:x"`:                "not a broker's address",
-		`brokers: "pulsar://a,pulsar+ssl://b"`:   "mixed",
-		`brokers: a, allow-brokers: 10.0.0.0/8`:  "needs a port",
-		`brokers: a, keep-alive-for: billing=5s`: "only with role-claim",
-		`brokers: a, keep-alive-for: 10.0.0.1=5`: "WHO=DURATION",
-		`brokers: a, keep-alive-max: 500ms`:      "below keep-alive-min",
-		`brokers: a, token-public-key: der`:      "only in this mode",
-		`brokers: a, proxy-role: true`:           "a login of its own",
-		proxyRole:                                "could verify no client",
-		proxyRole + `token-secret-key: pem`:      "is a public key",
-		proxyRole + `token-secret-key: token`:    "at least 32",
-		proxyRole + `token-public-key: token`:    "no public key",
+		`brokers: a, broker-http: "pulsar://a"`:          "not a web address",
+		`brokers: a, broker-http: "http://a:8080/admin"`: "without a path",
+		`brokers: a, broker-http: "http://a,https://b"`:  "mixed",
+		`brokers: a, anonymous-role: guest`:              "needs proxy-role",
+		`name: x`:                                        "name at least one broker",
+		`brokers: "http://a:8080"`:                       "write pulsar://HOST:6650",
+		`brokers: "pulsar://a:x"`:                        "not a broker's address",
+		`brokers: "pulsar://a,pulsar+ssl://b"`:           "mixed",
+		`brokers: a, allow-brokers: 10.0.0.0/8`:          "needs a port",
+		`brokers: a, keep-alive-for: billing=5s`:         "only with role-claim",
+		`brokers: a, keep-alive-for: 10.0.0.1=5`:         "WHO=DURATION",
+		`brokers: a, keep-alive-max: 500ms`:              "below keep-alive-min",
+		`brokers: a, token-public-key: der`:              "only in this mode",
+		`brokers: a, proxy-role: true`:                   "a login of its own",
+		proxyRole:                                        "could verify no client",
+		proxyRole + `token-secret-key: pem`:              "is a public key",
+		proxyRole + `token-secret-key: token`:            "at least 32",
+		proxyRole + `token-public-key: token`:            "no public key",
 	} {
 		if _, err := loadPulsar(t, settings, files); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", settings, err, want)

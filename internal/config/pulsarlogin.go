@@ -20,6 +20,7 @@ type PulsarLogin struct {
 	TokenSecretKey Path   `placeholder:"FILE" help:"Secret key that verifies clients' tokens, as in the brokers' tokenSecretKey."`
 	TokenPublicKey Path   `placeholder:"FILE" help:"Public key that does so, in DER or PEM, as in the brokers' tokenPublicKey."`
 	TokenAudience  string `placeholder:"NAME" help:"Audience that clients' tokens must have, as in the brokers' tokenAudience."`
+	AnonymousRole  string `placeholder:"NAME" help:"With --proxy-role, the role of clients that bring no credential, as in the Java proxy's anonymousUserRole. By default they are refused."`
 
 	key any
 }
@@ -28,12 +29,14 @@ func (p *Pulsar) checkLogin() error {
 	switch keyed := p.TokenSecretKey != "" || p.TokenPublicKey != ""; {
 	case !p.ProxyRole && (keyed || p.ProxyTokenFile != "" || p.TokenAudience != ""):
 		return problem("proxy-role", "token files and keys are used only in this mode; turn it on, or remove them to pass credentials through")
+	case !p.ProxyRole && p.AnonymousRole != "":
+		return problem("anonymous-role", "it needs --proxy-role; when credentials pass through, the brokers' own anonymousUserRole applies")
 	case !p.ProxyRole:
 		return nil
 	case p.ProxyTokenFile == "" && p.identity() == "":
 		return problem("proxy-role", "Culvert needs a login of its own; add --proxy-token-file or --broker-tls-cert")
-	case !keyed && p.TLSClientCA == "":
-		return problem("proxy-role", "Culvert could verify no client; add --token-secret-key, --token-public-key or --tls-client-ca")
+	case !keyed && p.TLSClientCA == "" && p.AnonymousRole == "":
+		return problem("proxy-role", "Culvert could verify no client; add --token-secret-key, --token-public-key, --tls-client-ca or --anonymous-role")
 	case p.TokenSecretKey != "" && p.TokenPublicKey != "":
 		return problem("token-public-key", "give it or --token-secret-key, not both")
 	}
@@ -87,12 +90,12 @@ func (l *PulsarLogin) proxyToken() (string, error) {
 }
 
 // Login maps settings that have passed Check.
-func (l *PulsarLogin) Login() login.Options {
-	options := login.Options{RoleClaim: l.RoleClaim}
-	if l.ProxyRole {
-		options.ProxyRole = &login.ProxyRole{Key: l.key, Audience: l.TokenAudience}
-		if l.ProxyTokenFile != "" {
-			options.ProxyRole.Token = l.proxyToken
+func (p *Pulsar) Login() login.Options {
+	options := login.Options{RoleClaim: p.RoleClaim, OwnCertificate: p.identity() != ""}
+	if p.ProxyRole {
+		options.ProxyRole = &login.ProxyRole{Key: p.key, Audience: p.TokenAudience, AnonymousRole: p.AnonymousRole}
+		if p.ProxyTokenFile != "" {
+			options.ProxyRole.Token = p.proxyToken
 		}
 	}
 	return options

@@ -10,7 +10,8 @@ import (
 )
 
 // learn reads the broker that a reply names in one of two fields, and allows it.
-func (s *session) learn(body wire.Message, plain, secure wire.Bytes) (target.Address, error) {
+// ours says that the reply proves it to be of our own cluster.
+func (s *session) learn(body wire.Message, plain, secure wire.Bytes, ours bool) (target.Address, error) {
 	field, kind := plain, "plaintext"
 	if s.options.BrokerTLS {
 		field, kind = secure, "TLS"
@@ -24,7 +25,7 @@ func (s *session) learn(body wire.Message, plain, secure wire.Bytes) (target.Add
 	}
 	address, err := target.Parse(hostPort)
 	if err == nil {
-		err = s.cluster.Learn(address)
+		err = s.cluster.Learn(address, ours)
 	}
 	if err != nil {
 		return target.Address{}, fmt.Errorf("the cluster names the broker %s: %w", hostPort, err)

@@ -8,11 +8,17 @@ import (
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/wire"
-	"culvert/internal/transport"
 )
 
-// maxRenewalWaits bounds the wait for an answer that a backlog holds up.
-const maxRenewalWaits = 6
+const (
+	// A broker looks for expired credentials once a minute, and expects the
+	// answer to its challenge by the next look.
+	refreshCheck = time.Minute
+	// maxAnswerWaits bounds the wait for an answer that a backlog holds up.
+	maxAnswerWaits = 3
+	// The pause before a client that has offered its old credential is asked again.
+	firstRenewalPause, lastRenewalPause = 250 * time.Millisecond, 5 * time.Second
+)
 
 var errStale = &wire.Refusal{Code: wire.AuthenticationError, Message: "the client's credential has expired, and it gave no new one"}
 
@@ -21,6 +27,8 @@ var errStale = &wire.Refusal{Code: wire.AuthenticationError, Message: "the clien
 type credentials struct {
 	*login.Identity
 	client *link.Link
+	// severalRounds is set for a login that cannot be repeated at another broker.
+	severalRounds bool
 
 	mu sync.Mutex // guards what follows
 	// asking are the legs that await the answer to the open challenge.
@@ -62,18 +70,42 @@ func (c *credentials) answer(response wire.Command) error {
 	return nil
 }
 
-// renew asks the client for a new credential and waits for it.
-func (c *credentials) renew(ctx context.Context) error {
+// renew asks the client for a credential until it has had more than so many
+// renewals, or for as long as patience. Clients cache their token, and offer
+// it once more if they are asked just as it expires.
+func (c *credentials) renew(ctx context.Context, renewals int, patience time.Duration) error {
+	giveUp := time.Now().Add(patience)
+	for pause := firstRenewalPause; c.Renewals() == renewals; pause = min(2*pause, lastRenewalPause) {
+		if err := c.ask(ctx); err != nil {
+			return err
+		}
+		if c.Renewals() != renewals {
+			break
+		}
+		if !time.Now().Before(giveUp) {
+			return errStale
+		}
+		select {
+		case <-time.After(min(pause, time.Until(giveUp))):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// ask challenges a client that can answer, and waits until it has.
+func (c *credentials) ask(ctx context.Context) error {
 	challenge, able := c.Challenge()
 	if !able {
-		return errStale
+		return nil
 	}
 	answered := c.challenge(challenge, nil)
-	for range maxRenewalWaits {
+	for range maxAnswerWaits {
 		select {
 		case <-answered:
 			return nil
-		case <-time.After(transport.LoginTime):
+		case <-time.After(refreshCheck):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -88,7 +120,7 @@ func (c *credentials) renew(ctx context.Context) error {
 func (c *credentials) keepFresh(ctx context.Context) error {
 	for {
 		var due <-chan time.Time
-		expires := c.Expires()
+		renewals, expires := c.Renewals(), c.Expires()
 		if !expires.IsZero() {
 			due = time.After(time.Until(expires))
 		}
@@ -97,10 +129,8 @@ func (c *credentials) keepFresh(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-due:
 		}
-		if c.Expires().Equal(expires) {
-			if err := c.renew(ctx); err != nil {
-				return err
-			}
+		if err := c.renew(ctx, renewals, refreshCheck); err != nil {
+			return err
 		}
 	}
 }

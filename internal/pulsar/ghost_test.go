@@ -64,8 +64,11 @@ func TestGhostMakesWayForItsClient(t *testing.T) {
 						flood(leg, wire.Delivery)
 					}
 
-					patience := time.Duration(min(seconds, 5)) * time.Second
-					r.takes(patience-250*time.Millisecond, patience+100*time.Millisecond, func() {
+					patience := time.Duration(min(seconds, 3)) * time.Second
+					if claim.Type == wire.Producer && claim.Body.Uint(wire.ProducerAccessMode) == pulsartest.AccessExclusive {
+						patience = time.Second
+					}
+					r.takes(patience, patience+100*time.Millisecond, func() {
 						r.granted(p.connect(data("back", seconds)).Call(again(claim)))
 						<-leg.Closed
 					})
@@ -132,18 +135,19 @@ func TestLiveOwnerStays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scripted(t, patientBrokers, func(r *rig) {
 				p := r.proxy(pulsar.Options{})
-				r.network.At(p.address).SetLatency(2 * time.Second)
+				r.network.At(p.address).SetLatency(400 * time.Millisecond)
 				owner := p.connect(data("owner", 60))
 				r.granted(owner.Call(claim))
 				r.network.At(p.address).SetLatency(0)
 
 				rival := p.connect(data(goClient, 60))
+				defer rival.Start(again(claim))() // This one looks like the owner coming back.
 				var replies []func() wire.Command
 				for id := range uint64(20) {
 					field := map[wire.Type]wire.Varint{wire.Producer: wire.ProducerID, wire.Subscribe: wire.SubscribeConsumerID}[claim.Type]
 					replies = append(replies, p.connect(data(goClient, 60)).Start(wire.Command{Type: claim.Type, Body: claim.Body.WithUint(field, id)}))
 				}
-				for _, reply := range append(replies, rival.Start(claim)) {
+				for _, reply := range replies {
 					if code, ok := refusals[name]; ok {
 						r.refused(reply(), code)
 					} else {
@@ -186,7 +190,7 @@ func TestEvictionStaysWithinAPrincipal(t *testing.T) {
 				ghost := p.connect(withToken(data("ghost", 60), token(c.ghost)))
 				r.granted(ghost.Call(producer("p", wire.AccessShared)))
 				cut(ghost)
-				reply := p.connect(withToken(data("back", 60), token(c.back))).Call(producer("p", wire.AccessShared))
+				reply := p.connect(withToken(data("back", 60), token(c.back))).Call(again(producer("p", wire.AccessShared)))
 				time.Sleep(10 * time.Second)
 				if evicted := p.faults(observe.GhostEvicted) > 0; evicted != c.evicts || (reply.Refusal() == nil) != c.evicts {
 					r.Errorf("evicted: %v, and the broker said %v", evicted, reply.Refusal())
@@ -214,10 +218,10 @@ func TestHeldClaimHoldsOnlyItsOwnClose(t *testing.T) {
 		ghost, back := p.connect(data("ghost", 60)), p.connect(data("back", 60))
 		r.granted(ghost.Call(producer("p", wire.AccessShared)))
 		cut(ghost)
-		claimed := back.Start(producer("p", wire.AccessShared))
+		claimed := back.Start(again(producer("p", wire.AccessShared)))
 		closed := back.Start(wire.Command{Type: wire.CloseProducer, Body: wire.Message{}.WithUint(wire.CloseID, 1)})
 		r.takes(0, 0, func() { r.granted(back.Call(consumer(wire.SubExclusive))) })
-		r.takes(5*time.Second, 6*time.Second, func() { r.granted(closed()) })
+		r.takes(3*time.Second, 4*time.Second, func() { r.granted(closed()) })
 		r.granted(claimed())
 	})
 }
@@ -241,38 +245,61 @@ func TestLateBytesDoNotSaveAGhost(t *testing.T) {
 		ghost := p.connect(data("ghost", 60))
 		r.granted(ghost.Call(producer("p", wire.AccessShared)))
 		ghost.Deaf.Store(true)
-		reply := p.connect(data("back", 60)).Start(producer("p", wire.AccessShared))
+		reply := p.connect(data("back", 60)).Start(again(producer("p", wire.AccessShared)))
 		time.Sleep(100 * time.Millisecond)
 		flood(ghost, wire.Send)
 		r.granted(reply())
 	})
 }
 
-func TestOwnerThatWeDoNotReadIsUndecided(t *testing.T) {
+// backUp stops the broker from reading a client, and has the client send until Culvert stops too.
+func (r *rig) backUp(client *pulsartest.Peer, version string) *memnet.Link {
+	leg := memnet.LinkOf(r.PeersOf(version)[0].Conn)
+	leg.Up.StallAfter(0)
+	flood(client, wire.Send)
+	return leg
+}
+
+func TestConsumerThatWeDoNotReadIsLeftToTheBroker(t *testing.T) {
 	scripted(t, patientBrokers, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
 		owner := p.connect(data("owner", 60))
-		r.granted(owner.Call(producer("p", wire.AccessShared)))
-		leg := memnet.LinkOf(r.PeersOf("owner")[0].Conn)
-		leg.Up.StallAfter(0)
-		flood(owner, wire.Send)
+		r.granted(owner.Call(consumer(wire.SubExclusive)))
+		leg := r.backUp(owner, "owner")
 		rival := p.connect(data("rival", 60))
-		r.takes(10*time.Second, 10*time.Second, func() { r.refused(rival.Call(producer("p", wire.AccessShared)), wire.ServiceNotReady) })
+		r.takes(10*time.Second, 10*time.Second, func() { r.refused(rival.Call(consumer(wire.SubExclusive)), wire.ConsumerBusy) })
 		leg.Thaw()
-		r.refused(rival.Call(producer("p", wire.AccessShared)), wire.ProducerBusy)
+		time.Sleep(10 * time.Second)
+		if !owner.Open() {
+			r.Error("the owner was evicted")
+		}
 	})
+}
+
+func TestProducerReturnsPastItsOwnBacklog(t *testing.T) {
+	for _, mode := range []uint64{wire.AccessShared, pulsartest.AccessExclusive} {
+		scripted(t, patientBrokers, func(r *rig) {
+			p := r.proxy(pulsar.Options{})
+			ghost := p.connect(data("ghost", 60))
+			r.granted(ghost.Call(producer("p", mode)))
+			leg := r.backUp(ghost, "ghost")
+			cut(ghost)
+			r.takes(time.Second, 5100*time.Millisecond, func() { p.connect(data("back", 60)).Call(again(producer("p", mode))) })
+			if leg.ClientOpen() {
+				r.Error("the ghost's connection to the broker is still open")
+			}
+		})
+	}
 }
 
 func TestBytesReadAfterOurPauseDoNotSaveAGhost(t *testing.T) {
 	scripted(t, patientBrokers, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
 		ghost := p.connect(data("ghost", 2))
-		r.granted(ghost.Call(producer("p", wire.AccessShared)))
-		leg := memnet.LinkOf(r.PeersOf("ghost")[0].Conn)
-		leg.Up.StallAfter(0)
-		flood(ghost, wire.Send)
+		r.granted(ghost.Call(consumer(wire.SubExclusive)))
+		leg := r.backUp(ghost, "ghost")
 		ghost.Deaf.Store(true)
-		reply := p.connect(data("back", 2)).Start(producer("p", wire.AccessShared))
+		reply := p.connect(data("back", 2)).Start(consumer(wire.SubExclusive))
 		time.Sleep(3 * time.Second)
 		leg.Thaw()
 		r.granted(reply())
@@ -287,7 +314,7 @@ func TestAnUnaskedCredentialChangesNoPrincipal(t *testing.T) {
 		cut(ghost)
 		other := p.connect(withToken(data("other", 60), "b"))
 		other.Send(wire.Command{Type: wire.AuthResponse, Body: wire.Message{}.WithText(wire.AuthPayload, string(wire.Message{}.WithText(wire.AuthPayloadData, "a")))})
-		r.refused(other.Call(producer("p", wire.AccessShared)), wire.ProducerBusy)
+		r.refused(other.Call(again(producer("p", wire.AccessShared))), wire.ServiceNotReady)
 	})
 }
 

@@ -1,16 +1,18 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
+	"culvert/internal/pulsar/login"
+	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/transport"
@@ -28,31 +30,34 @@ func refusalFor(err error) *wire.Refusal {
 	if bad, ok := errors.AsType[*link.InputError](err); ok && !lost {
 		return &wire.Refusal{Code: wire.NotAllowedError, Message: bad.Error()}
 	}
+	if errors.Is(err, login.ErrOwnToken) {
+		return &wire.Refusal{Code: wire.ServiceNotReady, Message: "Culvert cannot read its own token; its log says why"}
+	}
 	return unreachable
 }
 
 // handshake is a session until a broker has accepted its client.
 type handshake struct {
 	*session
-	deadline  context.Context
-	allowance int
+	allowance int // of bytes from the client
 }
 
 // handshake logs the client in at a broker. It returns the leg to that broker,
-// and whether the client asked for a data connection.
-func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
+// and whether the client named it.
+func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	start := time.Now()
-	deadline, cancel := context.WithTimeoutCause(s.ctx, transport.LoginTime, link.BadInput(fmt.Errorf("no login within %v", transport.LoginTime)))
-	defer cancel()
-	h := &handshake{session: s, deadline: deadline, allowance: transport.LoginBytes}
+	h := &handshake{session: s, allowance: transport.LoginBytes}
 	connect, err := h.expect(wire.Connect)
 	if err != nil {
 		return nil, false, err
 	}
-	s.version = connect.Body.Text(wire.ConnectClientVersion)
-	s.observed.SetSoftware(s.version)
+	s.process = owners.Client{Host: addrPort(s.peer.Source).Addr(), Version: connect.Body.Text(wire.ConnectClientVersion)}
+	s.observed.SetSoftware(s.process.Version)
 
 	leg, err = h.logIn(connect.Body)
+	if errors.Is(err, errLeft) {
+		return nil, false, err
+	}
 	if err != nil {
 		refusal := refusalFor(err)
 		s.count(wire.Connect, start, refusal)
@@ -62,24 +67,70 @@ func (s *session) handshake() (leg *cluster.Leg, relayed bool, err error) {
 	}
 	s.count(wire.Connect, start, nil)
 
-	limit := wire.FrameLimit(leg.Greeting.Body)
-	s.client.Limit(limit)
+	s.client.Limit(wire.FrameLimit(leg.Greeting.Body))
 	s.client.Charge(&s.account.Requests)
-	leg.Limit(limit)
-	interval, stated := s.options.KeepAlive.Choose(connect.Body, s.credentials.Role, addrPort(s.peer.Source).Addr())
-	s.watch = keepalive.NewWatch(s.client, interval, watchPrecision)
+	interval, stated := s.options.KeepAlive.Choose(connect.Body, s.credentials.Role, s.process.Host)
+	s.setInterval(interval)
+	s.watch = keepalive.NewWatch(s.client, s.clientInterval, watchPrecision)
 	s.watch.Memory = &s.account.Responses
 	if !stated {
 		s.cadence = new(keepalive.Cadence)
 	}
-	s.observed.SetKeepAlive(interval)
 	s.observed.SetPrincipal(s.credentials.Role)
 	return leg, connect.Body.Has(wire.ConnectBroker), nil
 }
 
+// sniff takes a connection's first bytes, which tell its protocol.
+func (s *session) sniff() (first [4]byte, err error) {
+	deadline, cancel := s.loginDeadline()
+	defer cancel()
+	_, err = io.ReadFull(s.peer.Conn, first[:])
+	return first, cmp.Or(context.Cause(deadline), err)
+}
+
+// loginDeadline closes the client when its time is up, unless it is cancelled first.
+func (s *session) loginDeadline() (context.Context, context.CancelFunc) {
+	deadline, cancel := context.WithTimeoutCause(s.ctx, s.loginTime(), link.BadInput(fmt.Errorf("no login within %v", s.loginTime())))
+	stop := context.AfterFunc(deadline, s.client.Close)
+	return deadline, func() {
+		stop()
+		cancel()
+	}
+}
+
+// loginTime is what a client gets for each step of its login. A broker gives
+// it one keep-alive interval, and clients fetch their token within it.
+func (p *Proxy) loginTime() time.Duration {
+	return max(keepalive.DefaultInterval, p.cluster.Interval())
+}
+
+// whileClientWaits returns a context that ends when the client hangs up, or
+// after the session's patience. Nothing reads from the client meanwhile.
+func (h *handshake) whileClientWaits() (context.Context, context.CancelFunc) {
+	waiting, cancel := context.WithCancelCause(h.ctx)
+	ctx, stop := h.withPatience(waiting)
+	h.tasks.Go(func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+				if h.client.State() != link.Open {
+					cancel(errLeft)
+				}
+			}
+		}
+		cancel(nil)
+	})
+	return ctx, stop
+}
+
+func (s *session) withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.patience(), fmt.Errorf("no answer within %v", s.patience()))
+}
+
 // logIn returns a leg whose Greeting is CONNECTED.
 func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
-	identity, err := h.options.Login.Admit(connect, h.certificate())
+	identity, err := h.options.Login.Admit(connect, login.CertificateOf(h.peer.Conn))
 	if err != nil {
 		return nil, err
 	}
@@ -92,11 +143,13 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 			return nil, link.BadInput(fmt.Errorf("proxy_to_broker_url: %w", err))
 		}
 	}
-	leg, err := h.open(h.deadline, broker)
+	ctx, cancel := h.whileClientWaits()
+	defer cancel()
+	leg, err := h.open(ctx, broker)
 	if err != nil {
 		return nil, blame(broker, err)
 	}
-	if err := h.finish(leg); err != nil {
+	if err := h.finish(ctx, leg); err != nil {
 		leg.Close()
 		return nil, err
 	}
@@ -104,15 +157,16 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 }
 
 // finish relays the further rounds of a login.
-func (h *handshake) finish(leg *cluster.Leg) error {
+func (h *handshake) finish(ctx context.Context, leg *cluster.Leg) error {
 	for leg.Greeting.Type == wire.AuthChallenge && h.options.Login.ProxyRole == nil {
 		h.credentials.Obscure()
+		h.credentials.severalRounds = true
 		h.client.Send(leg.Greeting)
 		response, err := h.expect(wire.AuthResponse)
 		if err != nil {
 			return err
 		}
-		leg.Greeting, err = leg.Exchange(h.deadline, response)
+		leg.Greeting, err = leg.Exchange(ctx, response)
 		if err != nil {
 			return blame(leg.Address, err)
 		}
@@ -125,13 +179,14 @@ func (h *handshake) finish(leg *cluster.Leg) error {
 
 // expect reads the client's next command, within the limits of a login.
 func (h *handshake) expect(want wire.Type) (wire.Command, error) {
-	defer context.AfterFunc(h.deadline, h.client.Close)()
+	deadline, cancel := h.loginDeadline()
+	defer cancel()
 	defer h.client.Release()
 	for h.allowance > 0 {
 		h.client.Limit(min(h.allowance, wire.MaxLoginFrameBytes))
-		p, err := h.client.Next(h.deadline)
-		if h.deadline.Err() != nil {
-			err = context.Cause(h.deadline)
+		p, err := h.client.Next(deadline)
+		if deadline.Err() != nil {
+			err = context.Cause(deadline)
 		}
 		if err != nil {
 			return wire.Command{}, err
@@ -147,36 +202,4 @@ func (h *handshake) expect(want wire.Type) (wire.Command, error) {
 		}
 	}
 	return wire.Command{}, link.BadInput(fmt.Errorf("no login within %d bytes", transport.LoginBytes))
-}
-
-func (h *handshake) certificate() *x509.Certificate {
-	if conn, ok := h.peer.Conn.(*tls.Conn); ok {
-		if chains := conn.ConnectionState().VerifiedChains; len(chains) > 0 {
-			return chains[0][0]
-		}
-	}
-	return nil
-}
-
-// open sends the client's login to a broker, or to any for the zero address.
-func (s *session) open(ctx context.Context, broker target.Address) (*cluster.Leg, error) {
-	connect, err := s.credentials.Connect()
-	if err != nil {
-		return nil, err
-	}
-	if broker == (target.Address{}) {
-		return s.cluster.OpenAny(ctx, connect, &s.account.Responses)
-	}
-	return s.cluster.Open(ctx, broker, connect, &s.account.Responses)
-}
-
-// blame puts a failure down to the broker, unless it has refused the client.
-func blame(broker target.Address, err error) error {
-	if refusal := cluster.Refused(err); refusal != nil {
-		return refusal
-	}
-	if broker == (target.Address{}) {
-		return &brokerError{err: err}
-	}
-	return &brokerError{broker.String(), err}
 }

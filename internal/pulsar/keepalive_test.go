@@ -160,19 +160,25 @@ func TestClientThatNeverReadsIsClosed(t *testing.T) {
 
 func TestClientThatSitsOnScarceMemoryIsClosedSoon(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		client := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(256 << 10)}).connect(data("c", 60))
+		p := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(256 << 10)})
+		client, other := p.connect(data("c", 60)), p.connect(data("other", 60))
 		memnet.LinkOf(client.Conn).Down.StallAfter(0)
 		leg := r.PeersOf("c")[0]
 		flood(leg, wire.Delivery)
+		flood(r.PeersOf("other")[0], wire.Delivery)
 		r.takes(14*time.Second, 20*time.Second, func() { <-leg.Closed })
+		time.Sleep(time.Second)
+		if n := len(other.All(wire.Delivery)); n != 40 {
+			r.Errorf("the client that waited got %d messages", n)
+		}
 	})
 }
 
 func TestSilentBrokerClosesItsDataConnections(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		client := r.proxy(pulsar.Options{}).connect(data("c", 600))
+		client := r.proxy(pulsar.Options{}).connect(data("c", 60))
 		r.granted(client.Call(producer("p", wire.AccessShared)))
 		cut(r.PeersOf("c")[0])
-		r.takes(time.Minute, 70*time.Second, func() { <-client.Closed })
+		r.takes(3*time.Minute, 185*time.Second, func() { <-client.Closed })
 	})
 }

@@ -179,7 +179,7 @@ func TestProxyRoleEnforcesExpiry(t *testing.T) {
 			if role != "" {
 				client.Send(wire.NewAuth(wire.AuthResponse, "token", r.sign(role, time.Hour)))
 			}
-			time.Sleep(11 * time.Second)
+			time.Sleep(61 * time.Second)
 			if unasked := r.PeersOf("c")[0].All(wire.AuthResponse); client.Open() != stays || len(unasked) > 0 {
 				r.Errorf("role %q: open is %v, and the broker got %v", role, client.Open(), unasked)
 			}

@@ -65,8 +65,8 @@ func TestLookupFollowsRedirectsAndPointsBack(t *testing.T) {
 func TestRedirectLoopEnds(t *testing.T) {
 	scripted(t, answering(pulsartest.OutcomeRedirect, broker0), func(r *rig) {
 		r.refused(r.proxy(pulsar.Options{}).connect(hello("c")).Call(lookup("t")), wire.MetadataError)
-		if legs := r.PeersOf("c"); len(legs) != 1 || len(legs[0].All(wire.Lookup)) != 11 {
-			r.Error("want eleven lookups on one connection")
+		if legs := r.PeersOf("c"); len(legs) != 1 || len(legs[0].All(wire.Lookup)) != 21 {
+			r.Error("want 21 lookups on one connection")
 		}
 	})
 }
@@ -159,6 +159,7 @@ func TestLookupOutlivesItsBroker(t *testing.T) {
 			scripted(t, pulsartest.Settings{}, func(r *rig) {
 				client := r.proxy(pulsar.Options{}).connect(hello("c"))
 				r.granted(client.Call(lookup("t1")))
+				r.granted(client.Call(lookup("t1"))) // This answer shows the second broker to be ours.
 				c.fault(r)
 				r.takes(0, c.within, func() { r.granted(client.Call(wire.Command{Type: wire.PartitionedMetadata})) })
 			})
@@ -182,10 +183,15 @@ func TestLookupsAreBounded(t *testing.T) {
 	ignore := pulsartest.Settings{Intercept: func(_ *pulsartest.Peer, cmd wire.Command) bool { return cmd.Type == wire.Lookup }}
 	scripted(t, ignore, func(r *rig) {
 		client, big := r.proxy(pulsar.Options{}).connect(hello("c")), lookup(strings.Repeat("t", 3<<20))
-		first, _ := client.Start(big), client.Start(big)
-		r.takes(0, 0, func() { r.refused(client.Call(big), wire.TooManyRequests) })
-		r.takes(20*time.Second, 20*time.Second, func() { r.refused(first(), wire.MetadataError) })
-		r.refused(client.Call(producer("p", wire.AccessShared)), wire.NotAllowedError)
+		first := client.Start(big)
+		for range 4 {
+			client.Start(big)
+		}
+		time.Sleep(time.Minute)
+		if open := len(r.PeersOf("c")[0].All(wire.Lookup)); open != 3 {
+			r.Errorf("%d large lookups are open at once", open)
+		}
+		r.takes(9*time.Minute, 9*time.Minute, func() { r.refused(first(), wire.MetadataError) })
 	})
 }
 

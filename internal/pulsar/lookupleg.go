@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"culvert/internal/pulsar/cluster"
+	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
@@ -21,12 +22,18 @@ type lookupLeg struct {
 	// life ends, with the reason as its cause, when the leg is lost or fails to open.
 	life context.Context
 
-	calls    map[uint64]chan wire.Command
+	calls    map[uint64]call
 	watchers map[uint64]struct{}
 }
 
-// call sends a request to a broker and awaits the reply. Any reply but a
-// LOOKUP_RESPONSE has by then been passed to the client.
+// call is a request that awaits its reply.
+type call struct {
+	kind    wire.Type
+	replied chan<- wire.Command
+}
+
+// call sends a request to a broker and awaits the reply. The reply to anything
+// but a LOOKUP has by then been passed to the client.
 func (l *lookups) call(ctx context.Context, broker target.Address, request wire.Command) (wire.Command, error) {
 	id, replied := request.RequestID(), make(chan wire.Command, 1)
 	l.mu.Lock()
@@ -34,7 +41,7 @@ func (l *lookups) call(ctx context.Context, broker target.Address, request wire.
 	if ll == nil {
 		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(broker) })
 	}
-	ll.calls[id] = replied
+	ll.calls[id] = call{request.Type, replied}
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
@@ -72,31 +79,10 @@ func (l *lookups) trackWatcher(ll *lookupLeg, request wire.Command) {
 	}
 }
 
-// reopen logs the client in at one more broker. Its credential may have
-// expired since it connected, so a refusal earns it one chance to renew.
-func (l *lookups) reopen(broker target.Address) (*cluster.Leg, error) {
-	leg, err := l.open(l.active, broker)
-	if refusal := cluster.Refused(err); refusal != nil && refusal.Code == wire.AuthenticationError {
-		if err := l.credentials.renew(l.active); err != nil {
-			return nil, refusal
-		}
-		leg, err = l.open(l.active, broker)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if leg.Greeting.Type != wire.Connected {
-		leg.Close()
-		return nil, &wire.Refusal{Code: wire.AuthenticationError, Message: "a login of several rounds cannot follow a lookup to another broker"}
-	}
-	leg.Limit(wire.FrameLimit(leg.Greeting.Body))
-	return leg, nil
-}
-
 // start adds a leg, which opens in the background. The caller holds l.mu.
 func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)) *lookupLeg {
 	life, lose := context.WithCancelCause(l.active)
-	ll := &lookupLeg{ready: make(chan struct{}), life: life, calls: map[uint64]chan wire.Command{}, watchers: map[uint64]struct{}{}}
+	ll := &lookupLeg{ready: make(chan struct{}), life: life, calls: map[uint64]call{}, watchers: map[uint64]struct{}{}}
 	l.legs[broker] = ll
 	l.tasks.Go(func() {
 		var err error
@@ -112,8 +98,8 @@ func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)
 			}
 		}
 		lose(err)
-		if len(ll.watchers) > 0 {
-			// Only a new connection makes the client register its watchers again.
+		if len(ll.watchers) > 0 || ll.leg != nil && l.credentials.severalRounds {
+			// Only a new connection makes the client register its watchers, or log in, again.
 			l.cancel(blame(ll.leg.Address, err))
 		}
 	})
@@ -124,7 +110,7 @@ func (l *lookups) start(broker target.Address, open func() (*cluster.Leg, error)
 func (l *lookups) serveLeg(ll *lookupLeg) error {
 	leg := ll.leg
 	ctx, lose := context.WithCancelCause(ll.life)
-	l.tasks.Go(func() { lose(leg.Watch(ctx)) })
+	l.tasks.Go(func() { lose(keepalive.NewWatch(leg.Link, l.brokerInterval, legPrecision).Run(ctx)) })
 	l.tasks.Go(func() {
 		select {
 		case <-leg.Fell:
@@ -154,7 +140,9 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 		case p.Type != wire.Pong:
 			l.client.Send(p.Command)
 		}
-		leg.Yield(l.client)
+		if !leg.Buffered() {
+			leg.Yield(l.client)
+		}
 	}
 }
 
@@ -163,13 +151,13 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 func (l *lookups) deliver(ll *lookupLeg, reply wire.Command) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	replied := ll.calls[reply.ReplyID()]
-	if replied == nil {
+	waiting, ok := ll.calls[reply.ReplyID()]
+	if !ok {
 		return
 	}
 	delete(ll.calls, reply.ReplyID())
-	if reply.Type != wire.LookupResponse {
+	if waiting.kind != wire.Lookup {
 		l.client.Send(reply)
 	}
-	replied <- reply
+	waiting.replied <- reply
 }

@@ -1,38 +1,42 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
-	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
 const (
-	// What one lookup connection may have open.
+	// With this much open, a connection is not read until some is answered.
 	maxLookups     = 5000
 	maxLookupBytes = 8 << 20
 
-	maxRedirects = 10
-	// lookupTimeout ends a request before its client does, at 30 s.
-	lookupTimeout = 20 * time.Second
-	maxRetryPause = time.Second
+	// maxRedirects is what the Java, Go and C++ clients allow.
+	maxRedirects = 20
+	// retryPause is the longest pause between attempts in a request's first ten
+	// seconds. Later it is a tenth of the request's age.
+	retryPause = time.Second
 )
 
-// home stands for whichever broker a lookup connection starts its requests at.
+// home stands for whichever of our brokers a connection starts its requests at.
 var home target.Address
 
-// lookups is a lookup connection. Each request is a goroutine that asks
-// brokers until it has an answer; all of them are safe to repeat.
+// lookups answers the requests that any broker can take. Each is a goroutine
+// that asks brokers until it has an answer; all of them are safe to repeat.
 type lookups struct {
 	*session
-	answered chan struct{}
+	// freed gets a signal whenever a request has ended.
+	freed chan struct{}
+	ownID atomic.Uint64
 
 	mu       sync.Mutex // guards what follows, and the state of the legs
 	legs     map[target.Address]*lookupLeg
@@ -40,13 +44,16 @@ type lookups struct {
 	bytes    int
 }
 
-func newLookups(s *session, first *cluster.Leg) *lookups {
-	l := &lookups{session: s, answered: make(chan struct{}, 1), legs: map[target.Address]*lookupLeg{}}
-	s.client.Send(lookupGreeting(first.Greeting))
+func newLookups(s *session) *lookups {
+	return &lookups{session: s, freed: make(chan struct{}, 1), legs: map[target.Address]*lookupLeg{}}
+}
+
+// adopt takes over the first leg of a client that has named no broker.
+func (l *lookups) adopt(first *cluster.Leg) {
+	l.client.Send(lookupGreeting(first.Greeting))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.start(home, func() (*cluster.Leg, error) { return first, nil })
-	return l
 }
 
 // lookupGreeting hides the features by which a Pulsar 5 client would take
@@ -61,75 +68,85 @@ func lookupGreeting(connected wire.Command) wire.Command {
 	return connected
 }
 
-func (l *lookups) run() {
-	l.tasks.Go(func() { l.read(l.fromClient) })
-	select {
-	case <-l.active.Done():
-	case <-l.draining():
-		await(l.active, drainTimeout, l.answered, func() bool {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			return l.requests == 0
-		})
-		l.cancel(errDrained)
-		l.farewell()
-	}
-}
-
-func (l *lookups) fromClient(p link.Packet) error {
-	switch p.Type {
-	case wire.Pong, wire.AuthResponse:
-	case wire.Ping:
-		l.client.Send(wire.Command{Type: wire.Pong})
-	case wire.Lookup, wire.PartitionedMetadata, wire.GetTopics, wire.GetSchema, wire.GetOrCreateSchema, wire.WatchTopics, wire.WatchTopicsClose:
-		l.accept(p.Keep())
-	default:
-		err := fmt.Errorf("%v needs a connection that names its broker in proxy_to_broker_url", p.Type)
-		if p.Type.RequestField() == 0 {
-			return link.BadInput(err)
-		}
-		l.fail(p.Command, time.Now(), &wire.Refusal{Code: wire.NotAllowedError, Message: err.Error()})
-	}
-	l.client.Release()
-	l.client.Throttle()
-	return nil
-}
-
+// accept starts on a client's request, once there is room for it.
 func (l *lookups) accept(request wire.Command) {
-	since := time.Now()
-	fits := l.account(1, len(request.Body))
-	if !fits {
-		l.fail(request, since, errOverload)
+	if l.full() {
+		l.relay.flush()
+		l.client.Pause(func() { await(l.active, 2*l.patience(), l.freed, func() bool { return !l.full() }) })
+	}
+	if l.active.Err() != nil {
 		return
 	}
+	since, bytes := time.Now(), len(request.Body)
+	l.note(request)
+	l.tally(1, bytes)
 	l.tasks.Go(func() {
-		defer l.account(-1, -len(request.Body))
-		ctx, cancel := context.WithTimeoutCause(l.active, lookupTimeout, fmt.Errorf("no broker answered within %v", lookupTimeout))
-		defer cancel()
-		reply, err := l.resolve(ctx, l.vet(request))
-		switch refusal := cluster.Refused(err); {
-		case err == nil:
-			l.count(request.Type, since, reply.Refusal())
-		case l.active.Err() != nil:
-		case refusal != nil:
-			l.fail(request, since, refusal)
-		default:
-			// ServiceNotReady would make the client drop its other requests too.
-			l.fail(request, since, &wire.Refusal{Code: wire.MetadataError, Message: err.Error()})
-		}
+		defer l.tally(-1, -bytes)
+		l.answer(l.vet(request), since)
+		l.client.Throttle()
 	})
 }
 
-// account changes what is open, unless that would exceed the limits.
-func (l *lookups) account(requests, bytes int) (fits bool) {
+func (l *lookups) answer(request wire.Command, since time.Time) {
+	reply, broker, err := l.resolve(request, nil)
+	switch refusal := cluster.Refused(err); {
+	case err == nil:
+		l.count(request.Type, since, reply.Refusal())
+		if broker != home {
+			reply.Body = l.name(reply.Body, wire.FoundURL, wire.FoundTLSURL, broker).
+				WithBool(wire.FoundAuthoritative, true).WithBool(wire.FoundThroughProxy, true)
+		}
+		if request.Type == wire.Lookup { // The leg has passed on any other reply.
+			l.client.Send(reply)
+		}
+	case l.active.Err() != nil:
+	case refusal != nil:
+		l.fail(request, since, refusal)
+	default:
+		// ServiceNotReady would make the client drop its other requests too.
+		l.fail(request, since, &wire.Refusal{Code: wire.MetadataError, Message: err.Error()})
+	}
+}
+
+// locate finds a topic's owner for Culvert itself. With the notice that the
+// topic has migrated, it asks the other cluster.
+func (l *lookups) locate(topic string, notice wire.Message) (target.Address, error) {
+	reply, broker, err := l.resolve(l.vet(wire.NewLookup(ownRequests+l.ownID.Add(1), topic, false)), notice)
+	if err == nil && broker == home {
+		err = cmp.Or(reply.Refusal(), unreachable)
+	}
+	return broker, err
+}
+
+func (l *lookups) tally(requests, bytes int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.requests+requests > maxLookups || l.bytes+bytes > maxLookupBytes {
-		return false
-	}
 	l.requests, l.bytes = l.requests+requests, l.bytes+bytes
+	notify(l.freed)
 	notify(l.answered)
-	return true
+}
+
+func (l *lookups) full() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.requests >= maxLookups || l.bytes >= maxLookupBytes
+}
+
+func (l *lookups) idle() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.requests == 0
+}
+
+// note tells the registry what sets a new producer or consumer apart from one that reconnects.
+func (l *lookups) note(request wire.Command) {
+	switch request.Type {
+	case wire.PartitionedMetadata:
+		l.owners.AskedPartitions(l.process, request.Body.Text(wire.LookupTopic))
+	case wire.Lookup:
+		l.owners.LookedUp(l.process, request.Body.Text(wire.LookupTopic))
+	default:
+	}
 }
 
 func (l *lookups) fail(request wire.Command, since time.Time, refusal *wire.Refusal) {
@@ -156,47 +173,58 @@ func (l *lookups) vet(request wire.Command) wire.Command {
 	return request
 }
 
-// resolve gets the client its answer, starting over whenever a broker is lost on the way.
-func (l *lookups) resolve(ctx context.Context, request wire.Command) (wire.Command, error) {
-	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, maxRetryPause) {
-		reply, err := l.follow(ctx, request)
+// resolve gets the answer to a request, starting over whenever a broker is lost
+// on the way. For a lookup that succeeds it also returns the topic's owner.
+func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply wire.Command, owner target.Address, err error) {
+	ctx, cancel := l.withPatience(l.active)
+	defer cancel()
+	start := time.Now()
+	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, max(retryPause, time.Since(start)/10)) {
+		first := home
+		if migration != nil {
+			first, err = l.learn(migration, wire.MigratedURL, wire.MigratedTLSURL, false)
+			if err != nil {
+				return reply, home, err
+			}
+		}
+		reply, owner, err = l.follow(ctx, first, request)
 		lost, ok := errors.AsType[*brokerError](err)
 		if !ok || errors.Is(lost.err, target.ErrForbidden) {
-			return reply, err
+			return reply, owner, err
 		}
 		select {
 		case <-ctx.Done():
-			return reply, err
+			return reply, home, err
 		case <-time.After(pause):
 			l.observed.Fault(observe.Fault{Kind: observe.Resent, Broker: lost.broker, Detail: err.Error()})
 		}
 	}
 }
 
-// follow sends a request to the home broker, and a lookup on along its
-// redirects. Given one, a client would dial the broker itself.
-func (l *lookups) follow(ctx context.Context, request wire.Command) (wire.Command, error) {
-	broker := home
+// follow sends a request to a broker, and a lookup on along its redirects.
+// Given one, a client would dial the broker itself.
+func (l *lookups) follow(ctx context.Context, broker target.Address, request wire.Command) (wire.Command, target.Address, error) {
 	for range maxRedirects + 1 {
 		reply, err := l.call(ctx, broker, request)
-		if err != nil || reply.Type != wire.LookupResponse {
-			return reply, err
+		if err != nil || reply.Type != wire.LookupResponse || reply.Refusal() != nil {
+			return reply, home, err
 		}
-		if reply.Refusal() != nil {
-			l.client.Send(reply)
-			return reply, nil
-		}
-		broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL)
-		if err != nil {
-			return reply, err
-		}
-		if reply.Body.Uint(wire.FoundOutcome) == wire.OutcomeConnect {
-			reply.Body = l.name(reply.Body, wire.FoundURL, wire.FoundTLSURL, broker).
-				WithBool(wire.FoundAuthoritative, true).WithBool(wire.FoundThroughProxy, true)
-			l.client.Send(reply)
-			return reply, nil
+		ours := (broker == home || l.cluster.Ours(broker)) && namesOwnCluster(reply.Body)
+		broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL, ours)
+		if err != nil || reply.Body.Uint(wire.FoundOutcome) == wire.OutcomeConnect {
+			return reply, broker, err
 		}
 		request.Body = request.Body.WithBool(wire.LookupAuthoritative, reply.Body.Bool(wire.FoundAuthoritative, false))
 	}
-	return wire.Command{}, fmt.Errorf("the brokers redirected a lookup more than %d times", maxRedirects)
+	return wire.Command{}, home, fmt.Errorf("the brokers redirected a lookup more than %d times", maxRedirects)
+}
+
+// namesOwnCluster reports whether a LOOKUP_RESPONSE must name a broker of its
+// sender's cluster. An authoritative redirect may lead to a peer cluster, and
+// so may the answer of a proxy that has followed one.
+func namesOwnCluster(found wire.Message) bool {
+	if found.Uint(wire.FoundOutcome) == wire.OutcomeConnect {
+		return !found.Bool(wire.FoundThroughProxy, false)
+	}
+	return !found.Bool(wire.FoundAuthoritative, false)
 }

@@ -1,11 +1,12 @@
 // Package pulsar serves a whole Pulsar cluster at one address.
 //
-// A client opens two kinds of connection. On a lookup connection Culvert
-// follows the brokers' redirects and tells the client to come back through it.
-// A data connection names a broker and is relayed to it frame by frame, while
-// Culvert keeps the client's keep-alive and evicts its ghosts.
+// Each connection is a session. Its lookups follow the brokers' redirects and
+// tell the client to come back through Culvert, naming the broker that it wants.
+// Its relay then passes frames to and from that broker, while Culvert keeps the
+// client's keep-alive and evicts its ghosts. For a client that names no broker,
+// the relay finds the broker of each producer and consumer itself.
 //
-// Only the binary protocol is served: no admin API, HTTP lookup or WebSocket.
+// A connection that begins with HTTP is handed to package web.
 package pulsar
 
 import (
@@ -13,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 
 	"culvert/internal/memory"
 	"culvert/internal/observe"
@@ -21,6 +23,7 @@ import (
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/target"
+	"culvert/internal/pulsar/web"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/transport"
 )
@@ -36,13 +39,18 @@ type Options struct {
 	// BrokerListener is the advertised listener to ask for. Empty means the brokers' default.
 	BrokerListener string
 	// Advertise is the host:port that clients dial, where that is not the
-	// listener's own. It matters only if a broker may have the same.
+	// listener's own. HTTP lookups name it, and a broker that has the same gets an alias.
 	Advertise string
 	// Allowed brokers may be dialled before the cluster has named them, and no
 	// others. Empty allows whatever the cluster names.
 	Allowed   target.Rules
 	KeepAlive keepalive.Policy
 	Login     login.Options
+	// WebBrokers are the brokers' web addresses, and WebDial reaches them. Without any, HTTP is not served.
+	WebBrokers []*url.URL
+	WebDial    transport.Dial
+	// ProxyHeader starts each connection to a broker with a PROXY header that names the client.
+	ProxyHeader bool
 	// Budgets bound the frames in memory. Nil means default budgets of its own.
 	Budgets  *memory.Budgets
 	Observer *observe.Listener
@@ -55,6 +63,7 @@ type Proxy struct {
 	log     *slog.Logger // rate-limited, since strangers cause its lines
 	cluster *cluster.Cluster
 	owners  owners.Registry
+	web     *web.Proxy // nil unless HTTP is served
 }
 
 // New returns a proxy. It dials nothing before Run or Serve.
@@ -79,6 +88,12 @@ func New(options Options) (*Proxy, error) {
 		Ledger: &options.Budgets.NewAccount().Responses, Observer: options.Observer, Log: p.log,
 	})
 	options.Observer.SetState(p.cluster.State)
+	if len(options.WebBrokers) > 0 {
+		p.web = web.New(web.Options{
+			Brokers: options.WebBrokers, Dial: options.WebDial, Allowed: options.Allowed, BrokerListener: options.BrokerListener,
+			Advertise: options.Advertise, Login: options.Login, Stall: p.patience(), Log: p.log,
+		})
+	}
 	return p, nil
 }
 
@@ -110,6 +125,9 @@ func (p *Proxy) SetSeeds(texts []string) error {
 // Run checks the brokers' health until ctx ends.
 func (p *Proxy) Run(ctx context.Context) {
 	p.cluster.Run(ctx)
+	if p.web != nil {
+		p.web.CloseIdle()
+	}
 }
 
 // Serve handles one client until its connection is closed.

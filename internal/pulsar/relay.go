@@ -4,200 +4,211 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"sync"
-	"time"
 
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/owners"
+	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
-const (
-	// standInDelay lies between a broker's liveness check, which a ghost must
-	// fail, and its keep-alive interval, which a patient client must survive.
-	standInDelay = 10 * time.Second
-	// ownRequests starts the request ids of Culvert's own. Java's start below it.
-	ownRequests = 1<<62 + 1<<61
-)
-
-// relay is a data connection: one client, one broker, and frames that pass
-// between them as they came. It reads only the few commands that say who
-// holds what; those are in requests.go.
+// relay carries a client's producers, consumers and transactions. Frames pass
+// between the client and a broker as they came, and only the few commands that
+// say who holds what are read; those are in requests.go.
+//
+// Most clients name the one broker of their connection. For the others, and
+// for a topic that has migrated, routes.go finds the broker of each subject.
 type relay struct {
 	*session
-	broker *cluster.Leg
-	owner  *owners.Owner
+	owner *owners.Owner
+	// reading are the goroutines that read the legs.
+	reading sync.WaitGroup
+	// unflushed are the legs that have been given frames since the client's last
+	// read. Only the client's reader uses it.
+	unflushed []*link.Link
 
-	pinged   chan struct{} // the broker has sent a PING
-	answered chan struct{} // a request has been answered
-	// attached is done once the broker is no longer read.
-	attached context.Context
-	detach   context.CancelFunc
-
-	// mu guards what follows, and orders the writes to the broker against the
+	// mu guards what follows, and orders the writes to the brokers against the
 	// closes that end the connection.
-	mu       sync.Mutex
-	requests map[uint64]request
-	// held are the commands that wait behind a claim, the claim first.
-	held      map[owners.Handle][]wire.Command
+	mu sync.Mutex
+	// named is the leg to the broker that the client has named, or nil.
+	named *dataLeg
+	legs  map[target.Address]*dataLeg
+	// routed is false as long as every frame goes to the named leg, unread.
+	routed bool
+	routes map[wire.Subject]route
+	// migrated holds the notice of each subject whose topic has left the cluster.
+	migrated map[wire.Subject]wire.Message
+	requests map[uint64]*request
+	// held are the requests that wait for a route or a rival, and those behind them.
+	held      map[wire.Subject][]*request
 	heldBytes int
 	closing   bool
-	unclosed  int // Culvert's own closes that await their answer
 }
 
-func newRelay(s *session, broker *cluster.Leg) *relay {
-	r := &relay{
-		session: s, broker: broker, owner: s.owners.Join(s.credentials.Identity, s.watch),
-		pinged: make(chan struct{}, 1), answered: make(chan struct{}, 1),
-		requests: map[uint64]request{}, held: map[owners.Handle][]wire.Command{},
-	}
-	r.attached, r.detach = context.WithCancel(s.ctx)
-	return r
-}
-
-func (r *relay) run() {
-	r.client.Send(r.broker.Greeting)
-	r.client.RelayTo(r.broker.Link)
-	r.broker.RelayTo(r.client)
-	r.tasks.Go(func() { r.read(r.fromClient) })
-	var reading sync.WaitGroup
-	reading.Go(r.readBroker)
-	r.tasks.Go(func() { r.lose(r.broker.Watch(r.active)) })
-	defer context.AfterFunc(r.ctx, r.broker.Close)()
-
-	r.standIn()
-	await(r.active, drainTimeout, r.answered, func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return len(r.requests) == 0
-	})
-	r.cancel(errDrained)
-
-	// A client that is still there is owed what the broker has sent.
-	cause := context.Cause(r.active)
-	_, lost := errors.AsType[*brokerError](cause)
-	present := lost || errors.Is(cause, errDrained)
-	if !present {
-		r.client.Close()
-	}
-	r.unregister()
-	r.broker.Close()
-	r.detach()
-	r.client.Flush(farewellTimeout)
-	reading.Wait()
-	r.owner.Leave()
-	if present {
-		r.farewell()
+func newRelay(s *session) *relay {
+	return &relay{
+		session: s, owner: s.owners.Join(s.process, s.credentials.Identity, s.watch), routed: true,
+		legs: map[target.Address]*dataLeg{}, routes: map[wire.Subject]route{}, migrated: map[wire.Subject]wire.Message{},
+		requests: map[uint64]*request{}, held: map[wire.Subject][]*request{},
 	}
 }
 
-// standIn answers the broker's pings for a client whose own interval is longer
-// than the broker's. It returns when the client is to leave.
-func (r *relay) standIn() {
-	for asked := false; ; {
-		written := r.broker.Written()
-		select {
-		case <-r.active.Done():
-			return
-		case <-r.draining():
-			return
-		case <-r.pinged:
-			asked = true
-		case <-time.After(min(standInDelay, r.cluster.Interval()*2/3)):
-			// While the leg is not read, a ping may be waiting in it unseen.
-			if asked && r.broker.Written() == written || r.broker.Signs().Paused {
-				r.broker.Send(wire.Command{Type: wire.Pong})
-			}
-			asked = false
-		}
-	}
-}
-
-// unregister closes the client's producers and consumers at the broker. Unlike
-// a closed socket, that is confirmed, and only after a producer's writes are
-// stored, so a successor is admitted at once and learns the right sequence id.
-func (r *relay) unregister() {
+// adopt takes over the leg to the broker that the client has named.
+func (r *relay) adopt(leg *cluster.Leg) {
+	r.client.Send(leg.Greeting)
+	r.client.RelayTo(leg.Link)
 	r.mu.Lock()
-	r.closing = true
-	for i, handle := range r.owner.Handles() {
-		if r.held[handle] == nil {
-			r.unclosed++
-			r.broker.Send(handle.Close(ownRequests + uint64(i)))
-		}
-	}
-	r.mu.Unlock()
+	defer r.mu.Unlock()
+	r.named, r.routed = r.start(leg.Address, leg), false
+}
 
-	defer time.AfterFunc(farewellTimeout, r.broker.Close).Stop()
-	r.broker.Flush(farewellTimeout)
-	await(r.attached, farewellTimeout, r.answered, func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return r.unclosed == 0
-	})
+// hasNamed reports whether there is a broker that gets whatever has no route.
+func (r *relay) hasNamed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.named != nil
 }
 
 func (r *relay) fromClient(p link.Packet) error {
-	var refusal *wire.Refusal
+	if p.Type.RequestField() != 0 {
+		r.request(p)
+		return nil
+	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
-	case r.closing || p.Type == wire.AuthResponse:
-	case p.Type.RequestField() != 0:
-		refusal = r.request(p)
-	default:
-		r.broker.Relay(p)
+	case r.closing:
+	case p.Type == wire.Pong:
+		r.passPong()
+	case !r.routed:
+		r.queue(r.named, p)
+	case r.legOf(p.Subject()) != nil:
+		r.queue(r.legOf(p.Subject()), p)
+	case p.Type == wire.Ping:
+		r.client.Pong()
+	case p.Subject().Role == wire.NoRole:
+		return link.BadInput(errNeedsBroker(p.Type))
+	default: // It was sent before the client heard that its producer or consumer is closed.
 	}
-	r.mu.Unlock()
-	if refusal != nil {
-		r.client.Send(refusal.Reply(p.Type, p.RequestID()))
-		r.client.Throttle()
-	}
-	r.client.Yield(r.broker.Link)
 	return nil
 }
 
-func (r *relay) readBroker() {
-	defer r.detach()
-	for {
-		p, err := r.broker.Next(r.attached)
-		if err != nil {
-			r.lose(err)
-			return
-		}
-		r.fromBroker(p)
-		r.broker.Yield(r.client)
+func errNeedsBroker(t wire.Type) error {
+	return fmt.Errorf("%v needs a connection that names its broker in proxy_to_broker_url", t)
+}
+
+// queue gives a frame to a leg. It leaves with the next flush.
+func (r *relay) queue(leg *dataLeg, p link.Packet) {
+	leg.Relay(p)
+	if !slices.Contains(r.unflushed, leg.Link) {
+		r.unflushed = append(r.unflushed, leg.Link)
 	}
 }
 
-func (r *relay) fromBroker(p link.Packet) {
+// flush sends the queued frames, and pauses the client while a broker is behind.
+func (r *relay) flush() {
+	r.client.Yield(r.unflushed...)
+	clear(r.unflushed)
+	r.unflushed = r.unflushed[:0]
+}
+
+// passPong gives the client's PONG to each broker that waits for one. The caller holds r.mu.
+func (r *relay) passPong() {
+	for _, leg := range r.legs {
+		if leg.awaitsPong || leg == r.named {
+			leg.awaitsPong = false
+			leg.Pong()
+		}
+	}
+}
+
+func (r *relay) fromBroker(leg *dataLeg, p link.Packet) {
 	switch {
 	case p.Type.ReplyField() != 0:
-		r.reply(p)
+		r.reply(leg, p.Command)
 	case p.Type == wire.CloseProducer || p.Type == wire.CloseConsumer:
-		r.owner.Release(owners.HandleOf(p.Command))
-		r.client.Send(r.reassign(p.Command))
+		r.brokerClosed(leg, p.Command)
+	case p.Type == wire.TopicMigrated:
+		r.migrate(leg, p.Keep())
 	case p.Type == wire.AuthChallenge:
-		r.credentials.challenge(p.Command, r.broker.Link)
+		r.credentials.challenge(p.Command, leg.Link)
 	case p.Type == wire.Ping:
-		notify(r.pinged)
-		fallthrough
+		r.mu.Lock()
+		leg.awaitsPong = true
+		r.mu.Unlock()
+		notify(leg.pinged)
+		r.client.Relay(p)
 	default:
 		r.client.Relay(p)
 	}
 }
 
-// reassign vets the next broker that a close may name (PIP-307). Without one
-// the client looks the topic up again.
-func (r *relay) reassign(closed wire.Command) wire.Command {
-	if next, err := r.learn(closed.Body, wire.CloseURL, wire.CloseTLSURL); err == nil {
+// brokerClosed passes on the close of a producer or consumer. It may name the
+// next broker (PIP-307), and without one the client looks the topic up again.
+func (r *relay) brokerClosed(leg *dataLeg, closed wire.Command) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.legOf(closed.Subject()) != leg {
+		return // The subject has moved on to another broker.
+	}
+	r.displace(closed.Subject())
+	next, err := r.learn(closed.Body, wire.CloseURL, wire.CloseTLSURL, r.cluster.Ours(leg.Address))
+	if err == nil && leg == r.named {
 		closed.Body = r.name(closed.Body, wire.CloseURL, wire.CloseTLSURL, next)
 	} else {
 		closed.Body = closed.Body.Without(wire.CloseURL, wire.CloseTLSURL)
 	}
-	return closed
+	r.client.Send(closed)
 }
 
-// lose ends the session because of its broker, unless it is ending anyway.
-func (r *relay) lose(err error) {
-	r.cancel(&brokerError{r.broker.Address.String(), fmt.Errorf("broker %v: %w", r.broker.Address, err)})
+// close ends the legs, once the session has been cancelled. It first closes the
+// client's producers and consumers at the brokers. Unlike a closed socket, that
+// is confirmed, and only after a producer's writes are stored, so a successor is
+// admitted at once and learns the right sequence id.
+func (r *relay) close() {
+	r.mu.Lock()
+	r.closing = true
+	for i, subject := range r.owner.Subjects() {
+		if leg := r.legOf(subject); leg != nil && r.held[subject] == nil {
+			leg.unclosed++
+			leg.Send(subject.Close(ownRequests + uint64(i)))
+		}
+	}
+	var leaving sync.WaitGroup
+	for _, leg := range r.legs {
+		leaving.Go(func() { r.leave(leg) })
+	}
+	r.mu.Unlock()
+	leaving.Wait()
+
+	r.client.Flush(farewellTimeout) // Otherwise a reader that waits for the client would not end.
+	r.reading.Wait()
+	r.owner.Leave()
+}
+
+// leave closes a leg once its broker has confirmed the closes, or is too slow.
+func (r *relay) leave(leg *dataLeg) {
+	defer leg.cancel(errLeft)
+	select {
+	case <-leg.ready:
+	default:
+		return
+	}
+	confirmed := func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return leg.unclosed == 0 && !leg.Signs().Behind
+	}
+	cause := context.Cause(r.active)
+	await(leg.life, backlogTimeout, leg.confirmed, confirmed)
+	// A broker that holds back a client's data learns of its hang-up without reading on.
+	if !hungUp(cause) || !leg.BackedUp() {
+		await(leg.life, farewellTimeout-backlogTimeout, leg.confirmed, confirmed)
+	}
+	if !confirmed() && !errors.Is(cause, io.EOF) && !errors.Is(cause, errDrained) {
+		leg.Abort()
+	}
 }

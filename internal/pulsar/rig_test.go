@@ -60,7 +60,10 @@ func (r *rig) proxy(options pulsar.Options) *proxy {
 	if options.Seeds == nil {
 		options.Seeds = []string{broker0}
 	}
-	options.Dial, options.Observer, options.Budgets = r.network.From("10.1.0.1"), p.observer, cmp.Or(options.Budgets, memory.NewBudgets(0))
+	if options.Dial == nil {
+		options.Dial = r.network.From("10.1.0.1")
+	}
+	options.Observer, options.Budgets = p.observer, cmp.Or(options.Budgets, memory.NewBudgets(0))
 	options.Log = slog.New(slog.NewTextHandler(p, nil))
 	service, err := pulsar.New(options)
 	r.check(err)
@@ -76,6 +79,18 @@ func (r *rig) proxy(options pulsar.Options) *proxy {
 	})
 	synctest.Wait()
 	return p
+}
+
+// compared runs a test twice, so that the same assertions hold for a client
+// that dials the first broker and for one that dials Culvert.
+func compared(t *testing.T, settings pulsartest.Settings, test func(*proxy)) {
+	t.Helper()
+	t.Run("direct", func(t *testing.T) {
+		scripted(t, settings, func(r *rig) { test(&proxy{rig: r, address: broker0}) })
+	})
+	t.Run("culvert", func(t *testing.T) {
+		scripted(t, settings, func(r *rig) { test(r.proxy(pulsar.Options{})) })
+	})
 }
 
 func (r *rig) check(err error) {

@@ -4,15 +4,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
+	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
+	"culvert/internal/buffer"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
+	"culvert/internal/pulsar/login"
+	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/target"
+	"culvert/internal/pulsar/web"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/transport"
 )
@@ -20,8 +28,11 @@ import (
 const (
 	// watchPrecision is how late a dead client may be noticed.
 	watchPrecision = 500 * time.Millisecond
+	// legPrecision is the same for a broker.
+	legPrecision = 2 * time.Second
 	// drainTimeout bounds the wait for the answers that a departing client is owed.
 	drainTimeout = 5 * time.Second
+	minPatience  = 2 * time.Minute
 	// farewellTimeout bounds each step of closing a connection in good order.
 	farewellTimeout = 2 * time.Second
 )
@@ -36,7 +47,7 @@ type brokerError struct {
 
 func (e *brokerError) Error() string { return e.err.Error() }
 
-// session is one client connection, of either kind.
+// session is one client connection.
 type session struct {
 	*Proxy
 	peer     *transport.Client
@@ -55,18 +66,23 @@ type session struct {
 	tasks sync.WaitGroup
 	// hungUp is closed when reading from the client has ended.
 	hungUp chan struct{}
+	// answered gets a signal whenever a request has been answered.
+	answered chan struct{}
 
 	// Set by the handshake.
-	version     string
+	process     owners.Client
+	interval    atomic.Int64 // of the keep-alive
 	credentials *credentials
 	watch       *keepalive.Watch
 	cadence     *keepalive.Cadence // nil if the interval was stated
+	lookups     *lookups
+	relay       *relay
 }
 
 func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session {
 	s := &session{
 		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
-		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}),
+		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}), answered: make(chan struct{}, 1),
 	}
 	// A client that takes nothing for this long is closed, even if it goes on sending.
 	stall := 2 * p.longestInterval()
@@ -82,64 +98,124 @@ func (p *Proxy) longestInterval() time.Duration {
 	return cmp.Or(p.options.KeepAlive.Max, keepalive.DefaultLongest)
 }
 
+// patience bounds a wait for a broker. A broker puts no limit on how long a
+// client waits for it, so this only ends the waits that clients have given up.
+func (p *Proxy) patience() time.Duration { return max(p.longestInterval(), minPatience) }
+
 // serve returns the reason why the connection ends.
 func (s *session) serve() error {
-	leg, relayed, err := s.handshake()
+	if s.web != nil {
+		begin, err := s.sniff()
+		if err != nil {
+			return err
+		}
+		if web.Begins(begin) {
+			s.web.Serve(s.ctx, s.peer, begin[:], s.observed)
+			return io.EOF
+		}
+		s.client.Unread(begin[:])
+	}
+	first, named, err := s.handshake()
 	if err != nil {
 		return err
+	}
+	s.lookups, s.relay = newLookups(s), newRelay(s)
+	if named {
+		s.relay.adopt(first)
+	} else {
+		s.lookups.adopt(first)
 	}
 	s.tasks.Go(func() { s.cancel(s.watch.Run(s.active)) })
 	if !s.credentials.Expires().IsZero() {
 		s.tasks.Go(func() { s.cancel(s.credentials.keepFresh(s.active)) })
 	}
-	if relayed {
-		newRelay(s, leg).run()
-	} else {
-		newLookups(s, leg).run()
+	s.tasks.Go(func() { s.cancel(s.read()) })
+
+	select {
+	case <-s.active.Done():
+	case <-s.draining():
+		await(s.active, drainTimeout, s.answered, func() bool { return s.relay.idle() && s.lookups.idle() })
+		s.cancel(errDrained)
 	}
-	return context.Cause(s.active)
+
+	// A client that is still there is owed what the brokers have sent.
+	cause := context.Cause(s.active)
+	_, lost := errors.AsType[*brokerError](cause)
+	present := lost || errors.Is(cause, errDrained)
+	if !present {
+		s.client.Close()
+	}
+	s.relay.close()
+	if present {
+		s.farewell()
+	}
+	return cause
 }
 
-// read hands the client's commands to handle, until either fails.
-func (s *session) read(handle func(link.Packet) error) {
+// read handles the client's commands until either that or reading fails.
+func (s *session) read() error {
 	defer close(s.hungUp)
 	defer s.client.Release()
 	for {
 		p, err := s.client.Next(s.ctx)
 		if err == nil {
-			err = s.dispatch(p, handle)
+			err = s.dispatch(p)
 		}
 		if err != nil {
-			s.cancel(err)
-			return
+			return err
+		}
+		if !s.client.Buffered() {
+			s.relay.flush()
 		}
 	}
 }
 
-func (s *session) dispatch(p link.Packet, handle func(link.Packet) error) error {
+func (s *session) dispatch(p link.Packet) error {
 	switch p.Type {
 	case wire.Connect:
 		return link.BadInput(errors.New("a second CONNECT"))
 	case wire.AuthResponse:
-		if err := s.credentials.answer(p.Keep()); err != nil {
-			return err
-		}
+		return s.credentials.answer(p.Keep())
 	case wire.Ping:
 		s.observeCadence()
+	case wire.Lookup, wire.PartitionedMetadata, wire.GetTopics, wire.GetSchema, wire.WatchTopics, wire.WatchTopicsClose:
+		if !s.relay.hasNamed() {
+			s.lookups.accept(p.Keep())
+			return nil
+		}
 	default:
 	}
-	return handle(p)
+	return s.relay.fromClient(p)
 }
 
 func (s *session) observeCadence() {
 	if s.cadence == nil {
 		return
 	}
-	if interval, ok := s.cadence.Ping(time.Now(), s.client.Pauses()); ok {
-		interval = s.options.KeepAlive.Clamp(interval)
-		s.watch.SetInterval(interval)
-		s.observed.SetKeepAlive(interval)
+	interval, known := s.cadence.Ping(time.Now(), s.client.Pauses())
+	if known {
+		s.setInterval(s.options.KeepAlive.Clamp(interval))
 	}
+}
+
+func (s *session) setInterval(interval time.Duration) {
+	s.interval.Store(int64(interval))
+	s.observed.SetKeepAlive(interval)
+}
+
+func (s *session) clientInterval() time.Duration { return time.Duration(s.interval.Load()) }
+
+// brokerInterval is the interval by which a leg is watched. The most patient
+// clients give a silent broker three of their intervals, and a watch gives two.
+func (s *session) brokerInterval() time.Duration {
+	return max(s.clientInterval(), s.cluster.Interval(), keepalive.DefaultInterval) * 3 / 2
+}
+
+// hungUp reports whether a connection ended because its client closed or reset it.
+func hungUp(cause error) bool {
+	_, failed := errors.AsType[*net.OpError](cause)
+	_, reset := errors.AsType[syscall.Errno](cause)
+	return failed || reset || errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) || errors.Is(cause, keepalive.ErrLeft)
 }
 
 // draining is closed when the client should leave.
@@ -210,9 +286,16 @@ func (s *session) report(err error) {
 	case lost:
 		fault.Kind, fault.Broker = observe.Surfaced, broker.broker
 		s.log.Warn("closed a client for want of its broker", "error", err)
+	case errors.Is(err, login.ErrOwnToken):
+		fault.Kind = observe.Surfaced
+		s.log.Error("cannot log in for a client", "error", err)
 	case bad:
 		fault.Kind = observe.BadInput
-		s.log.Warn("closed a client for bad input", "error", err)
+		log := s.log
+		if size, ok := errors.AsType[*buffer.SizeError](err); ok && s.web == nil && web.Begins(size.Prefix) {
+			log = log.With("hint", "add --broker-http to serve the admin API and http:// service URLs on this port")
+		}
+		log.Warn("closed a client for bad input", "error", err)
 	case refused:
 		fault.Kind = observe.LoginRefused
 		s.log.Warn("refused a login", "error", err)

@@ -64,7 +64,7 @@ func TestBadInputClosesOneConnection(t *testing.T) {
 		input    []byte
 		cause    string
 	}{
-		"HTTP":              {false, []byte("GET /admin HTTP/1.1\r\n"), "HTTP"},
+		"HTTP":              {false, []byte("GET /admin HTTP/1.1\r\n"), "add --broker-http"},
 		"TLS":               {false, []byte{0x16, 3, 1, 2, 0}, "TLS"},
 		"PROXY header":      {false, []byte("PROXY TCP4 "), "PROXY"},
 		"large login":       {false, size(256<<10 + 1), "exceeds the limit of 262144"},
@@ -93,13 +93,13 @@ func TestBadInputClosesOneConnection(t *testing.T) {
 	}
 }
 
-func TestLoginGetsTenSeconds(t *testing.T) {
+func TestLoginGetsThirtySeconds(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
 		p := r.proxy(pulsar.Options{})
 		client := p.dial()
 		client.SendRaw([]byte{0, 0})
-		r.takes(10*time.Second, 10*time.Second, func() { <-client.Closed })
-		if p.faults(observe.BadInput) != 1 || !strings.Contains(p.logged(), "no login within 10s") {
+		r.takes(30*time.Second, 30*time.Second, func() { <-client.Closed })
+		if p.faults(observe.BadInput) != 1 || !strings.Contains(p.logged(), "no login within 30s") {
 			r.Error("want the cause logged")
 		}
 	})

@@ -18,6 +18,7 @@ import (
 type environment struct {
 	budgets  *memory.Budgets
 	dial     transport.Dial
+	dialer   func() *transport.Dialer // It returns the one behind dial, which a reload replaces.
 	observer *observe.Listener
 	log      *slog.Logger
 }
@@ -82,7 +83,7 @@ func (p *process) equip(l, predecessor *listener) (err error) {
 	}
 	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings)}
 	l.service = &service{observer: observe.NewListener(info, log)}
-	l.service.Service, err = newService(l.settings, environment{budgets: p.budgets, dial: l.service.dial, observer: l.service.observer, log: log})
+	l.service.Service, err = newService(l.settings, environment{budgets: p.budgets, dial: l.service.dial, dialer: l.service.dialer.Load, observer: l.service.observer, log: log})
 	return err
 }
 

@@ -1,6 +1,10 @@
 package server
 
 import (
+	"cmp"
+	"context"
+	"net"
+
 	"culvert/internal/config"
 	"culvert/internal/pulsar"
 	"culvert/internal/transport"
@@ -10,6 +14,9 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 	return pulsar.New(pulsar.Options{
 		Seeds:          settings.Seeds(),
 		Dial:           env.dial,
+		WebBrokers:     settings.WebBrokers(),
+		WebDial:        webDial(settings, env),
+		ProxyHeader:    settings.BrokerProxyProtocol,
 		BrokerTLS:      settings.BrokerTLS,
 		BrokerListener: settings.BrokerListener,
 		Advertise:      string(settings.Advertise),
@@ -20,4 +27,19 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 		Observer:       env.observer,
 		Log:            env.log,
 	})
+}
+
+// webDial reaches the brokers as their other connections do, except that the
+// scheme of --broker-http decides on TLS.
+func webDial(settings *config.Pulsar, env environment) transport.Dial {
+	brokers := settings.WebBrokers()
+	return func(ctx context.Context, address string) (net.Conn, error) {
+		dialer := *env.dialer()
+		if brokers[0].Scheme == "https" {
+			dialer.TLS = cmp.Or(dialer.TLS, new(transport.BrokerTLS))
+		} else {
+			dialer.TLS = nil
+		}
+		return dialer.Dial(ctx, address)
+	}
 }

@@ -61,8 +61,11 @@ const (
 type broker struct {
 	address target.Address
 	seed    bool
-	named   time.Time
-	forget  context.CancelFunc // ends its monitor; nil until that starts
+	// ours is set for a broker that is known to belong to the seeds' cluster.
+	// Only those are monitored, and serve clients that name no broker.
+	ours   bool
+	named  time.Time
+	forget context.CancelFunc // ends its monitor; nil until that starts
 
 	health  health
 	since   time.Time
@@ -79,34 +82,16 @@ func New(options Options) *Cluster {
 	return c
 }
 
-// SetSeeds replaces the seeds. A former one is forgotten like any other broker,
-// once the cluster has not named it for a while.
-func (c *Cluster) SetSeeds(seeds []target.Address) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, seed := range seeds {
-		if c.brokers[seed] == nil {
-			c.add(seed)
-		}
-	}
-	for address, b := range c.brokers {
-		b.seed = slices.Contains(seeds, address)
-	}
-}
-
 func (c *Cluster) add(address target.Address) *broker {
 	b := &broker{address: address, health: untried, problem: "not tried yet", fell: make(chan struct{})}
 	c.brokers[address] = b
-	select {
-	case c.added <- struct{}{}:
-	default:
-	}
 	return b
 }
 
 // Learn records an address that a broker has named, which allows it from now
-// on. It must never be given what a client sent.
-func (c *Cluster) Learn(address target.Address) error {
+// on. It must never be given what a client sent. Brokers also name those of
+// other clusters, so ours says whether this one is known to be of ours.
+func (c *Cluster) Learn(address target.Address, ours bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.brokers[address]
@@ -119,11 +104,50 @@ func (c *Cluster) Learn(address target.Address) error {
 		}
 		b = c.add(address)
 	}
-	b.named = time.Now()
+	if ours && !b.ours {
+		b.ours = true
+		c.wake()
+	}
+	if ours == b.ours { // Only our own cluster can keep a broker among ours.
+		b.named = time.Now()
+	}
 	return nil
 }
 
-// Run monitors every known broker until ctx ends.
+// SetSeeds replaces the seeds with others of the same cluster. A former seed is
+// forgotten like any other broker, unless the cluster names it.
+func (c *Cluster) SetSeeds(seeds []target.Address) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, b := range c.brokers {
+		b.seed = false
+	}
+	for _, seed := range seeds {
+		b := c.brokers[seed]
+		if b == nil {
+			b = c.add(seed)
+		}
+		b.seed, b.ours = true, true
+	}
+	c.wake()
+}
+
+func (c *Cluster) wake() {
+	select {
+	case c.added <- struct{}{}:
+	default:
+	}
+}
+
+// Ours reports whether a broker is known to belong to the seeds' cluster.
+func (c *Cluster) Ours(address target.Address) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.brokers[address]
+	return b != nil && b.ours
+}
+
+// Run monitors our brokers until ctx ends.
 func (c *Cluster) Run(ctx context.Context) {
 	var monitors sync.WaitGroup
 	defer monitors.Wait()
@@ -136,13 +160,15 @@ func (c *Cluster) Run(ctx context.Context) {
 		}
 		c.mu.Lock()
 		for address, b := range c.brokers {
-			if b.forget == nil {
+			if b.ours && b.forget == nil {
 				known, forget := context.WithCancel(ctx)
 				b.forget = forget
 				monitors.Go(func() { c.monitor(known, b) })
 			}
 			if !b.seed && time.Since(b.named) > forgetAfter {
-				b.forget()
+				if b.forget != nil {
+					b.forget()
+				}
 				delete(c.brokers, address)
 			}
 		}
@@ -150,13 +176,16 @@ func (c *Cluster) Run(ctx context.Context) {
 	}
 }
 
-// candidates lists the brokers that answer first, and among equals the seeds,
+// candidates lists our brokers: first those that answer, and among equals the seeds,
 // in an order that spreads the clients.
 func (c *Cluster) candidates() []target.Address {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var ranks [2 * (down + 1)][]target.Address
 	for address, b := range c.brokers {
+		if !b.ours {
+			continue
+		}
 		rank := 2 * b.health
 		if !b.seed {
 			rank++
@@ -175,6 +204,9 @@ func (c *Cluster) State() observe.State {
 	defer c.mu.Unlock()
 	var state observe.State
 	for address, b := range c.brokers {
+		if !b.ours {
+			continue
+		}
 		state.Ready = state.Ready || b.health == up
 		state.Brokers = append(state.Brokers, observe.Broker{
 			ID: address.String(), Address: address.String(), Up: b.health == up, Since: b.since, Problem: b.problem,

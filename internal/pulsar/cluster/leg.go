@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"culvert/internal/memory"
-	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
@@ -18,11 +19,21 @@ import (
 )
 
 const (
-	// openTimeout bounds a dial together with the broker's first answer.
-	openTimeout = 8 * time.Second
 	// headStart is how long one broker may take before the next is tried beside it.
 	headStart = 100 * time.Millisecond
+	// maxFrameBytes limits what a broker sends. Its maxMessageSize does not: a
+	// list of topics can be longer, and so can a message stored under an older limit.
+	maxFrameBytes = 256 << 20
 )
+
+// Hello is how a leg begins.
+type Hello struct {
+	// Header, if there is one, is written ahead of the command.
+	Header  []byte
+	Command wire.Command
+	// Ledger pays for the broker's frames.
+	Ledger *memory.Ledger
+}
 
 // Leg is a connection to a broker.
 type Leg struct {
@@ -30,8 +41,8 @@ type Leg struct {
 	Address target.Address
 	// Greeting is the broker's first answer.
 	Greeting wire.Command
-	// Fell is closed when the broker is next found to be down. It is nil for a
-	// broker that is allowed but not monitored.
+	// Fell is closed when the broker is next found to be down. That never
+	// happens to a broker that is not ours.
 	Fell <-chan struct{}
 
 	cluster *Cluster
@@ -39,37 +50,53 @@ type Leg struct {
 	pinged  bool
 }
 
-// Open dials a broker, if that is allowed, sends hello and awaits the answer.
-// A refusal is returned as a *wire.Refusal. The ledger pays for the broker's frames.
-func (c *Cluster) Open(ctx context.Context, address target.Address, hello wire.Command, ledger *memory.Ledger) (*Leg, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, fmt.Errorf("no answer within %v", openTimeout))
-	defer cancel()
+// Open dials a broker, if that is allowed, sends hello and awaits the answer for
+// as long as ctx lasts. A refusal is returned as a *wire.Refusal.
+func (c *Cluster) Open(ctx context.Context, address target.Address, hello Hello) (*Leg, error) {
 	leg := &Leg{Address: address, cluster: c}
-	if err := leg.open(ctx, hello, ledger); err != nil {
+	if err := leg.open(ctx, hello); err != nil {
 		return nil, fmt.Errorf("broker %v: %w", address, err)
 	}
 	return leg, nil
 }
 
-func (l *Leg) open(ctx context.Context, hello wire.Command, ledger *memory.Ledger) error {
-	approve, err := l.permit()
+func (l *Leg) open(ctx context.Context, hello Hello) error {
+	conn, err := l.dial(ctx)
 	if err != nil {
 		return err
 	}
-	conn, err := l.cluster.Dial(transport.WithAddressCheck(ctx, approve), l.Address.String())
-	if err != nil {
-		return err
+	if hello.Header != nil {
+		_, _ = conn.Write(hello.Header) // The exchange reports a broken connection.
 	}
-	l.Link, l.opened = link.New(conn, ledger, nil, 0), time.Now()
+	l.Link, l.opened = link.New(conn, hello.Ledger, nil, 0), time.Now()
 	l.Trust()
-	l.Greeting, err = l.Exchange(ctx, hello)
+	l.Greeting, err = l.Exchange(ctx, hello.Command)
 	if err != nil {
 		l.Close()
 	}
+	l.Limit(maxFrameBytes)
 	if errors.Is(err, io.EOF) {
 		return fmt.Errorf("it hung up without an answer; if this is its TLS port, use pulsar+ssl:// (%w)", err)
 	}
 	return err
+}
+
+// dial tries again when the dialer's own time runs out, since a client would
+// still be waiting for a broker that has paused in its TLS handshake.
+func (l *Leg) dial(ctx context.Context) (net.Conn, error) {
+	approve, err := l.permit()
+	if err != nil {
+		return nil, err
+	}
+	for {
+		conn, err := l.cluster.Dial(transport.WithAddressCheck(ctx, approve), l.Address.String())
+		if ctx.Err() != nil && err != nil {
+			return nil, context.Cause(ctx)
+		}
+		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return conn, err
+		}
+	}
 }
 
 func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
@@ -89,15 +116,15 @@ func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
 	return c.Allowed.Check(l.Address)
 }
 
-// OpenAny is Open for whichever broker answers first.
-func (c *Cluster) OpenAny(ctx context.Context, hello wire.Command, ledger *memory.Ledger) (*Leg, error) {
+// OpenAny is Open for whichever of our brokers answers first.
+func (c *Cluster) OpenAny(ctx context.Context, hello Hello) (*Leg, error) {
 	// A refusal of the client is an answer too, and ends the race.
 	type answer struct {
 		leg     *Leg
 		refusal error
 	}
 	attempt := func(ctx context.Context, address target.Address) (answer, error) {
-		leg, err := c.Open(ctx, address, hello, ledger)
+		leg, err := c.Open(ctx, address, hello)
 		if Refused(err) != nil {
 			return answer{refusal: err}, nil
 		}
@@ -149,15 +176,9 @@ func (l *Leg) NextAnswer(ctx context.Context) (link.Packet, error) {
 			return p, err
 		}
 		l.Send(wire.Command{Type: wire.Pong})
-		if !l.pinged {
+		if !l.pinged && l.cluster.Ours(l.Address) {
 			l.pinged = true
 			l.cluster.interval.Store(int64(max(time.Since(l.opened).Truncate(time.Second/10), time.Second)))
 		}
 	}
-}
-
-// Watch returns once the broker has been silent for too long, or ctx ends.
-func (l *Leg) Watch(ctx context.Context) error {
-	interval := max(l.cluster.Interval(), keepalive.DefaultInterval)
-	return keepalive.NewWatch(l.Link, interval, interval).Run(ctx)
 }

@@ -11,9 +11,6 @@ import (
 )
 
 const (
-	// probeStep is the sampling period during a probe, and so also the least
-	// time between two probes' pings.
-	probeStep = 25 * time.Millisecond
 	// lateness is how far a sample may overshoot and still count in full. A
 	// longer delay means that this process stood still, and not the peer.
 	lateness = 250 * time.Millisecond
@@ -22,12 +19,14 @@ const (
 // The ways in which a Watch finds its peer dead.
 var (
 	ErrExpired = errors.New("silent for twice its keep-alive interval")
-	ErrGhost   = errors.New("left a probe unanswered while another connection claimed its place")
+	ErrGhost   = errors.New("left a probe unanswered while its client claimed the same place again")
+	ErrLeft    = errors.New("it hung up while its data was held back")
 )
 
 // Peer is the other end of a connection. A *link.Link is one.
 type Peer interface {
 	Signs() link.Signs
+	State() link.State
 	Ping()
 }
 
@@ -36,63 +35,57 @@ type Peer interface {
 type Watch struct {
 	// Memory, if set before Run, is what the data for the peer is paid from.
 	Memory *memory.Ledger
+	// Interval returns the interval in force.
+	Interval func() time.Duration
 
 	peer      Peer
 	precision time.Duration
 	wake      chan struct{}
 
-	mu       sync.Mutex // guards what follows
-	interval time.Duration
-	signs    link.Signs
-	silence  time.Duration
-	unread   time.Duration
-	pinged   bool
-	probe    *probe
+	mu        sync.Mutex // guards what follows
+	dismissed bool
+	signs     link.Signs
+	silence   time.Duration
+	unread    time.Duration
+	pinged    bool
+	probe     *probe
 }
 
-// probe is an urgent question whether the peer lives.
-type probe struct {
-	answered chan struct{}
-	patience time.Duration
-	sent     bool
-	age      time.Duration
-	silence  time.Duration
+// NewWatch returns a watch whose verdicts come at most precision late. It asks
+// for the interval at each sample.
+func NewWatch(peer Peer, interval func() time.Duration, precision time.Duration) *Watch {
+	return &Watch{peer: peer, Interval: interval, precision: precision, signs: peer.Signs(), wake: make(chan struct{}, 1)}
 }
 
-// NewWatch returns a watch whose verdicts come at most precision late.
-func NewWatch(peer Peer, interval, precision time.Duration) *Watch {
-	return &Watch{peer: peer, interval: interval, precision: precision, signs: peer.Signs(), wake: make(chan struct{}, 1)}
-}
-
-// Interval returns the interval in force.
-func (w *Watch) Interval() time.Duration {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.interval
-}
-
-// SetInterval changes the interval, from the next sample on.
-func (w *Watch) SetInterval(interval time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.interval = interval
-}
-
-// Probe pings the peer now. The returned channel is closed if it answers;
-// after patience of silence, Run returns ErrGhost instead. Callers that
-// overlap share one probe.
-func (w *Watch) Probe(patience time.Duration) <-chan struct{} {
+// Probe pings the peer now. The returned channel is closed if it answers, and
+// otherwise Run returns ErrGhost. Callers that overlap share one probe.
+func (w *Watch) Probe(terms Terms) <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.probe == nil {
-		w.probe = &probe{answered: make(chan struct{}), patience: patience}
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+		w.probe = &probe{Terms: terms, answered: make(chan struct{})}
+		w.sampleNow()
 	}
-	w.probe.patience = min(w.probe.patience, patience)
+	w.probe.Terms = Terms{min(w.probe.Patience, terms.Patience), w.probe.Firm || terms.Firm}
 	return w.probe.answered
+}
+
+// PeerLeft reports whether the connection has ended, even if bytes are still unread.
+func (w *Watch) PeerLeft() bool { return w.peer.State() != link.Open }
+
+// Dismiss makes Run return ErrLeft.
+func (w *Watch) Dismiss() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dismissed = true
+	w.sampleNow()
+}
+
+func (w *Watch) sampleNow() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
 }
 
 // Run watches until the peer is dead or ctx ends.
@@ -122,25 +115,26 @@ func (w *Watch) Run(ctx context.Context) error {
 func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	before := w.signs
+	before, interval := w.signs, w.Interval()
 	w.signs = w.peer.Signs()
-	heard := w.signs.Received != before.Received
-	tick := func(silence time.Duration) time.Duration {
-		switch {
-		case heard || w.signs.Drained != before.Drained:
-			return 0
-		case w.signs.Paused:
-			return silence
-		}
-		return silence + elapsed
+	// A reader finds a reset by itself, unless it is paused.
+	if w.dismissed || w.signs.Paused && w.peer.State() == link.Broken {
+		return 0, ErrLeft
 	}
 
-	w.silence, w.pinged = tick(w.silence), w.pinged && !heard
-	if w.silence >= w.interval && !w.pinged {
-		w.silence, w.pinged = w.interval, true
+	switch {
+	case w.signs.Received != before.Received:
+		w.silence, w.pinged = 0, false
+	case w.signs.Drained != before.Drained:
+		w.silence = 0
+	case !w.signs.Paused:
+		w.silence += elapsed
+	}
+	if w.silence >= interval && !w.pinged {
+		w.silence, w.pinged = interval, true
 		w.peer.Ping()
 	}
-	if w.silence >= 2*w.interval {
+	if w.silence >= 2*interval {
 		return 0, ErrExpired
 	}
 
@@ -157,16 +151,12 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 	case !p.sent:
 		p.sent = true
 		w.peer.Ping()
-	// Bytes that come early may have left the peer before it died.
-	case w.signs.Pongs != before.Pongs || heard && p.age >= p.patience:
-		close(p.answered)
-		w.probe = nil
 	default:
-		p.age, p.silence = p.age+elapsed, tick(p.silence)
-		if w.signs.Paused {
-			p.age = 0 // what we read after a pause is old too
-		}
-		if p.silence >= p.patience {
+		p.advance(before, w.signs, elapsed)
+		if p.alive(before, w.signs) {
+			close(p.answered)
+			w.probe = nil
+		} else if p.dead() {
 			return 0, ErrGhost
 		}
 	}
@@ -175,10 +165,10 @@ func (w *Watch) sample(now time.Time, elapsed time.Duration) (time.Duration, err
 	}
 
 	// On a common grid, the samples of all connections share one wake-up.
-	grid := min(w.interval/8, w.precision)
+	grid := min(interval/8, w.precision)
 	step := now.Truncate(grid).Add(grid).Sub(now)
 	if w.signs.Paused {
 		return step, nil
 	}
-	return min(step, w.interval-w.silence%w.interval), nil
+	return min(step, interval-w.silence%interval), nil
 }

@@ -15,6 +15,7 @@ import (
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/socket"
 )
 
 const (
@@ -48,8 +49,8 @@ func (p Packet) Keep() wire.Command {
 }
 
 // Link is a connection with one reading goroutine, which alone calls Next,
-// Release, Charge, Trust, Limit, RelayTo and Yield. Any goroutine may call the
-// other methods, and no write ever blocks.
+// Release, Yield, Pause and the methods that set how it reads. Any goroutine may
+// call the others, and no write ever blocks.
 type Link struct {
 	conn   net.Conn
 	reader *buffer.Reader
@@ -61,9 +62,9 @@ type Link struct {
 	pauses atomic.Int64
 	pongs  atomic.Int64
 
-	mu      sync.Mutex // guards what follows
-	pingEnd int64      // where in the output the last PING ends
-	backlog backlog
+	mu               sync.Mutex // guards what follows
+	pingEnd, pongEnd int64      // where in the output the last PING and PONG of our own end
+	backlog          backlog
 }
 
 // New returns a link that reads within the limit for a login. Frames are paid
@@ -142,21 +143,40 @@ func (l *Link) Relay(p Packet) {
 	l.writer.Forward(p.frame)
 }
 
-// Yield is called after each packet that was relayed to another link. Once the
-// frames of one read are used up it sends them together, and pauses reading
-// for as long as the other side is behind.
-func (l *Link) Yield(to *Link) {
-	if l.reader.Buffered() {
-		return
-	}
+// StopRelaying takes that promise back.
+func (l *Link) StopRelaying() { l.reader.StopRelaying() }
+
+// Unread hands back the bytes that were taken from the connection before the first Next.
+func (l *Link) Unread(first []byte) { l.reader.Unread(first) }
+
+// Buffered reports whether Next would return without waiting. Packets that are
+// relayed are gathered until it is false, and then sent together with Yield.
+func (l *Link) Buffered() bool { return l.reader.Buffered() }
+
+// Yield sends what has been relayed to other links, and pauses reading for as
+// long as one of them is behind.
+func (l *Link) Yield(to ...*Link) {
 	l.Release()
-	to.writer.Flush()
-	if to.writer.Pending() <= backlogBytes {
-		return
+	for _, other := range to {
+		other.writer.Flush()
 	}
+	// Small frames never wait for memory, so it is the backlog that bounds them.
+	allowed := backlogBytes
+	if l.reader.Ledger.Exhausted() {
+		allowed = 0
+	}
+	for _, other := range to {
+		if other.writer.Pending() > allowed {
+			l.Pause(func() { _ = other.writer.WaitBelow(allowed) }) // Its own reader reports a broken connection.
+		}
+	}
+}
+
+// Pause runs a wait during which the peer is not read, so that its silence is not held against it.
+func (l *Link) Pause(wait func()) {
 	start := time.Now()
 	l.paused.Store(true)
-	to.Throttle()
+	wait()
 	l.paused.Store(false)
 	if time.Since(start) > longPause {
 		l.pauses.Add(1)
@@ -188,6 +208,14 @@ func (l *Link) Written() int64 { return l.writer.Written() }
 func (l *Link) Flush(timeout time.Duration) {
 	defer time.AfterFunc(timeout, l.Close).Stop()
 	_ = l.writer.WaitBelow(0) // a peer that has gone needs nothing more
+}
+
+// Abort is Close with a reset, which the peer sees ahead of any data that it has yet to read.
+func (l *Link) Abort() {
+	if tcp, ok := socket.Bare(l.conn).(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // It fails only on a closed socket.
+	}
+	l.Close()
 }
 
 // Close ends the connection at once. It may be called twice.

@@ -50,11 +50,44 @@ func (l *Link) Signs() Signs {
 // Pauses counts the times that reading stopped for long.
 func (l *Link) Pauses() int64 { return l.pauses.Load() }
 
+// State is how far a connection has ended.
+type State int
+
+// The states.
+const (
+	Open   State = iota
+	HungUp       // The peer has closed it in good order.
+	Broken       // The peer has reset it, or we have closed it.
+)
+
+// State needs no read, so it also tells of a peer whose data is held back.
+func (l *Link) State() State {
+	closed, reset := socket.Hangup(l.conn)
+	switch {
+	case reset || l.writer.Err() != nil:
+		return Broken
+	case closed:
+		return HungUp
+	}
+	return Open
+}
+
+// BackedUp reports whether data waits for the peer, here or in the socket.
+func (l *Link) BackedUp() bool {
+	_, unsent, _ := socket.Progress(l.conn)
+	return unsent || l.writer.Pending() > 0
+}
+
 // Ping sends a PING, unless the last one has yet to leave.
-func (l *Link) Ping() {
+func (l *Link) Ping() { l.sendOnce(wire.Ping, &l.pingEnd) }
+
+// Pong does the same for a PONG.
+func (l *Link) Pong() { l.sendOnce(wire.Pong, &l.pongEnd) }
+
+func (l *Link) sendOnce(t wire.Type, end *int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.writer.Written() >= l.pingEnd {
-		l.pingEnd = l.send(wire.Command{Type: wire.Ping})
+	if l.writer.Written() >= *end {
+		*end = l.send(wire.Command{Type: t})
 	}
 }

@@ -8,12 +8,17 @@ package login
 
 import (
 	"crypto/sha256"
+	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/golang-jwt/jwt/v5"
 
 	"culvert/internal/pulsar/wire"
 )
@@ -21,6 +26,7 @@ import (
 const (
 	methodToken = "token"
 	methodTLS   = "tls"
+	methodNone  = "none"
 	// maxCredentials is how many of a connection's latest credentials identify it.
 	maxCredentials = 4
 )
@@ -31,7 +37,11 @@ type Options struct {
 	// setting it states that the brokers verify tokens. In proxy-role mode, empty means "sub".
 	RoleClaim string
 	ProxyRole *ProxyRole
+	// OwnCertificate says that Culvert shows the brokers a client certificate.
+	OwnCertificate bool
 }
+
+var errMethodTLS = errors.New("the method tls cannot pass through a proxy: use a token, or run Culvert with --proxy-role")
 
 // Identity is a client's login. It is safe for concurrent use, and stands for
 // a principal only once a broker has accepted it.
@@ -44,10 +54,21 @@ type Identity struct {
 	connect     wire.Message // for a broker, with the newest credential
 	credentials [][sha256.Size]byte
 	expires     time.Time
+	renewals    int
 }
 
 func refuse(format string, args ...any) error {
 	return &wire.Refusal{Code: wire.AuthenticationError, Message: fmt.Sprintf(format, args...)}
+}
+
+// CertificateOf returns the verified certificate of a connection's client, or nil.
+func CertificateOf(conn net.Conn) *x509.Certificate {
+	if conn, ok := conn.(*tls.Conn); ok {
+		if chains := conn.ConnectionState().VerifiedChains; len(chains) > 0 {
+			return chains[0][0]
+		}
+	}
+	return nil
 }
 
 // Admit takes a client's CONNECT and its verified certificate, if it has one.
@@ -61,7 +82,7 @@ func (o Options) Admit(connect wire.Message, certificate *x509.Certificate) (*Id
 	method := connect.Text(wire.ConnectAuthMethod)
 	if strings.EqualFold(method, methodTLS) || strings.EqualFold(connect.Text(wire.ConnectOriginalMethod), methodTLS) {
 		// The broker would read our certificate and give the client our role.
-		return nil, refuse("the method tls cannot pass through a proxy: use a token, or run Culvert with --proxy-role")
+		return nil, refuse("%v", errMethodTLS)
 	}
 	if o.RoleClaim != "" && method == methodToken && !connect.Has(wire.ConnectOriginalPrincipal) {
 		i.Role = unverifiedRole(connect.Text(wire.ConnectAuthData), o.RoleClaim)
@@ -115,8 +136,11 @@ func (i *Identity) Refresh(response wire.Message) error {
 	defer i.mu.Unlock()
 	if own := i.options.ProxyRole; own != nil {
 		role, expires, err := own.verifyToken(credential, i.options.RoleClaim)
+		if errors.Is(err, jwt.ErrTokenExpired) {
+			return nil // Clients offer a cached token for a moment after its end. It renews nothing.
+		}
 		if err != nil {
-			return err
+			return refuse("%v", err)
 		}
 		if role != i.Role {
 			return refuse("a refreshed token must keep its role")
@@ -127,11 +151,21 @@ func (i *Identity) Refresh(response wire.Message) error {
 	if i.connect.Has(wire.ConnectOriginalAuthData) {
 		field = wire.ConnectOriginalAuthData
 	}
+	if credential != i.connect.Text(field) {
+		i.renewals++
+	}
 	i.connect = i.connect.WithText(field, credential)
 	if i.credentials != nil {
 		i.remember()
 	}
 	return nil
+}
+
+// Renewals counts the refreshes that have brought a new credential.
+func (i *Identity) Renewals() int {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.renewals
 }
 
 // Obscure records that the login took several rounds, so that its first

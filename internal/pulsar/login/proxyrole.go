@@ -3,6 +3,7 @@ package login
 import (
 	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,7 +22,12 @@ type ProxyRole struct {
 	Key any
 	// Audience, unless empty, must be among a token's audiences.
 	Audience string
+	// AnonymousRole, unless empty, is the role of clients without a credential.
+	AnonymousRole string
 }
+
+// ErrOwnToken means that Culvert cannot log in, for which no broker is to blame.
+var ErrOwnToken = errors.New("cannot read --proxy-token-file")
 
 // verify finds the role of the client behind i.connect, and moves its
 // credential to the fields for the original principal.
@@ -30,25 +36,32 @@ func (i *Identity) verify(certificate *x509.Certificate) (err error) {
 	if connect.Has(wire.ConnectOriginalPrincipal) || connect.Has(wire.ConnectOriginalAuthData) || connect.Has(wire.ConnectOriginalMethod) {
 		return refuse("only a proxy may name an original principal")
 	}
-	switch method := connect.Text(wire.ConnectAuthMethod); method {
-	case methodTLS:
-		if certificate == nil || certificate.Subject.CommonName == "" {
-			return refuse("the method tls needs a client certificate with a common name, signed by Culvert's --tls-client-ca")
-		}
-		i.Role = certificate.Subject.CommonName
-	case methodToken:
-		token := connect.Text(wire.ConnectAuthData)
-		i.Role, i.expires, err = i.options.ProxyRole.verifyToken(token, i.options.RoleClaim)
-		if err != nil {
-			return err
-		}
+	method, token := connect.Text(wire.ConnectAuthMethod), connect.Text(wire.ConnectAuthData)
+	i.Role, i.expires, err = i.options.identify(method, token, certificate)
+	if err != nil {
+		return refuse("%v", err)
+	}
+	if method == methodToken {
 		connect = connect.WithText(wire.ConnectOriginalAuthData, token).WithText(wire.ConnectOriginalMethod, methodToken)
-	default:
-		return refuse("log in with the method token or tls, not %.32q", method)
 	}
 	i.connect = connect.Without(wire.ConnectLegacyAuthMethod, wire.ConnectAuthData).
 		WithText(wire.ConnectOriginalPrincipal, i.Role).WithText(wire.ConnectProxyVersion, "Culvert")
 	return nil
+}
+
+// identify returns a client's role, and when its credential expires.
+func (o Options) identify(method, token string, certificate *x509.Certificate) (role string, expires time.Time, err error) {
+	switch {
+	case method == methodToken:
+		return o.ProxyRole.verifyToken(token, o.RoleClaim)
+	case method == methodTLS && (certificate == nil || certificate.Subject.CommonName == ""):
+		return "", expires, errors.New("the method tls needs a client certificate with a common name, signed by Culvert's --tls-client-ca")
+	case method == methodTLS:
+		return certificate.Subject.CommonName, expires, nil
+	case (method == "" || method == methodNone) && o.ProxyRole.AnonymousRole != "":
+		return o.ProxyRole.AnonymousRole, expires, nil
+	}
+	return "", expires, fmt.Errorf("log in with the method token or tls, not %.32q", cmp.Or(method, methodNone))
 }
 
 // sign adds Culvert's own credential to a CONNECT.
@@ -56,17 +69,25 @@ func (p *ProxyRole) sign(connect wire.Message) (wire.Message, error) {
 	if p.Token == nil {
 		return connect.WithText(wire.ConnectAuthMethod, methodTLS).WithText(wire.ConnectAuthData, ""), nil
 	}
-	token, err := p.Token()
+	token, err := p.ownToken()
 	if err != nil {
-		return nil, fmt.Errorf("reading the proxy role's token: %w", err)
+		return nil, err
 	}
 	return connect.WithText(wire.ConnectAuthMethod, methodToken).WithText(wire.ConnectAuthData, token), nil
+}
+
+func (p *ProxyRole) ownToken() (string, error) {
+	token, err := p.Token()
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrOwnToken, err)
+	}
+	return token, nil
 }
 
 // verifyToken relies on each signing method to accept only its own type of key.
 func (p *ProxyRole) verifyToken(token, roleClaim string) (role string, expires time.Time, err error) {
 	if p.Key == nil {
-		return "", expires, refuse("Culvert has no key to verify tokens with: give it --token-secret-key or --token-public-key")
+		return "", expires, errors.New("there is no key to verify tokens with: give Culvert --token-secret-key or --token-public-key")
 	}
 	var options []jwt.ParserOption
 	if p.Audience != "" {
@@ -74,12 +95,12 @@ func (p *ProxyRole) verifyToken(token, roleClaim string) (role string, expires t
 	}
 	claims := jwt.MapClaims{}
 	if _, err := jwt.ParseWithClaims(token, claims, func(*jwt.Token) (any, error) { return p.Key, nil }, options...); err != nil {
-		return "", expires, refuse("%v", err)
+		return "", expires, err
 	}
 	roleClaim = cmp.Or(roleClaim, "sub")
 	role = roleIn(claims, roleClaim)
 	if role == "" {
-		return "", expires, refuse("the token has no claim %q", roleClaim)
+		return "", expires, fmt.Errorf("the token has no claim %q", roleClaim)
 	}
 	if at, _ := claims.GetExpirationTime(); at != nil { // parsing has checked its form
 		expires = at.Time

@@ -1,14 +1,14 @@
 // Package owners records which connection holds which producer and consumer,
-// and settles it when another connection claims the same place.
+// and notices when a client comes back for a place that it still holds.
 //
 // A ghost is a registration whose client has gone while its connection still
-// looks open. A claim that meets one has the owner probed, and waits until the
-// owner has either answered or been removed from the broker.
+// looks open. A claim that appears to come from that same client has the old
+// connection probed, and waits until it has answered or has left the broker.
+// Between any other two claims the broker decides.
 package owners
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -22,23 +22,28 @@ import (
 // verdictTimeout bounds the wait for an owner that neither answers nor is silent.
 const verdictTimeout = 10 * time.Second
 
-// ErrUndecided means that an owner could be found neither alive nor dead.
-var ErrUndecided = errors.New("the present holder is being checked; try again")
-
 // Registry holds the registrations of one listener. The zero value is empty.
 type Registry struct {
-	mu     sync.Mutex // guards these, every Owner's entries, and what changes in an Entry
+	mu     sync.Mutex // guards these, and what changes in an Owner or an Entry
 	scopes map[scope]map[*Entry]struct{}
-	graces map[graceKey]grace
+
+	partitions recent[struct{}]  // by client and topic: it asked for the partitions
+	lookups    recent[bool]      // by client and topic: whether its latest lookup was a first one
+	departures recent[progress]  // by claimant: it lost its place, and so may come back
+	graces     recent[time.Time] // by claimant: since when its refusals are softened
 }
 
-// Owner is one data connection.
+// Owner is one client connection.
 type Owner struct {
 	registry *Registry
+	client   Client
 	identity *login.Identity
 	watch    *keepalive.Watch
 	gone     chan struct{}
-	entries  map[Handle]*Entry
+
+	entries       map[wire.Subject]*Entry
+	bytes         int    // of the entries
+	lastRequestID uint64 // the highest among its claims
 }
 
 // Entry is a claim that a broker has granted or has yet to answer.
@@ -46,41 +51,53 @@ type Entry struct {
 	Claim
 	owner  *Owner
 	rivals []rival
+	// isNew is set for a producer or consumer that has never been connected.
+	isNew bool
 	// contested is set once a holder is known that is not this client's ghost.
 	contested bool
+	// succeeded is set once this entry's client has come back on another connection.
+	succeeded bool
 }
 
+// rival is a connection that a claim waits for.
 type rival struct {
 	answered, gone <-chan struct{}
 }
 
 // Join adds a connection, whose watch must run until it calls Leave.
-func (r *Registry) Join(identity *login.Identity, watch *keepalive.Watch) *Owner {
-	return &Owner{registry: r, identity: identity, watch: watch, gone: make(chan struct{}), entries: map[Handle]*Entry{}}
+func (r *Registry) Join(client Client, identity *login.Identity, watch *keepalive.Watch) *Owner {
+	return &Owner{registry: r, client: client, identity: identity, watch: watch, gone: make(chan struct{}), entries: map[wire.Subject]*Entry{}}
 }
 
-// Claim records a request, and probes the connections of the same principal
-// that stand in its way or look like its earlier self.
+// Claim records a request, and probes the connection that its client seems to have left behind.
 func (o *Owner) Claim(claim Claim) *Entry {
-	e := &Entry{Claim: claim, owner: o}
-	o.registry.mu.Lock()
-	defer o.registry.mu.Unlock()
-	for held := range o.registry.scopes[e.scope] {
-		blocked, resembles := e.blockedBy(&held.Claim), e.resembles(&held.Claim)
-		if !blocked && (!resembles || !e.Consumer) {
-			continue
-		}
-		other := held.owner
-		if other == o || !o.identity.Same(other.identity) {
-			e.contested = e.contested || !resembles
-			continue
-		}
-		answered := other.watch.Probe(e.patience(&held.Claim, other.watch.Interval()))
-		if blocked {
-			e.rivals = append(e.rivals, rival{answered, other.gone})
+	r, e := o.registry, &Entry{Claim: claim, owner: o}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	o.lastRequestID = max(o.lastRequestID, claim.requestID)
+	e.isNew = r.isNew(e)
+	former := r.formerSelf(e)
+	for held := range r.scopes[e.scope] {
+		other, blocked := held.owner, e.blockedBy(&held.Claim)
+		switch {
+		case held == former:
+			held.succeeded = true
+			answered := other.watch.Probe(e.terms(held))
+			if blocked {
+				e.rivals = append(e.rivals, rival{answered, other.gone})
+			}
+		case !blocked || other == o && e.Subject == held.Subject:
+		case other != o && other.watch.PeerLeft():
+			// The broker would know by now if the client had been connected to it.
+			other.watch.Dismiss()
+			e.rivals = append(e.rivals, rival{gone: other.gone})
+		default:
+			// A client whose token has changed passes for another principal.
+			disguised := e.resembles(&held.Claim) && !o.identity.Same(other.identity)
+			e.contested = e.contested || !disguised
 		}
 	}
-	if o.entries[e.Handle] == nil {
+	if o.entries[e.Subject] == nil {
 		o.insert(e)
 	}
 	return e
@@ -89,9 +106,10 @@ func (o *Owner) Claim(claim Claim) *Entry {
 // Blocked reports whether the request has to Wait before it goes to the broker.
 func (e *Entry) Blocked() bool { return len(e.rivals) > 0 }
 
-// Wait returns once each connection in the way has answered or has left the broker.
-func (e *Entry) Wait(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, verdictTimeout, ErrUndecided)
+// Wait returns once each connection in the way has answered or has left the
+// broker, or after verdictTimeout.
+func (e *Entry) Wait(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, verdictTimeout)
 	defer cancel()
 	for _, r := range e.rivals {
 		select {
@@ -101,22 +119,25 @@ func (e *Entry) Wait(ctx context.Context) error {
 			e.owner.registry.mu.Unlock()
 		case <-r.gone:
 		case <-ctx.Done():
-			return context.Cause(ctx)
 		}
 	}
-	return nil
 }
 
-// Granted records the broker's reply, in which it may give a producer its name.
+// Granted records the broker's reply, which may give a producer its name and topic epoch.
 func (e *Entry) Granted(reply wire.Command) {
 	o := e.owner
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
-	delete(o.registry.graces, e.graceKey())
-	if !e.Consumer {
-		e.name = reply.Body.Text(wire.ProducerSuccessName)
+	o.registry.graces.forget(e.claimant())
+	if departed, _ := o.registry.departures.get(e.claimant()); e.continues(departed.value) {
+		o.registry.departures.forget(e.claimant())
 	}
-	o.remove(e.Handle)
+	o.remove(e.Subject)
+	if e.Role == wire.OfProducer {
+		e.name = reply.Body.Text(wire.ProducerSuccessName)
+		e.topicEpoch, e.hasTopicEpoch = reply.Body.Uint(wire.ProducerSuccessTopicEpoch), reply.Body.Has(wire.ProducerSuccessTopicEpoch)
+	}
+	e.rivals = nil
 	o.insert(e)
 }
 
@@ -125,27 +146,44 @@ func (e *Entry) Refused() {
 	o := e.owner
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
-	if o.entries[e.Handle] == e {
-		o.remove(e.Handle)
+	if departed, known := o.registry.departures.get(e.claimant()); known && e.continues(departed.value) {
+		o.registry.departures.put(e.claimant(), departed.value) // It will try again.
+	}
+	if o.entries[e.Subject] == e {
+		o.remove(e.Subject)
 	}
 }
 
-// Release forgets a producer or consumer that either side has closed.
-func (o *Owner) Release(h Handle) {
+// Entry returns the registration of a producer or consumer, or nil.
+func (o *Owner) Entry(s wire.Subject) *Entry {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
-	o.remove(h)
+	return o.entries[s]
 }
 
-// Len counts the connection's registrations.
-func (o *Owner) Len() int {
+// Release forgets a producer or consumer that its client has closed.
+func (o *Owner) Release(s wire.Subject) {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
-	return len(o.entries)
+	o.remove(s)
 }
 
-// Handles lists the connection's registrations.
-func (o *Owner) Handles() []Handle {
+// Displace forgets a producer or consumer that its client will reconnect.
+func (o *Owner) Displace(s wire.Subject) {
+	o.registry.mu.Lock()
+	defer o.registry.mu.Unlock()
+	o.displace(s)
+}
+
+// Size returns the number of the connection's registrations, and the bytes of their names and ranges.
+func (o *Owner) Size() (entries, bytes int) {
+	o.registry.mu.Lock()
+	defer o.registry.mu.Unlock()
+	return len(o.entries), o.bytes
+}
+
+// Subjects lists the connection's registrations.
+func (o *Owner) Subjects() []wire.Subject {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
 	return slices.Collect(maps.Keys(o.entries))
@@ -155,10 +193,19 @@ func (o *Owner) Handles() []Handle {
 func (o *Owner) Leave() {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
-	for h := range o.entries {
-		o.remove(h)
+	for s := range o.entries {
+		o.displace(s)
 	}
 	close(o.gone)
+}
+
+// displace notes the departure, so that the client's return is not taken for
+// that of another process with the same names.
+func (o *Owner) displace(s wire.Subject) {
+	if e := o.entries[s]; e != nil && !e.succeeded {
+		o.registry.departures.put(e.claimant(), e.progress())
+	}
+	o.remove(s)
 }
 
 func (o *Owner) insert(e *Entry) {
@@ -169,15 +216,17 @@ func (o *Owner) insert(e *Entry) {
 	if r.scopes[e.scope] == nil {
 		r.scopes[e.scope] = map[*Entry]struct{}{}
 	}
-	r.scopes[e.scope][e], o.entries[e.Handle] = struct{}{}, e
+	r.scopes[e.scope][e], o.entries[e.Subject] = struct{}{}, e
+	o.bytes += e.bytes()
 }
 
-func (o *Owner) remove(h Handle) {
-	e := o.entries[h]
+func (o *Owner) remove(s wire.Subject) {
+	e := o.entries[s]
 	if e == nil {
 		return
 	}
-	delete(o.entries, h)
+	delete(o.entries, s)
+	o.bytes -= e.bytes()
 	peers := o.registry.scopes[e.scope]
 	delete(peers, e)
 	if len(peers) == 0 {

@@ -21,6 +21,8 @@ type Settings struct {
 	KeepAlive, LivenessCheck time.Duration
 	// StoreDelay is how long a SEND takes, and so the close of a producer.
 	StoreDelay time.Duration
+	// Others are the addresses of further brokers, which own a topic only if Intercept says so.
+	Others []string
 	// Accept judges a CONNECT.
 	Accept func(connect wire.Message) bool
 	// Intercept sees each command first, and reports whether it has dealt with it.
@@ -31,10 +33,11 @@ type Settings struct {
 type Cluster struct {
 	Settings
 
-	mu      sync.Mutex
-	peers   []*Peer
-	holders []holder
-	names   int
+	mu       sync.Mutex
+	peers    []*Peer
+	holders  []holder
+	names    int
+	assigned map[string]bool // the topics that have been looked up
 }
 
 // holder is a producer or consumer.
@@ -48,8 +51,8 @@ type holder struct {
 // Start runs a cluster on the network until the test ends.
 func Start(t testing.TB, network *memnet.Network, settings Settings) *Cluster {
 	t.Helper()
-	c := &Cluster{Settings: settings}
-	for _, address := range Brokers {
+	c := &Cluster{Settings: settings, assigned: map[string]bool{}}
+	for _, address := range slices.Concat(Brokers, settings.Others) {
 		listener, err := network.Listen(address)
 		if err != nil {
 			t.Fatal(err)
@@ -143,10 +146,13 @@ func (c *Cluster) handle(p *Peer, cmd wire.Command) {
 		if strings.HasSuffix(cmd.Body.Text(wire.LookupTopic), "1") {
 			owner = Brokers[1]
 		}
-		outcome := uint64(OutcomeRedirect)
-		if owner == p.Conn.LocalAddr().String() {
-			outcome = wire.OutcomeConnect
+		// Once a topic has its owner, every broker names it without a redirect.
+		outcome, topic := uint64(OutcomeRedirect), cmd.Body.Text(wire.LookupTopic)
+		c.mu.Lock()
+		if c.assigned[topic] || owner == p.Conn.LocalAddr().String() {
+			outcome, c.assigned[topic] = wire.OutcomeConnect, true
 		}
+		c.mu.Unlock()
 		p.Send(Found(outcome, owner).WithID(cmd.RequestID()))
 	case wire.PartitionedMetadata, wire.WatchTopics:
 		p.Send(wire.Command{Type: cmd.Type + 1}.WithID(cmd.RequestID()))
@@ -189,6 +195,11 @@ func (c *Cluster) register(p *Peer, cmd wire.Command) {
 	}
 	claim.place = strings.TrimPrefix(claim.place, "persistent://public/default/")
 	for _, held := range c.live() {
+		if cmd.Type == wire.Producer && body.Uint(wire.ProducerAccessMode) == AccessWait && claim.place == held.place {
+			p.Send(wire.Command{Type: wire.ProducerSuccess, Body: wire.Message{}.WithBool(wire.ProducerSuccessReady, false)}.WithID(cmd.RequestID()))
+			<-held.peer.Closed
+			continue
+		}
 		if refusal := c.conflict(cmd.Type, claim, held); refusal != nil {
 			p.Send(refusal.Reply(cmd.Type, cmd.RequestID()))
 			return
@@ -203,6 +214,9 @@ func (c *Cluster) register(p *Peer, cmd wire.Command) {
 			claim.name = fmt.Sprint("generated-", c.names)
 		}
 		reply = wire.Command{Type: wire.ProducerSuccess, Body: wire.Message{}.WithText(wire.ProducerSuccessName, claim.name)}
+		if claim.exclusive {
+			reply.Body = reply.Body.WithUint(wire.ProducerSuccessTopicEpoch, 0)
+		}
 	}
 	c.holders = append(c.holders, claim)
 	c.mu.Unlock()

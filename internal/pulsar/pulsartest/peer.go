@@ -46,7 +46,7 @@ func (p *Peer) read(handle func(*Peer, wire.Command)) {
 	defer close(p.Closed)
 	defer p.Close()
 	for {
-		cmd, err := Read(p.Conn, wire.FrameLimit(nil))
+		cmd, err := Read(p.Conn, 64<<20)
 		if err != nil {
 			return
 		}
@@ -142,7 +142,11 @@ var requestIDs atomic.Uint64
 
 // Start sends a request under a new id. The function that it returns awaits the reply.
 func (p *Peer) Start(request wire.Command) func() wire.Command {
-	id := requestIDs.Add(1)
+	return p.StartAs(requestIDs.Add(1), request)
+}
+
+// StartAs is Start under the given id, as for a process that counts its own.
+func (p *Peer) StartAs(id uint64, request wire.Command) func() wire.Command {
 	p.Send(request.WithID(id))
 	return func() wire.Command {
 		return p.Await(func(cmd wire.Command) bool { return cmd.Type.ReplyField() != 0 && cmd.ReplyID() == id })

@@ -25,9 +25,11 @@ const (
 	AuthorizationError  Code = 4
 	ConsumerBusy        Code = 5
 	ServiceNotReady     Code = 6
+	ConsumerNotFound    Code = 13
 	TooManyRequests     Code = 14
 	ProducerBusy        Code = 16
 	ConsumerAssignError Code = 19
+	CoordinatorNotFound Code = 20
 	NotAllowedError     Code = 22
 	ProducerFenced      Code = 25
 )
@@ -91,6 +93,16 @@ func (r *Refusal) Reply(request Type, id uint64) Command {
 	}
 	reply.Body = reply.Body.WithUint(code, uint64(r.Code)).WithText(message, r.Message)
 	return reply.WithID(id)
+}
+
+// Unreachable returns the answer to a request whose broker could not be reached
+// or was lost. It makes the client look for that broker again.
+func Unreachable(request Type, id uint64, subject Subject, message string) Command {
+	if subject.Role != OfCoordinator || request == ConnectCoordinator {
+		return (&Refusal{ServiceNotReady, message}).Reply(request, id)
+	}
+	body := Message{}.WithUint(TxnCoordinator, subject.ID).WithUint(TxnError, uint64(CoordinatorNotFound)).WithText(TxnMessage, message)
+	return Command{request + 1, body}.WithID(id) // Each response type follows that of its request.
 }
 
 // WithID returns a request or reply with its request id set.

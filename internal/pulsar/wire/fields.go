@@ -86,6 +86,9 @@ const (
 	SchemaMessage Bytes  = 3
 )
 
+// NewSchemaTopic is a field of GET_OR_CREATE_SCHEMA.
+const NewSchemaTopic Bytes = 2
+
 // WatcherID is a field of WATCH_TOPIC_LIST and WATCH_TOPIC_LIST_CLOSE.
 const WatcherID Varint = 2
 
@@ -99,7 +102,9 @@ const (
 	ProducerAccessMode Varint = 10
 	ProducerTopicEpoch Varint = 11
 
-	ProducerSuccessName Bytes = 2
+	ProducerSuccessName       Bytes  = 2
+	ProducerSuccessTopicEpoch Varint = 5
+	ProducerSuccessReady      Varint = 6 // false while it waits for exclusive access
 )
 
 // Values of ProducerAccessMode. The others ask for exclusive access.
@@ -137,6 +142,20 @@ const (
 	CloseID     Varint = 1
 	CloseURL    Bytes  = 3
 	CloseTLSURL Bytes  = 4
+)
+
+// Fields of TOPIC_MIGRATED. The URLs are the other cluster's service URLs.
+const (
+	MigratedConsumer Varint = 2 // false for a producer
+	MigratedURL      Bytes  = 3
+	MigratedTLSURL   Bytes  = 4
+)
+
+// Fields of a transaction coordinator's responses.
+const (
+	TxnCoordinator Varint = 3
+	TxnError       Varint = 4
+	TxnMessage     Bytes  = 5
 )
 
 // Fields of ERROR.

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/url"
 	"strings"
@@ -18,12 +20,30 @@ func FullTopic(topic string) string {
 	return "persistent://public/default/" + topic
 }
 
-// BrokerAddress returns the host:port of a broker's URL, such as the FoundURL
-// or FoundTLSURL of a LOOKUP_RESPONSE.
+// partitionInfix stands between a partitioned topic and the number of a partition.
+const partitionInfix = "-partition-"
+
+// BaseTopic returns the partitioned topic of a partition, and any other topic as it is.
+func BaseTopic(topic string) string {
+	if i := strings.LastIndex(topic, partitionInfix); i >= 0 {
+		return topic[:i]
+	}
+	return topic
+}
+
+// BrokerAddress returns the host:port in a URL that a broker has sent. The
+// service URL of another cluster may list several, of which it picks one, and
+// may leave the port out.
 func BrokerAddress(brokerURL string) (string, error) {
-	u, err := url.Parse(brokerURL)
-	if err != nil || u.Hostname() == "" || u.Port() == "" {
+	scheme, list, _ := strings.Cut(brokerURL, "://")
+	hosts := strings.Split(list, ",")
+	u, err := url.Parse("//" + hosts[rand.IntN(len(hosts))])
+	if err != nil || u.Hostname() == "" {
 		return "", fmt.Errorf("%q is not a broker URL such as pulsar://host:6650", brokerURL)
 	}
-	return net.JoinHostPort(u.Hostname(), u.Port()), nil
+	usual := "6650"
+	if scheme == "pulsar+ssl" {
+		usual = "6651"
+	}
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), usual)), nil
 }

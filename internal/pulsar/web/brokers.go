@@ -1,0 +1,171 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"culvert/internal/pulsar/target"
+	"culvert/internal/transport"
+)
+
+const (
+	maxRedirects = 20
+	// brokerIdleTimeout ends an unused connection before a broker does, at 30 s.
+	brokerIdleTimeout = 20 * time.Second
+	maxIdlePerBroker  = 32
+)
+
+// brokerError is the loss of a broker, or the failure to reach one.
+type brokerError struct {
+	broker string
+	err    error
+}
+
+func (e *brokerError) Error() string { return fmt.Sprintf("broker %s: %v", e.broker, e.err) }
+func (e *brokerError) Unwrap() error { return e.err }
+
+// dialError means that nothing has been sent.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
+
+// brokers sends requests to the brokers' web services.
+type brokers struct {
+	seeds     []*url.URL
+	allowed   target.Rules
+	transport *http.Transport
+	// preferred is the seed that requests start at. It moves on when that one fails.
+	preferred atomic.Int32
+	// spooled counts the bytes of all bodies that are kept for a redirect.
+	spooled spoolSpace
+}
+
+func newBrokers(options Options) *brokers {
+	b := &brokers{seeds: options.Brokers, allowed: options.Allowed}
+	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+		ctx, err := b.permit(ctx, address)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := options.Dial(ctx, address)
+		if err != nil {
+			return nil, dialError{err}
+		}
+		return conn, nil
+	}
+	b.transport = &http.Transport{
+		DialContext: dial, DialTLSContext: dial, DisableCompression: true,
+		IdleConnTimeout: brokerIdleTimeout, MaxIdleConnsPerHost: maxIdlePerBroker, ExpectContinueTimeout: time.Second,
+	}
+	return b
+}
+
+// permit returns a context under which a dial reaches only what is allowed.
+func (b *brokers) permit(ctx context.Context, hostPort string) (context.Context, error) {
+	if slices.ContainsFunc(b.seeds, func(seed *url.URL) bool { return seed.Host == hostPort }) {
+		return ctx, nil
+	}
+	address, err := target.Parse(hostPort)
+	if err != nil {
+		return nil, err
+	}
+	approve, err := b.allowed.Check(address)
+	return transport.WithAddressCheck(ctx, approve), err
+}
+
+// send returns the answer of the broker that a request is for.
+func (b *brokers) send(request *http.Request) (*http.Response, error) {
+	var body *spool
+	if request.Body != nil {
+		body = newSpool(request.Body, &b.spooled)
+		context.AfterFunc(request.Context(), body.free)
+	}
+	response, err := b.start(request, body)
+	for range maxRedirects {
+		if err != nil || response.StatusCode != http.StatusTemporaryRedirect && response.StatusCode != http.StatusPermanentRedirect {
+			return response, err
+		}
+		response, err = b.follow(response, request, body)
+	}
+	if err == nil {
+		discard(response)
+		err = fmt.Errorf("the brokers redirected a request %d times", maxRedirects)
+	}
+	return nil, err
+}
+
+// start tries the seeds in turn, as long as that cannot make a change twice.
+func (b *brokers) start(request *http.Request, body *spool) (response *http.Response, err error) {
+	first := int(b.preferred.Load())
+	for i := range b.seeds {
+		n := (first + i) % len(b.seeds)
+		to := *request.URL
+		to.Scheme, to.Host = b.seeds[n].Scheme, b.seeds[n].Host
+		response, err = b.attempt(request, &to, body)
+		if err == nil {
+			return response, nil
+		}
+		b.preferred.CompareAndSwap(int32(n), int32((n+1)%len(b.seeds)))
+		_, unsent := errors.AsType[dialError](err)
+		if request.Context().Err() != nil || !unsent && request.Method != http.MethodGet && request.Method != http.MethodHead {
+			break
+		}
+	}
+	return nil, err
+}
+
+func (b *brokers) follow(redirect *http.Response, request *http.Request, body *spool) (*http.Response, error) {
+	discard(redirect)
+	to, err := redirect.Location()
+	if err != nil {
+		return nil, fmt.Errorf("a broker's redirect: %w", err)
+	}
+	if to.Scheme != redirect.Request.URL.Scheme {
+		return nil, fmt.Errorf("a broker redirects from %s to %s://%s", redirect.Request.URL.Scheme, to.Scheme, to.Host)
+	}
+	to.Host = net.JoinHostPort(to.Hostname(), cmp.Or(to.Port(), usualPort(to.Scheme == "https")))
+	return b.attempt(request, to, body)
+}
+
+// discard reads a short body to its end, so that its connection can be used again.
+func discard(response *http.Response) {
+	_, _ = io.CopyN(io.Discard, response.Body, 4<<10)
+	_ = response.Body.Close()
+}
+
+func usualPort(tls bool) string {
+	if tls {
+		return "443"
+	}
+	return "80"
+}
+
+func (b *brokers) attempt(request *http.Request, to *url.URL, body *spool) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.URL, request.Host = to, ""
+	if body != nil {
+		var err error
+		request.Body, err = body.open()
+		if err != nil {
+			return nil, err
+		}
+		request.GetBody = body.open
+	}
+	response, err := b.transport.RoundTrip(request)
+	switch {
+	case errors.Is(err, target.ErrForbidden):
+		return nil, fmt.Errorf("a broker redirects to %s: %w", to.Host, err)
+	case err != nil:
+		return nil, &brokerError{to.Host, err}
+	}
+	return response, nil
+}

@@ -1,0 +1,140 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"culvert/internal/observe"
+	"culvert/internal/socket"
+	"culvert/internal/transport"
+)
+
+const (
+	// headerTimeout is what a broker's web server allows. idleTimeout is longer
+	// than any client keeps an unused connection, so that none is closed under a request.
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 5 * time.Minute
+	maxHeaderBytes = 256 << 10
+)
+
+// connection is one client's connection. It is also the listener of an
+// http.Server that serves nothing else.
+type connection struct {
+	*Proxy
+	net.Conn
+	client   *transport.Client
+	observed *observe.Client
+	log      *slog.Logger
+
+	input    io.Reader
+	accepted bool
+	closed   chan struct{}
+	closing  sync.Once
+}
+
+// Serve handles a client until its connection is closed. first holds the bytes
+// that have already been read from it.
+func (p *Proxy) Serve(ctx context.Context, client *transport.Client, first []byte, observed *observe.Client) {
+	c := &connection{
+		Proxy: p, Conn: client.Conn, client: client, observed: observed, log: p.options.Log.With("client", client.Source.String()),
+		input: io.MultiReader(bytes.NewReader(first), client.Conn), closed: make(chan struct{}),
+	}
+	var handling sync.Mutex // It is held while a request is served.
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handling.Lock()
+			defer handling.Unlock()
+			if r.Header.Get("Upgrade") != "" && client.Drain != nil {
+				defer context.AfterFunc(client.Drain, c.hangUp)() // A WebSocket has no last answer to wait for.
+			}
+			c.ServeHTTP(w, r)
+		}),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelWarn),
+	}
+	defer context.AfterFunc(ctx, c.hangUp)()
+	if client.Drain != nil {
+		defer context.AfterFunc(client.Drain, func() { server.SetKeepAlivesEnabled(false) })()
+	}
+	_ = server.Serve(listener{c}) // It ends with the connection.
+	handling.Lock()
+	defer handling.Unlock()
+}
+
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.input.Read(p)
+	c.observed.Bytes(n, 0)
+	return n, err
+}
+
+func (c *connection) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.options.Stall)) // It fails only on a closed connection, which the write reports.
+	n, err := c.Conn.Write(p)
+	c.observed.Bytes(0, n)
+	return n, err
+}
+
+// CloseWrite lets the server end an early answer without a reset.
+func (c *connection) CloseWrite() error {
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return nil
+}
+
+func (c *connection) Close() error {
+	defer c.closing.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// hangUp is Close without the farewell of TLS, which can block.
+func (c *connection) hangUp() {
+	_ = socket.Bare(c.Conn).Close()
+	_ = c.Close()
+}
+
+func (c *connection) RemoteAddr() net.Addr { return c.client.Source }
+
+// boundBody closes a client that stalls in a request's body. The server lifts the deadline at its end.
+func (c *connection) boundBody(r *http.Request) {
+	if r.ContentLength == 0 {
+		return
+	}
+	extend := func() { _ = c.SetReadDeadline(time.Now().Add(c.options.Stall)) }
+	extend()
+	r.Body = progressBody{r.Body, extend}
+}
+
+type progressBody struct {
+	io.ReadCloser
+	progress func()
+}
+
+func (b progressBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err == nil {
+		b.progress()
+	}
+	return n, err
+}
+
+// listener hands out its one connection, and then waits for that to end.
+type listener struct{ *connection }
+
+func (l listener) Accept() (net.Conn, error) {
+	if !l.accepted {
+		l.accepted = true
+		return l.connection, nil
+	}
+	<-l.closed
+	return nil, net.ErrClosed
+}
+
+func (l listener) Addr() net.Addr { return l.client.Destination }

@@ -1,0 +1,70 @@
+package web
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+)
+
+// lookupPath matches the lookup of a topic, in its present form and in the older
+// one that names a cluster, but not the question for a topic's bundle.
+var lookupPath = regexp.MustCompile(`^/+lookup/+v2/+(topic(/+[^/]+){4}|destination(/+[^/]+){5})/*$`)
+
+func isLookup(r *http.Request) bool { return lookupPath.MatchString(r.URL.EscapedPath()) }
+
+// prepareLookup asks for Culvert's listener in place of the client's.
+func (c *connection) prepareLookup(r *http.Request) {
+	query := r.URL.Query()
+	query.Del("authoritative")
+	query.Del("listenerName")
+	if name := c.options.BrokerListener; name != "" {
+		query.Set("listenerName", name)
+	}
+	r.URL.RawQuery = query.Encode()
+	r.Header.Del("X-Pulsar-ListenerName")
+}
+
+// hideBrokers takes the brokers' addresses out of what would send a client to them.
+func (c *connection) hideBrokers(request *http.Request, response *http.Response) error {
+	if to, err := response.Location(); err == nil {
+		response.Header.Set("Location", to.RequestURI())
+		if response.StatusCode/100 == 3 { // Its text repeats the address.
+			replaceBody(response, nil)
+		}
+	}
+	if !isLookup(request) || response.StatusCode != http.StatusOK {
+		return nil
+	}
+	own := c.ownAddress(request)
+	body, err := json.Marshal(map[string]string{
+		"brokerUrl": "pulsar://" + own, "nativeUrl": "pulsar://" + own, "brokerUrlTls": "pulsar+ssl://" + own, "brokerUrlSsl": "pulsar+ssl://" + own,
+		"httpUrl": "http://" + own, "httpUrlTls": "https://" + own,
+	})
+	replaceBody(response, body)
+	response.Header.Set("Content-Type", "application/json")
+	return err
+}
+
+func replaceBody(response *http.Response, body []byte) {
+	discard(response)
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	response.Header.Del("Content-Encoding")
+	response.Header.Set("Content-Length", strconv.Itoa(len(body)))
+}
+
+// ownAddress returns the host:port at which the client reaches Culvert.
+func (c *connection) ownAddress(r *http.Request) string {
+	if c.options.Advertise != "" || r.Host == "" {
+		return cmp.Or(c.options.Advertise, c.client.Destination.String())
+	}
+	dialled := url.URL{Host: r.Host}
+	_, secure := c.client.Conn.(*tls.Conn)
+	return net.JoinHostPort(dialled.Hostname(), cmp.Or(dialled.Port(), usualPort(secure)))
+}
