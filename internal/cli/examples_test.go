@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
-
 	"culvert/internal/certtest"
 	"culvert/internal/config"
 )
@@ -126,14 +124,4 @@ func TestExamplesInHelp(t *testing.T) {
 
 func TestExamplesInPackaging(t *testing.T) {
 	checkFile(t, readExample(t, "../../packaging/deb/culvert.yaml"))
-
-	var deployment struct {
-		Spec struct {
-			Template struct {
-				Spec struct{ Containers []struct{ Args []string } }
-			}
-		}
-	}
-	check(t, yaml.Unmarshal([]byte(readExample(t, "../../packaging/kubernetes.yaml")), &deployment))
-	checkArguments(t, deployment.Spec.Template.Spec.Containers[0].Args)
 }
