@@ -27,11 +27,11 @@ linters:
       # Imports point one way. A rule lists the packages of ours that one package
       # may import: $ ends an exact name, and / stands for all packages below.
       rules:
-        memory:
+        leaves:
           <<: &ours
             list-mode: lax
             deny: [{pkg: culvert/, desc: "see the rules in .golangci.yml"}]
-          files: ["**/internal/memory/*.go", "!$test"]
+          files: ["**/internal/memory/*.go", "**/internal/extra/*.go", "**/internal/rule/*.go", "!$test"]
         socket:
           <<: *ours
           files: ["**/internal/socket/*.go", "!$test"]
@@ -54,6 +54,8 @@ linters:
           files: ["**/internal/transport/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/socket$
@@ -62,6 +64,8 @@ linters:
           files: ["**/internal/kafka/wire/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
         kafka-serial:
@@ -69,6 +73,8 @@ linters:
           files: ["**/internal/kafka/serial/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -77,6 +83,8 @@ linters:
           files: ["**/internal/kafka/topology/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -86,6 +94,8 @@ linters:
           files: ["**/internal/kafka/auth/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -96,6 +106,8 @@ linters:
           files: ["**/internal/kafka/upstream/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -107,6 +119,8 @@ linters:
           files: ["**/internal/kafka/api/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -116,6 +130,8 @@ linters:
           files: ["**/internal/kafka/view/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -127,6 +143,8 @@ linters:
           files: ["**/internal/kafka/filter/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -136,6 +154,8 @@ linters:
           files: ["**/internal/kafka/route/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -148,6 +168,8 @@ linters:
           files: ["**/internal/kafka/fetch/*.go", "**/internal/kafka/share/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -161,6 +183,8 @@ linters:
           files: ["**/internal/kafka/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/
@@ -170,6 +194,8 @@ linters:
           files: ["**/internal/pulsar/*.go", "**/internal/pulsar/*/*.go", "!**/pulsartest/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/transport$
@@ -180,6 +206,8 @@ linters:
           files: ["**/internal/admin/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
         doctor:
@@ -187,6 +215,8 @@ linters:
           files: ["**/internal/doctor/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/transport$
@@ -199,6 +229,8 @@ linters:
           files: ["**/internal/demo/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/transport$
@@ -210,6 +242,8 @@ linters:
           files: ["**/internal/config/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/transport$
@@ -220,6 +254,8 @@ linters:
           files: ["**/internal/server/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/transport$
@@ -232,6 +268,8 @@ linters:
           files: ["**/internal/cli/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/extra$
+            - culvert/internal/rule$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/config$

@@ -22,6 +22,8 @@ type Listener struct {
 	AllowSharedIdentity bool `help:"Listen off loopback although brokers see Culvert's identity, which every client then shares."`
 
 	Admission `embed:""`
+
+	Rules Rules `aliases:"rule" phrase:"" sep:";" placeholder:"RULE" help:"Allow, deny or limit clients by principal, client-id or source, as in 'principal=etl bytes-per-second=5MiB'. Repeat it as --rule for more."`
 }
 
 // Admission holds the settings that matter only while a client connects.

@@ -40,7 +40,7 @@ func (p *Pulsar) lasting() any {
 // a change to either may be meant to shut out clients that are connected.
 func (l *Listener) lasting() Listener {
 	c := *l
-	c.Admission, c.AllowSharedIdentity, c.TLSKey = Admission{}, false, ""
+	c.Admission, c.Rules, c.AllowSharedIdentity, c.TLSKey = Admission{}, nil, false, ""
 	if c.TLSCert != "" {
 		c.TLSCert = "any"
 	}

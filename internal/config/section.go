@@ -54,8 +54,12 @@ func (s *section) set(e entry) {
 		s.fail(value.Line, "%s: takes one value, not a list or a mapping; write it after the colon, in quotes if it has brackets", name)
 	default:
 		for _, item := range items(value) {
-			// Only a setting written as KEY=VALUE can be a mapping.
 			item = dealias(item)
+			if item.Kind == yaml.MappingNode && flag.Tag.Has("phrase") {
+				s.decodePhrase(flag, item)
+				continue
+			}
+			// Only a setting written as KEY=VALUE can be a mapping.
 			if item.Kind != yaml.MappingNode || kind == reflect.Slice && !strings.Contains(flag.PlaceHolder, "=") {
 				s.decode(flag, "", item)
 				continue
@@ -73,16 +77,21 @@ func (s *section) decode(flag *kong.Flag, prefix string, node *yaml.Node) {
 	}
 }
 
-func decodeScalar(flag *kong.Flag, prefix string, node *yaml.Node) error {
+// scalarText returns a value with its variables replaced.
+func scalarText(node *yaml.Node, expected string) (string, error) {
 	switch {
 	case node.Kind != yaml.ScalarNode:
-		return fmt.Errorf("expected %s here, with no space after a colon", cmp.Or(flag.PlaceHolder, "a plain value"))
+		return "", fmt.Errorf("expected %s here, with no space after a colon", expected)
 	case !strings.HasPrefix(node.ShortTag(), "!!"):
-		return errors.New("YAML takes a leading ! for a tag; put single quotes around the value")
+		return "", errors.New("YAML takes a leading ! for a tag; put single quotes around the value")
 	case isNull(node):
-		return errors.New("it has no value; give one or remove the key")
+		return "", errors.New("it has no value; give one or remove the key")
 	}
-	text, err := expand(node.Value)
+	return expand(node.Value)
+}
+
+func decodeScalar(flag *kong.Flag, prefix string, node *yaml.Node) error {
+	text, err := scalarText(node, cmp.Or(flag.PlaceHolder, "a plain value"))
 	if err != nil {
 		return err
 	}
@@ -149,11 +158,15 @@ func (s *section) suggest(key string) string {
 	if strings.HasPrefix(key, "bootstrap") && s.flags["brokers"] != nil {
 		key = "brokers"
 	}
+	return closestKey(key, s.keys)
+}
+
+func closestKey(key string, keys []string) string {
 	score := func(candidate string) float64 { return levenshtein.Match(key, candidate, nil) }
-	if best := slices.MaxFunc(s.keys, func(a, b string) int { return cmp.Compare(score(a), score(b)) }); score(best) >= 0.5 {
+	if best := slices.MaxFunc(keys, func(a, b string) int { return cmp.Compare(score(a), score(b)) }); score(best) >= 0.5 {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
-	return "the keys here are " + strings.Join(s.keys, ", ")
+	return "the keys here are " + strings.Join(keys, ", ")
 }
 
 // homeOf says where in a file a key is valid, if it is anywhere.

@@ -8,15 +8,19 @@ import (
 	"sync/atomic"
 
 	"culvert/internal/config"
+	"culvert/internal/extra"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
 // environment is what the process lends to a protocol's service.
 type environment struct {
 	budgets  *memory.Budgets
+	extra    extra.Budgets
+	rules    *rule.Live
 	dial     transport.Dial
 	dialer   func() *transport.Dialer // It returns the one behind dial, which a reload replaces.
 	observer *observe.Listener
@@ -43,6 +47,9 @@ type listener struct {
 	options  transport.Options
 	dialer   *transport.Dialer
 	service  *service
+	// These two last for as long as the socket.
+	rules *rule.Live
+	extra extra.Budgets
 }
 
 // service is the part of a listener that its clients depend on. It outlasts each
@@ -77,13 +84,19 @@ func (p *process) equip(l, predecessor *listener) (err error) {
 		return err
 	}
 	l.dialer.Own = &p.own
+	l.rules, l.extra = new(rule.Live), extra.NewBudgets()
+	if predecessor != nil {
+		l.rules, l.extra = predecessor.rules, predecessor.extra
+	}
 	if predecessor != nil && l.keepsClientsOf(predecessor) {
 		l.service = predecessor.service
 		return nil
 	}
 	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings)}
 	l.service = &service{observer: observe.NewListener(info, log)}
-	l.service.Service, err = newService(l.settings, environment{budgets: p.budgets, dial: l.service.dial, dialer: l.service.dialer.Load, observer: l.service.observer, log: log})
+	l.service.Service, err = newService(l.settings, environment{
+		budgets: p.budgets, extra: l.extra, rules: l.rules, dial: l.service.dial, dialer: l.service.dialer.Load, observer: l.service.observer, log: log,
+	})
 	return err
 }
 
@@ -102,7 +115,8 @@ func subject(dialer *transport.Dialer) string {
 
 // start puts the listener's settings into effect.
 func (l *listener) start(log *slog.Logger) {
-	l.options.Service = l.service
+	l.options.Service, l.options.Rules = l.service, l.rules
+	l.rules.Replace(l.settings.Common().Rules.Plain())
 	l.service.dialer.Store(l.dialer)
 	if l.server == nil {
 		l.server = transport.Start(l.socket, l.options)

@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"culvert/internal/extra"
 	"culvert/internal/memory"
 	"culvert/internal/transport"
 )
@@ -17,6 +18,8 @@ var (
 	reloads      = describe("culvert_reloads_total", "Reloads of the file.", "outcome")
 	reloadFailed = describe("culvert_last_reload_failed", "1 while the file differs from what runs, because its latest reload failed.")
 	expiry       = describe("culvert_certificate_expiry_timestamp_seconds", "When the certificate that Culvert shows to this side ends.", "listener", "side")
+
+	extraAttempts = describe("culvert_extra_attempts_total", "Attempts beyond those that clients asked for.", "listener", "kind", "outcome")
 
 	memoryUsed    = describe("culvert_memory_used_bytes", "Bytes held in transit.", "direction")
 	memoryLimit   = describe("culvert_memory_limit_bytes", "Bytes that connections may borrow beyond their own shares.", "direction")
@@ -57,7 +60,16 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, l := range listeners {
 		name := l.settings.Common().Name
 		for cause := range transport.Refusals {
-			send(refused, counter, float64(l.server.Refused(cause)), name, cause.String())
+			count := l.server.Refused(cause)
+			if cause == transport.ByRule {
+				count = l.rules.Refused() // This includes those that were refused for their names.
+			}
+			send(refused, counter, float64(count), name, cause.String())
+		}
+		for kind, budget := range map[string]*extra.Budget{"connection": l.extra.Connections, "request": l.extra.Requests} {
+			granted, withheld := budget.Counts()
+			send(extraAttempts, counter, float64(granted), name, kind, "made")
+			send(extraAttempts, counter, float64(withheld), name, kind, "withheld")
 		}
 		for side, keys := range map[string]*transport.Keyring{"clients": l.options.TLS, "brokers": l.dialer.Keys()} {
 			if certificate := keys.Certificate(); certificate != nil {

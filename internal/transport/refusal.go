@@ -8,6 +8,7 @@ const (
 	TooManyConnections Refusal = iota
 	BadProxyHeader
 	TooManyFromSource
+	ByRule
 	FailedTLS
 	// Refusals is their number.
 	Refusals
@@ -15,7 +16,7 @@ const (
 
 // String returns the name that metrics use.
 func (r Refusal) String() string {
-	return [Refusals]string{"max_connections", "proxy_header", "max_connections_per_source", "tls"}[r]
+	return [Refusals]string{"max_connections", "proxy_header", "max_connections_per_source", "rule", "tls"}[r]
 }
 
 // Refused returns how many clients the Server has turned away for that cause.

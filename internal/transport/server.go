@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"culvert/internal/rule"
 )
 
 // acceptPause is the wait after a failed accept, which usually means that the
@@ -27,6 +29,8 @@ type Options struct {
 	// MaxConnections and MaxPerSource limit open connections, overall and for
 	// one client address. Zero means no limit.
 	MaxConnections, MaxPerSource int
+	// Rules may be nil.
+	Rules *rule.Live
 	// Pacer makes newcomers queue while the process is overloaded. It may be nil,
 	// and Update does not change it.
 	Pacer *Pacer
@@ -138,6 +142,7 @@ func (s *Server) serve(conn net.Conn, member *member, options *Options) {
 	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain, DrainTimeout: options.DrainTimeout}
 	client.release = func() {
 		ticket.release()
+		client.Pass.Release()
 		conn.Close()
 		member.leave()
 		s.work.Done()
@@ -170,6 +175,10 @@ func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
 	}
 	if err := ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource); err != nil {
 		return TooManyFromSource, err
+	}
+	client.Pass = options.Rules.NewPass(addrPort(client.Source).Addr())
+	if err := client.Pass.Enter(ctx); err != nil {
+		return ByRule, err
 	}
 	if options.TLS == nil {
 		return 0, nil

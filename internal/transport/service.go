@@ -6,6 +6,8 @@ import (
 	"context"
 	"net"
 	"time"
+
+	"culvert/internal/rule"
 )
 
 // Dial opens a connection to a broker at host:port, with TLS already
@@ -20,6 +22,9 @@ type Client struct {
 	// Source is where the client is, and Destination the address it connected
 	// to. Both come from the PROXY header when there is one.
 	Source, Destination net.Addr
+	// Pass has been through the rules that go by address. The service takes it
+	// through the others with Identify. It may be nil.
+	Pass *rule.Pass
 	// Drain is cancelled when this client should leave: requests in flight are
 	// answered, then the connection is closed. Nil means never.
 	Drain context.Context

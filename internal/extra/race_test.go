@@ -1,4 +1,4 @@
-package transport
+package extra
 
 import (
 	"context"
@@ -32,7 +32,7 @@ func TestRace(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var discarded []string
 			start := time.Now()
-			got, err := Race(t.Context(), c.runners, headStart, func(_ context.Context, r runner) (string, error) {
+			got, err := Race(t.Context(), nil, c.runners, headStart, func(_ context.Context, r runner) (string, error) {
 				time.Sleep(r.takes)
 				if r.fails {
 					return "", errors.New(r.name + " failed")
