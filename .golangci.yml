@@ -59,6 +59,9 @@ linters:
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/socket$
+        kafka-library:
+          <<: *ours
+          files: ["**/internal/kafka/library/*.go", "!$test"]
         kafka-wire:
           <<: *ours
           files: ["**/internal/kafka/wire/*.go", "!$test"]
@@ -124,6 +127,7 @@ linters:
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
+            - culvert/internal/kafka/library$
             - culvert/internal/kafka/topology$
         kafka-view:
           <<: *ours
@@ -136,6 +140,7 @@ linters:
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
             - culvert/internal/kafka/api$
+            - culvert/internal/kafka/library$
             - culvert/internal/kafka/topology$
             - culvert/internal/transport$
         kafka-filter:
@@ -174,6 +179,7 @@ linters:
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
             - culvert/internal/kafka/route$
+            - culvert/internal/kafka/library$
             - culvert/internal/kafka/api$
             - culvert/internal/kafka/upstream$
             - culvert/internal/kafka/topology$
@@ -260,6 +266,7 @@ linters:
             - culvert/internal/observe$
             - culvert/internal/transport$
             - culvert/internal/kafka$
+            - culvert/internal/kafka/filter$
             - culvert/internal/pulsar$
             - culvert/internal/admin$
             - culvert/internal/config$

@@ -155,7 +155,7 @@ func TestSecretsAndPathsAreRelativeToTheFile(t *testing.T) {
 
 func TestInstanceTakesItsEntry(t *testing.T) {
 	kafka := must(load(t, clean+"    instance-id: 2\n    instances: {1: a:9092/east, 2: b:9092/west}")).Listeners[0].(*Kafka)
-	options := must(kafka.VirtualOptions(nil))
+	options := must(kafka.ViewOptions(nil))
 	if kafka.Advertise != "b:9092" || kafka.Rack != "west" || options.InstanceID != 2 || len(options.Instances) != 2 {
 		t.Errorf("read as %+v in rack %s", options, kafka.Rack)
 	}

@@ -41,9 +41,10 @@ type Kafka struct {
 	SCRAM        `embed:"" group:"Clients that log in by SCRAM"`
 	Scaling      `embed:"" group:"Racks and instances"`
 
+	ClusterID     string        `name:"cluster-id" placeholder:"ID" help:"Serve only the cluster with this id. Without it, Culvert follows when another cluster has replaced all brokers."`
 	ReadOnly      bool          `help:"Refuse requests that write records or change the cluster. Consumer groups still work."`
 	MaxFrame      Size          `default:"100MiB" help:"Largest request accepted."`
-	BrokerTimeout time.Duration `default:"3s" help:"How long a broker may take to connect or to answer a probe before it counts as down. Raise it on slow links."`
+	BrokerTimeout time.Duration `default:"3s" help:"How long a broker may take to answer a probe before it counts as down. Work that any broker can take then avoids it."`
 }
 
 // Protocol implements Endpoint.

@@ -94,13 +94,12 @@ func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error
 		return k.logInAsClient(ctx, conn)
 	}
 	// A broker that wants a login hangs up on Metadata without a word.
-	probe := kmsg.NewPtrMetadataRequest()
-	probe.Topics = []kmsg.MetadataRequestTopic{}
-	_, err := conn.Ask(ctx, probe)
+	_, err := conn.Brokers(ctx)
 	if err == nil {
 		return "none needed", nil
 	}
-	if mechanisms := k.mechanisms(ctx, conn.Address); len(mechanisms) > 0 {
+	mechanisms := wire.Mechanisms(ctx, k.Dialer.Dial, conn.Address, wire.Identity{ClientID: clientName})
+	if len(mechanisms) > 0 {
 		return "", &diagnosis{
 			"wants a SASL login, by " + strings.Join(mechanisms, " or "),
 			"Give the credentials with --client-config, or with --sasl-mechanism and its settings. " +
@@ -116,21 +115,6 @@ func presentLogin(ctx context.Context, conn *wire.Conn, login *auth.Credential) 
 		return &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism and its settings, or the file in --client-config."}
 	}
 	return err
-}
-
-// mechanisms asks for one that nobody has, which makes a broker list its own.
-func (k *kafkaSurvey) mechanisms(ctx context.Context, address string) []string {
-	socket, err := k.Dialer.Dial(ctx, address)
-	if err != nil {
-		return nil
-	}
-	conn := wire.NewConn(socket, address, clientName)
-	defer conn.Close()
-	response, err := conn.Request(ctx, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "NONE"})
-	if err != nil {
-		return nil
-	}
-	return response.(*kmsg.SASLHandshakeResponse).SupportedMechanisms
 }
 
 // describe fills the report with the cluster as one seed sees it.

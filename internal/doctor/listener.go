@@ -86,7 +86,7 @@ func (k *kafkaSurvey) logInAsClient(ctx context.Context, conn *wire.Conn) (strin
 	if err == nil {
 		return "none needed", nil
 	}
-	offered := k.mechanisms(ctx, conn.Address)
+	offered := wire.Mechanisms(ctx, k.Dialer.Dial, conn.Address, wire.Identity{ClientID: clientName})
 	if len(offered) == 0 {
 		return "", err
 	}

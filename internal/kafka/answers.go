@@ -5,10 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"culvert/internal/buffer"
-	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/memory"
@@ -17,127 +15,146 @@ import (
 
 const (
 	// A client's requests are read while those in progress weigh less than
-	// maxWeight and hold less than maxRequestBytes. A Produce weighs one, since
-	// some clients send one per partition, and anything else heavyWeight, since
-	// its answer can be large.
-	maxWeight       = 256
-	heavyWeight     = 8
-	maxRequestBytes = 32 << 20
+	// maxWeight and hold less than maxRequestBytes. The weight stands for the size
+	// of the answer, so many writes without one can wait for a dead leader.
+	maxWeight        = 4096
+	unansweredWeight = 1
+	lightWeight      = 16
+	heavyWeight      = 128
+	maxRequestBytes  = 32 << 20
 	// maxUnreadBytes of answers may wait for the client before we stop reading.
 	maxUnreadBytes = 1 << 20
 )
 
 // answerQueue is the requests in progress.
 type answerQueue struct {
-	due           []*exchange // those that get an answer, in order of arrival
-	unanswered    []*exchange // those that get none and are done
-	weight, bytes int         // of all of them
-
-	sender, watcher *serial.Task
-	written         int64     // what the client had taken when it was last looked at
-	writtenAt       time.Time // when that was first seen
-}
-
-// exchange is one request on its way to an answer.
-type exchange struct {
-	session       *session
-	api           wire.API
-	correlation   int32
-	arrived       time.Time
+	due           []queued                // These get an answer, in order of arrival.
+	unanswered    map[*api.Request]queued // These get none.
+	done          []*api.Request          // These have yet to be merged.
 	weight, bytes int
-	wantsAnswer   bool
 
-	call     route.Call      // without a Plan unless the engine has the request
-	response *buffer.Message // nil for a call until its turn comes
-	code     int16
-	done     bool
+	finished        func(*api.Request)
+	sender, watcher *serial.Task
+	written         int64     // The client had taken so much when it was last looked at.
+	writtenAt       time.Time // That was first seen then.
 }
 
-func (s *session) begin(req wire.Request, wantsAnswer bool) *exchange {
-	x := &exchange{
-		session: s, api: req.API, correlation: req.Correlation, arrived: s.lock.Now(),
-		weight: heavyWeight, bytes: req.Frame.Len(), wantsAnswer: wantsAnswer,
+// queued is a request with what it counts for.
+type queued struct {
+	*api.Request
+	weight, bytes int
+}
+
+func (s *session) openAnswers() {
+	q := &s.answers
+	q.sender, q.watcher = s.lock.NewTask(serial.Answering, s.answerDue), s.lock.NewTask(serial.Watching, s.watchUnread)
+	q.finished = func(r *api.Request) {
+		q.done = append(q.done, r)
+		q.sender.RunSoon()
 	}
-	if x.call.Broker = observe.NoBroker; req.Key == kmsg.Produce.Int16() {
-		x.weight = 1
+}
+
+// enqueue gives a request that has started its place in line. One that could
+// not start is forgotten.
+func (s *session) enqueue(r *api.Request, startErr error) {
+	if startErr != nil && !r.IsDone() {
+		s.filters.Response(r)
+		r.Release()
+		return
 	}
-	s.answers.weight += x.weight
-	s.answers.bytes += x.bytes
-	if wantsAnswer {
-		s.answers.due = append(s.answers.due, x)
+	q, entry := &s.answers, queued{Request: r, weight: heavyWeight, bytes: r.Frame.Len()}
+	if r.Descriptor.Light {
+		entry.weight = lightWeight
 	}
-	return x
+	if r.WantsAnswer() {
+		q.due = append(q.due, entry)
+	} else {
+		if q.unanswered == nil {
+			q.unanswered = map[*api.Request]queued{}
+		}
+		entry.weight = unansweredWeight
+		q.unanswered[r] = entry
+	}
+	q.weight, q.bytes = q.weight+entry.weight, q.bytes+entry.bytes
 }
 
 // idle reports whether no request is in progress.
-func (s *session) idle() bool { return s.answers.weight == 0 }
+func (q *answerQueue) idle() bool { return q.weight == 0 }
+
+// noneDue reports whether the client is owed no answer.
+func (q *answerQueue) noneDue() bool { return len(q.due) == 0 }
 
 // hasRoom reports whether another request may be read. The oldest always may.
 func (s *session) hasRoom() bool {
-	return s.idle() || s.answers.weight < maxWeight && s.answers.bytes < maxRequestBytes && !s.reader.Ledger.Exhausted()
-}
-
-func (x *exchange) routed() { x.answered(x.call.Code()) }
-
-func (x *exchange) answered(code int16) {
-	x.code, x.done = code, true
-	if !x.wantsAnswer {
-		x.session.answers.unanswered = append(x.session.answers.unanswered, x)
-	}
-	x.session.answers.sender.Soon()
-}
-
-// abort takes back the latest request, which turned out to be malformed.
-func (x *exchange) abort() {
-	q := &x.session.answers
-	q.due = q.due[:len(q.due)-1]
-	x.response.Release()
-	x.end()
-}
-
-func (x *exchange) end() {
-	s := x.session
-	s.answers.weight -= x.weight
-	s.answers.bytes -= x.bytes
-	s.observer.Request(observe.Request{
-		API: x.api.Name(), Version: x.api.Version, Broker: x.call.Broker, Duration: s.lock.Now().Sub(x.arrived), Code: x.code,
-	})
-	if x.call.Plan != nil {
-		s.engine.Release(&x.call)
-	}
-}
-
-// sendAnswers writes the answers whose turn has come.
-func (s *session) sendAnswers() {
 	q := &s.answers
-	for _, x := range q.unanswered {
-		x.end()
-	}
-	q.unanswered = slices.Delete(q.unanswered, 0, len(q.unanswered))
-	n := 0
-	for ; n < len(q.due) && q.due[n].done; n++ {
-		s.send(q.due[n])
-		q.due[n].end()
-	}
-	q.due = slices.Delete(q.due, 0, n)
+	return q.idle() || q.weight < maxWeight && q.bytes < maxRequestBytes && !s.reader.Ledger.Exhausted()
 }
 
-func (s *session) send(x *exchange) {
-	m := x.response
-	if m == nil {
-		m = wire.NewResponse(x.api, x.correlation)
-		if err := x.call.Plan.Answer(m); err != nil {
-			s.close(fmt.Errorf("%v: %w", x.api, err))
+// answerDue takes the requests that are done through their last stages. Each is
+// merged at once, which frees its records, and is written when its turn has come.
+func (s *session) answerDue() {
+	q := &s.answers
+	for _, r := range q.done {
+		s.merge(r)
+		if !r.WantsAnswer() {
+			s.report(r)
+			s.signalFailure(r)
+			entry := q.unanswered[r]
+			delete(q.unanswered, r)
+			q.release(entry)
 		}
 	}
-	if s.ctx.Err() != nil {
-		m.Release()
+	q.done = slices.Delete(q.done, 0, len(q.done))
+	n := 0
+	for ; n < len(q.due) && q.due[n].IsDone(); n++ {
+		s.report(q.due[n].Request)
+		s.write(q.due[n].Request)
+		q.release(q.due[n])
+	}
+	q.due = slices.Delete(q.due, 0, n)
+	if s.phase != serving {
+		s.departure.task.RunSoon()
+	}
+}
+
+func (q *answerQueue) release(entry queued) {
+	q.weight, q.bytes = q.weight-entry.weight, q.bytes-entry.bytes
+	entry.Release()
+}
+
+func (s *session) merge(r *api.Request) {
+	if r.Plan == nil {
 		return
+	}
+	var err error
+	r.Response, err = r.Plan.Merge()
+	if err != nil {
+		r.Response, r.Unanswerable = nil, fmt.Errorf("%v: %w", r.API, err)
+	}
+}
+
+func (s *session) report(r *api.Request) {
+	s.filters.Response(r)
+	s.observer.Request(observe.Request{API: r.Name(), Version: r.Version, Broker: r.Broker, Duration: s.lock.Now().Sub(r.Arrived), Code: r.Code})
+}
+
+func (s *session) write(r *api.Request) {
+	if r.Unanswerable != nil {
+		s.cancel(r.Unanswerable)
+	}
+	if s.ctx.Err() != nil {
+		return
+	}
+	m := r.Message
+	r.Message = nil
+	if m == nil {
+		m = wire.NewResponse(r.API, r.Correlation)
+		m.B = r.Response.AppendTo(m.B)
 	}
 	wire.Seal(m)
 	s.observer.Bytes(0, m.Len())
 	if m.Len() > buffer.SmallFrameBytes {
-		s.answers.watcher.By(s.lock.Now().Add(time.Second))
+		s.answers.watcher.RunAt(s.lock.Now().Add(time.Second))
 	}
 	s.lock.Send(s.writer, m)
 }
@@ -151,7 +168,7 @@ func (s *session) watchUnread() {
 	if written := s.writer.Written(); written != q.written {
 		q.written, q.writtenAt = written, now
 	} else if s.account.Responses.Hoards(now.Sub(q.writtenAt)) {
-		s.close(memory.ErrHoarding)
+		s.cancel(memory.ErrHoarding)
 	}
-	q.watcher.By(now.Add(time.Second))
+	q.watcher.RunAt(now.Add(time.Second))
 }

@@ -169,14 +169,13 @@ func TestAConnectionDroppedWhileInUseIsReplaced(t *testing.T) {
 		producer := &kafkatest.Producer{ID: 1}
 		s.warm()
 		s.dropUpstream()
-		// Nothing tells this from a leader that waits for its followers, so the
-		// connection is given up only when the write's time has run out.
+		// Nothing tells this from a broker that takes its time, so the connection is
+		// given up only when no client would wait any longer.
 		write := producer.Write(s.topic, "a", 0)
-		if code := kafkatest.Codes(s.client.Do(write))[0]; code != timedOut && code != 0 {
-			s.Fatalf("got code %d", code)
-		}
+		s.wantCodes(s.client.Do(write), codes{0: timedOut})
 		s.wantOK(s.client.Do(write), 0)
 		s.dropUpstream()
+		s.wantCodes(s.client.Do(s.topic.ListOffsets(0)), codes{0: notLeader})
 		s.wantOK(s.client.Do(s.topic.ListOffsets(0)), 0)
 		s.wantStored(0, "a")
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
+	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/upstream"
@@ -30,15 +31,15 @@ type login struct {
 	gate *auth.Gate
 
 	watcher  *serial.Task
-	deadline time.Time // zero once it is known that no login is due
-	begun    bool      // by the client, whether or not it had to
+	deadline time.Time // It is zero once it is known that no login is due.
+	begun    bool      // The client has begun one, whether or not it had to.
+	waiting  bool      // The clock stands still, since it is the client that waits.
 	bytes    int
 }
 
 // openLogin gives a new session its gate.
 func (s *session) openLogin() {
-	s.login = login{gate: s.proxy.logins.NewGate(), watcher: s.lock.NewTask(s.watchLogin)}
-	s.pool.Login = s.loginLane
+	s.login = login{gate: s.proxy.logins.NewGate(), watcher: s.lock.NewTask(serial.Watching, s.watchLogin)}
 	s.lock.Do(func() {
 		s.startLoginClock()
 		if s.login.gate.Shut() {
@@ -51,19 +52,33 @@ func (s *session) openLogin() {
 func (s *session) startLoginClock() {
 	if l := &s.login; l.deadline.IsZero() {
 		l.deadline, l.bytes = s.lock.Now().Add(transport.LoginTime), 0
-		l.watcher.By(l.deadline)
+		l.watcher.RunAt(l.deadline)
 	}
 }
 
 func (s *session) watchLogin() {
 	switch l := &s.login; {
-	case l.deadline.IsZero() || !l.watcher.Reached(l.deadline):
+	case l.deadline.IsZero() || l.waiting:
+	case s.lock.Now().Before(l.deadline):
+		l.watcher.RunAt(l.deadline)
 	case l.begun || s.proxy.logins.Required():
-		s.close(errLoginTime)
+		s.cancel(errLoginTime)
 	case len(s.proxy.topology.Snapshot().Versions()) == 0:
-		l.watcher.By(s.lock.Now().Add(time.Second)) // no broker has told yet
+		l.watcher.RunAt(s.lock.Now().Add(time.Second)) // No broker has told yet.
 	default:
 		l.deadline = time.Time{}
+	}
+}
+
+// waitForBrokers runs f outside the lock, and does not count that time against the client's login.
+func (s *session) waitForBrokers(f func()) {
+	l, began := &s.login, s.lock.Now()
+	l.waiting = true
+	s.lock.Outside(f)
+	l.waiting = false
+	if !l.deadline.IsZero() {
+		l.deadline = l.deadline.Add(s.lock.Now().Sub(began))
+		l.watcher.RunAt(l.deadline)
 	}
 }
 
@@ -74,7 +89,8 @@ func (s *session) meterLogin(frameBytes int) {
 		return
 	}
 	s.reader.MaxBytes = s.proxy.options.MaxFrameBytes
-	if l.bytes += frameBytes; l.gate.Shut() {
+	l.bytes += frameBytes
+	if l.gate.Shut() {
 		s.reader.MaxBytes = min(s.reader.MaxBytes, max(transport.LoginBytes-l.bytes, 1))
 	} else {
 		l.deadline, l.begun, s.reader.Ledger = time.Time{}, false, &s.account.Requests
@@ -89,37 +105,36 @@ func (s *session) blameLogin(err error) error {
 	return err
 }
 
-func isLogin(key int16) bool {
-	return key == kmsg.SASLHandshake.Int16() || key == kmsg.SASLAuthenticate.Int16()
-}
+// loginRelay is the api.Sender of SASLHandshake and SASLAuthenticate. A refusal
+// is both an answer and an error.
+type loginRelay struct{ *session }
 
-// serveLogin answers SASLHandshake and SASLAuthenticate.
-func (s *session) serveLogin(req wire.Request) error {
-	decoded, err := req.DecodeRequest()
-	if err != nil {
-		return badInput{err}
-	}
-	switch asked := decoded.(type) {
+func (s loginRelay) Start(r *api.Request) (err error) {
+	switch asked := r.Decoded.(type) {
 	case *kmsg.SASLHandshakeRequest:
 		s.startLoginClock()
 		s.login.begun = true
-		client := auth.Client{ID: s.pool.ClientID, Software: s.pool.Software}
 		var resp *kmsg.SASLHandshakeResponse
-		if s.lock.Outside(func() { resp, err = s.login.gate.Handshake(s.ctx, client, asked) }); resp != nil {
-			s.reply(req, resp, resp.ErrorCode)
+		as := s.client.Identity
+		s.waitForBrokers(func() { resp, err = s.login.gate.Handshake(s.ctx, as, asked) })
+		if resp != nil {
+			r.Response = resp
+			r.Done(resp.ErrorCode)
 		}
 	case *kmsg.SASLAuthenticateRequest:
 		var resp *kmsg.SASLAuthenticateResponse
-		if resp, err = s.authenticate(asked); resp != nil {
-			s.reply(req, resp, resp.ErrorCode)
+		resp, err = s.authenticate(asked)
+		if resp != nil {
+			r.Response = resp
+			r.Done(resp.ErrorCode)
 		}
 	}
 	return loginError(err)
 }
 
-// serveBareLogin answers a SASL message that has no header. Its only way to say
+// relayBareLogin answers a SASL message that has no header. Its only way to say
 // no is a close.
-func (s *session) serveBareLogin(frame *buffer.Frame) error {
+func (s *session) relayBareLogin(frame *buffer.Frame) error {
 	resp, err := s.authenticate(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: frame.Copy(buffer.PrefixBytes, frame.Len())})
 	if err != nil {
 		return loginError(err)
@@ -132,8 +147,9 @@ func (s *session) serveBareLogin(frame *buffer.Frame) error {
 }
 
 func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
-	s.lock.Outside(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
-	s.observer.SetPrincipal(s.login.gate.User())
+	s.waitForBrokers(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
+	s.client.Principal = s.login.gate.User()
+	s.observer.SetPrincipal(s.client.Principal)
 	return resp, err
 }
 
@@ -148,10 +164,7 @@ func loginError(err error) error {
 func (s *session) loginLane(ctx context.Context, conn *wire.Conn) (time.Duration, error) {
 	lifetime, err := s.login.gate.Login(ctx, conn)
 	if auth.IsRefusal(err) {
-		err = fmt.Errorf("%w at %s: %w", upstream.ErrRefused, conn.Address, err)
-		s.close(err)
-		// Its last writes would be retried, each time as one more failed login.
-		s.lock.Do(func() { s.stopped = true })
+		err = fmt.Errorf("%w: the broker refused the login at %s: %w", upstream.ErrBarred, conn.Address, err)
 	}
 	return lifetime, err
 }

@@ -117,24 +117,28 @@ func TestMinBytesHoldsTheAnswerBack(t *testing.T) {
 	})
 }
 
-func TestWaitingPartitionsShowTheirTrueWatermarks(t *testing.T) {
+func TestWaitingPartitionsShowTheirTrueWatermarksOrNone(t *testing.T) {
 	play(t, func(s *stage) {
 		position := offsets{0: 0, 1: 7, 2: 3}
 		s.fill(1, 7, 1)
 		s.fill(2, 3, 1)
-		for range 3 {
-			s.topic.Append(0, "a")
+		check := func(mayBeUnknown bool) {
 			response := s.client.Do(s.topic.Fetch(position))
 			s.wantOK(response, 0, 1, 2)
 			position.Advance(response)
 			for p, got := range fetched(response) {
-				unknown := p != 0 && got.HighWatermark == -1 && position[0] == 1
+				unknown := p != 0 && got.HighWatermark == -1 && mayBeUnknown
 				if got.RecordBatches == nil || got.PreferredReadReplica != -1 || !unknown && (got.HighWatermark != position[p] || got.LastStableOffset != position[p]) {
 					s.Errorf("at %v, partition %d shows %+v", position, p, got)
 				}
 			}
+		}
+		for range 3 {
+			s.topic.Append(0, "a")
+			check(true)
 			time.Sleep(10 * time.Millisecond)
 		}
+		check(false)
 	})
 }
 
@@ -290,7 +294,8 @@ func TestHeartbeatsThatShareAConnectionWithFetchesAreOnTime(t *testing.T) {
 				}
 			}
 		})
-		if asked, direct := len(s.Brokers[0].Calls(kmsg.Fetch)), int(took/wait)+1; asked > direct+1 {
+		// A wait that ends between two of the client's is followed by one question without a wait.
+		if asked, direct := len(s.Brokers[0].Calls(kmsg.Fetch)), int(took/wait)+1; asked > 2*direct {
 			s.Errorf("a leader was asked %d times, where a direct consumer asks %d", asked, direct)
 		}
 	})

@@ -1,9 +1,9 @@
-// Package kafka presents a Kafka cluster as one virtual broker.
+// Package kafka puts a Kafka cluster behind one address.
 //
 // A Proxy holds what clients share, which is only knowledge of the cluster.
 // Each client connection is a session with broker connections of its own. The
 // session reads requests, hands them to package route, fetch or share, and
-// writes the answers in the order of the requests.
+// writes the answers in the order of the requests. Start at session.handle.
 package kafka
 
 import (
@@ -15,9 +15,10 @@ import (
 	"time"
 
 	"culvert/internal/kafka/auth"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
-	"culvert/internal/kafka/virtual"
+	"culvert/internal/kafka/view"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
@@ -39,19 +40,20 @@ type Options struct {
 	// Advertise is the host:port that clients are given. Empty means the address
 	// that each connected to.
 	Advertise string
-	// Virtual shapes the cluster that clients see.
-	Virtual virtual.Options
-	// Rack makes fetches prefer replicas in that rack.
-	Rack string
-	// ReadOnly refuses whatever would write records or change the cluster.
-	ReadOnly bool
+	// ClusterID, if set, is the only cluster that is served.
+	ClusterID string
+	// View shapes the cluster that clients see.
+	View view.Options
+	// Rack makes fetches prefer replicas in that rack, whatever the client's own.
+	Rack    string
+	Filters filter.Options
 	// Auth says how clients and Culvert itself log in.
 	Auth auth.Options
 
 	Budgets *memory.Budgets
 	// MaxFrameBytes limits a request.
 	MaxFrameBytes int
-	// BrokerTimeout bounds a probe, a ping and each step of connecting to a broker.
+	// BrokerTimeout is how long a probe may take before its broker counts as silent.
 	BrokerTimeout time.Duration
 	// Resend replaces route.Resend, so that tests can show that a wrong rule is caught.
 	Resend route.ResendRule
@@ -64,10 +66,11 @@ type Options struct {
 type Proxy struct {
 	options  Options
 	topology *topology.Topology
-	virtual  *virtual.Cluster
+	views    *view.Cluster
 	logins   *auth.Logins
 	// clientLog is for lines that a client can cause at will.
-	clientLog *slog.Logger
+	clientLog  *slog.Logger
+	drainTurns drainTurns
 }
 
 // New returns a Proxy. It reaches for the cluster only once it runs.
@@ -83,16 +86,17 @@ func New(options Options) (*Proxy, error) {
 	options.MaxFrameBytes = cmp.Or(options.MaxFrameBytes, DefaultMaxFrameBytes)
 	options.BrokerTimeout = cmp.Or(options.BrokerTimeout, DefaultBrokerTimeout)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	options.Virtual.Advertise = cmp.Or(options.Advertise, options.Virtual.Advertise)
+	options.View.Advertise = cmp.Or(options.Advertise, options.View.Advertise)
 
 	p := &Proxy{options: options, clientLog: observe.NewLimitedLog(options.Log)}
 	p.topology = topology.New(topology.Options{
-		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout,
+		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout, ClusterID: options.ClusterID,
 		Login: ownLogin(options.Auth.Own), Observer: options.Observer, Log: options.Log,
 	})
-	p.logins = auth.New(options.Auth, auth.Cluster{Snapshot: p.topology.Snapshot, Dial: options.Dial, Timeout: options.BrokerTimeout})
+	p.logins = auth.New(options.Auth, auth.Cluster{Snapshot: p.topology.Snapshot, Dial: options.Dial})
 	var err error
-	if p.virtual, err = virtual.New(options.Virtual, p.topology, options.Dial, options.Log); err != nil {
+	p.views, err = view.New(options.View, p.topology, options.Dial, options.Log)
+	if err != nil {
 		return nil, err
 	}
 	options.Observer.SetCodes(wire.Codes)
@@ -103,20 +107,23 @@ func New(options Options) (*Proxy, error) {
 // Run watches the cluster until ctx ends.
 func (p *Proxy) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	wg.Go(func() { p.virtual.Run(ctx) })
+	wg.Go(func() { p.views.Run(ctx) })
 	p.topology.Run(ctx)
 	wg.Wait()
 }
 
+// SetSeeds replaces the seeds, and disturbs no client.
+func (p *Proxy) SetSeeds(seeds []string) { p.topology.SetSeeds(seeds) }
+
 // Serve handles one client.
 func (p *Proxy) Serve(ctx context.Context, client *transport.Client) {
-	newSession(p, client).serve(ctx)
+	newSession(ctx, p, client).serve(ctx)
 }
 
 // state describes the cluster for operators. Seeds stand in until a broker is listed.
 func (p *Proxy) state() observe.State {
 	snapshot, leads := p.topology.Snapshot(), p.topology.Leaderships()
-	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.Virtual.Advertise, ClusterID: snapshot.ClusterID}
+	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.View.Advertise, ClusterID: snapshot.ClusterID}
 	onlySeeds := len(snapshot.Listed()) == 0
 	for _, b := range snapshot.Brokers {
 		if b.IsSeed() != onlySeeds {

@@ -74,10 +74,10 @@ func TestFetchesGoToTheReplicaInCulvertsRack(t *testing.T) {
 	})
 }
 
-func TestAClientsRackIsNotPassedOn(t *testing.T) {
-	play(t, func(s *stage) {
-		leader, _ := s.preferSecondBroker(inNearRack)
-		s.wantReadFrom(leader, offsets{0: 0}, func(r *kmsg.FetchRequest) { r.Rack = nearRack })
+func TestAClientsRackIsHonoured(t *testing.T) {
+	eachView(t, func(s *stage) {
+		_, follower := s.preferSecondBroker(inNearRack)
+		s.wantReadFrom(follower, offsets{0: 0}, func(r *kmsg.FetchRequest) { r.Rack = nearRack })
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/fetch"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/share"
@@ -26,8 +27,7 @@ const (
 	// clientStall is how long a client may pause inside a request.
 	clientStall = 30 * time.Second
 	// unreadLimit is how long it may leave an answer unread. An application that
-	// is busy between polls does that, and brokers allow it for as long. While
-	// others wait for memory, it gets only what memory.Ledger.Hoards allows.
+	// is busy between polls does that, and brokers allow it for as long.
 	unreadLimit = 10 * time.Minute
 	// farewell bounds the last writes to a client that we close.
 	farewell = time.Second
@@ -37,79 +37,78 @@ const (
 // fetcher and sharer, is guarded by lock.
 type session struct {
 	proxy    *Proxy
-	client   *transport.Client
+	conn     *transport.Client
 	reader   *buffer.Reader
 	writer   *buffer.Writer
-	observer *observe.Client
 	account  *memory.Account
-	// ctx ends when the client is to be closed, with the reason as its cause.
-	ctx   context.Context
-	close context.CancelCauseFunc
+	observer *observe.Client
+	// ctx ends when the connection is asked to end at once, with the reason as its cause.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 	// cleanups run last to first, as deferred calls do.
 	cleanups []func()
 
-	lock    serial.Lock
-	env     api.Env
-	pool    *upstream.Pool
-	engine  *route.Engine
-	fetcher *fetch.Fetcher // nil until the first Fetch
-	sharer  *share.Server  // nil until the first request of a share consumer
-	answers answerQueue
-	login   login
+	lock      serial.Lock
+	client    api.Client
+	intro     introduction
+	login     login
+	filters   filter.Chain
+	pool      *upstream.Pool
+	engine    *route.Engine
+	fetcher   *fetch.Fetcher // It is nil until the first Fetch.
+	sharer    *share.Server  // It is nil until the first request of a share consumer.
+	answers   answerQueue
+	phase     phase
+	departure departure
 
-	clusterSeen  bool      // some broker has answered, so versions are known
-	shared       bool      // the client sends group or Produce requests
-	barrier      bool      // the latest request must be done before another starts
-	producesByID bool      // the latest Produce named its topics by id
-	handling     bool      // a request has been read and is not queued yet
-	deafFrom     time.Time // during a drain, when new requests stop being taken
-	stopped      bool      // the proxy is stopping, and waits for nothing
+	handling bool // A request has been read and is not in line yet.
+	stopped  bool // The listener is stopping, and waits for nothing.
+
+	// What earlier requests mean for the next.
+	clusterSeen   bool // Some broker has answered.
+	viewFixed     bool // The client may have been told about brokers.
+	crowded       bool // The client sends urgent requests.
+	behindBarrier bool // The latest request must be done before another starts.
+	writesByID    bool // The latest write named its topics by id.
 }
 
-func newSession(p *Proxy, client *transport.Client) *session {
+func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session {
 	s := &session{
-		proxy: p, client: client, observer: p.options.Observer.Connect(client.Source), account: p.options.Budgets.NewAccount(),
-		reader: buffer.NewReader(client.Conn), writer: buffer.NewWriter(client.Conn, unreadLimit),
-		env: api.Env{Topology: p.topology, View: p.virtual.View(client.Destination), ReadOnly: p.options.ReadOnly},
+		proxy: p, conn: conn, observer: p.options.Observer.Connect(conn.Source), account: p.options.Budgets.NewAccount(),
+		reader: buffer.NewReader(conn.Conn), writer: buffer.NewWriter(conn.Conn, unreadLimit), client: api.Client{Source: conn.Source},
 	}
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
+	s.introduce(stranger)
+	s.filters = filter.NewChain(p.options.Filters, s.observer)
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
-		Responses: &s.account.Responses, Observer: s.observer,
-		Fatal: func(err error) { s.close(err) },
+		Responses: &s.account.Responses, Observer: s.observer, Identity: &s.client.Identity,
+		Login:       s.loginLane,
+		Changed:     func() { s.engine.Wake() },
+		Barred:      func(cause error) { s.leave(cause, 0) },
+		CloseClient: s.cancel,
 	})
-	s.engine = route.New(s.pool, p.options.Resend)
-	s.answers.sender, s.answers.watcher = s.lock.NewTask(s.sendAnswers), s.lock.NewTask(s.watchUnread)
+	s.engine = route.New(route.Config{Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client}, p.options.Resend, s.hangUp)
+	s.departure.task = s.lock.NewTask(serial.Watching, s.depart)
+	s.openAnswers()
+	s.openLogin()
 	return s
 }
 
-// serve is the start of the session's life, which goes on in read and ends in end.
-func (s *session) serve(ctx context.Context) {
-	s.ctx, s.close = context.WithCancelCause(ctx)
-	s.openLogin()
-	hungUp := make(chan struct{})
-	context.AfterFunc(s.ctx, func() { s.hangUp(); close(hungUp) })
+// serve is the start of the session's life, which goes on in readAll and ends in close.
+func (s *session) serve(listener context.Context) {
+	disconnected := make(chan struct{})
+	context.AfterFunc(s.ctx, func() { s.disconnect(); close(disconnected) })
 	s.cleanups = []func(){
-		s.client.Detach(), s.observer.Close, s.login.gate.Close,
-		whenDone(ctx, func() { s.lock.Do(func() { s.stopped = true }) }),
-		func() { <-hungUp },
+		s.conn.Detach(), s.observer.Close, s.login.gate.Close, s.departure.closing.Wait,
+		whenDone(listener, func() { s.lock.Do(func() { s.stopped = true }) }),
+		func() { <-disconnected },
 	}
-	if s.client.Drain != nil {
-		s.cleanups = append(s.cleanups, whenDone(s.client.Drain, s.drain))
+	if s.conn.Drain != nil {
+		s.cleanups = append(s.cleanups, whenDone(s.conn.Drain, s.drain))
 	}
-	s.read()
-}
-
-func (s *session) end(err error) {
-	if err = s.blameLogin(err); !errors.Is(err, io.EOF) {
-		s.close(err)
-	}
-	s.lock.Do(s.finish)
-	s.close(err)
-	s.report(context.Cause(s.ctx))
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		cleanup()
-	}
+	s.readAll()
 }
 
 // whenDone is context.AfterFunc with a stop function that waits for f.
@@ -120,26 +119,27 @@ func whenDone(ctx context.Context, f func()) (stop func()) {
 		f()
 	})
 	return func() {
-		if !cancel() {
+		prevented := cancel()
+		if !prevented {
 			<-finished
 		}
 	}
 }
 
-// read handles requests until the connection ends. It reads on only while the
+// readAll handles requests until the connection ends. It reads on only while the
 // client takes its answers, which is what bounds the memory of a connection.
-// An idle client has no goroutine; read starts again when it speaks.
-func (s *session) read() {
-	for resume := s.read; ; {
+// An idle client has no goroutine; readAll starts again when it speaks.
+func (s *session) readAll() {
+	for resume := s.readAll; ; {
 		frame, err := s.reader.NextOrDoze(s.ctx, resume)
 		if errors.Is(err, buffer.ErrDozing) {
 			return
 		}
 		if err == nil {
-			err = s.handleAll(frame)
+			err = s.takeAll(frame)
 		}
 		if err != nil {
-			s.end(err)
+			s.close(err)
 			return
 		}
 		// If writing has failed, the requests that did arrive are still read.
@@ -147,13 +147,14 @@ func (s *session) read() {
 	}
 }
 
-// handleAll takes a frame and those that came with it in one step.
-func (s *session) handleAll(frame *buffer.Frame) (err error) {
+// takeAll takes a frame and those that came with it in one step.
+func (s *session) takeAll(frame *buffer.Frame) (err error) {
 	s.lock.Enter()
 	defer s.lock.Leave()
-	for err = s.handle(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
-		if frame, err = s.reader.Next(s.ctx); err == nil {
-			err = s.handle(frame)
+	for err = s.take(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
+		frame, err = s.reader.Next(s.ctx)
+		if err == nil {
+			err = s.take(frame)
 		}
 	}
 	if err == nil {
@@ -162,32 +163,72 @@ func (s *session) handleAll(frame *buffer.Frame) (err error) {
 	return err
 }
 
-// wait lets the session work until done reports true or the proxy stops.
+func (s *session) take(frame *buffer.Frame) (err error) {
+	defer frame.Release()
+	s.observer.Bytes(frame.Len(), 0)
+	s.handling = true
+	if s.login.gate.Bare() {
+		err = s.relayBareLogin(frame)
+	} else {
+		err = s.handle(frame)
+	}
+	s.handling = false
+	s.meterLogin(frame.Len())
+	if s.phase == halfClosed {
+		s.departure.until = s.lock.Now().Add(farewell)
+	}
+	if s.phase != serving {
+		s.departure.task.RunSoon()
+	}
+	return err
+}
+
+// wait lets the session work until done reports true or the listener stops.
 func (s *session) wait(done func() bool) {
 	if !done() {
 		s.lock.Wait(func() bool { return s.stopped || done() })
 	}
 }
 
-// finish delivers what the client sent before it left, and then ends everything.
-func (s *session) finish() {
+// close delivers what the client sent before it left, and then frees everything.
+func (s *session) close(err error) {
+	err = s.blameLogin(err)
+	if !errors.Is(err, io.EOF) { // Otherwise the client may still be reading.
+		s.cancel(err)
+	}
+	var asked error
+	s.lock.Do(func() {
+		asked = s.departure.cause
+		s.finishRequests()
+	})
+	s.cancel(err)
+	if cause := context.Cause(s.ctx); asked == nil || !isRoutine(cause) {
+		asked = cause
+	}
+	s.logClose(asked)
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}
+
+func (s *session) finishRequests() {
 	if s.fetcher != nil {
 		s.fetcher.Close()
 	}
-	s.hurryPolls()
-	s.engine.Abandon()
-	s.wait(s.idle)
+	s.hurryPolls(0)
+	s.engine.ClientLeft()
+	s.wait(s.answers.idle)
 	if s.sharer != nil {
 		s.sharer.Close()
 	}
 	s.engine.Close()
-	s.sendAnswers()
+	s.answerDue()
 	s.lock.Stop()
 	s.pool.Close()
 }
 
-// hangUp closes the connection behind the answers that are already queued.
-func (s *session) hangUp() {
+// disconnect closes the socket behind the answers that are already queued.
+func (s *session) disconnect() {
 	impatience := time.AfterFunc(farewell, s.writer.Close)
 	defer impatience.Stop()
 	_ = s.writer.WaitBelow(0)
@@ -195,30 +236,29 @@ func (s *session) hangUp() {
 	s.reader.Wake()
 }
 
-// report logs why the connection ended, unless that is routine.
-func (s *session) report(cause error) {
-	var bad badInput
-	var size *buffer.SizeError
-	log := s.proxy.clientLog
-	switch {
-	case errors.As(cause, &bad), errors.As(cause, &size), errors.Is(cause, buffer.ErrStalled):
-		log.Warn("closed a client for bad input", "client", s.client.Source, "cause", cause)
+// logClose logs why the connection ended, unless that is routine.
+func (s *session) logClose(cause error) {
+	_, isBad := errors.AsType[badInput](cause)
+	_, isTooLarge := errors.AsType[*buffer.SizeError](cause)
+	switch log := s.proxy.clientLog; {
+	case isBad, isTooLarge, errors.Is(cause, buffer.ErrStalled):
+		log.Warn("closed a client for bad input", "client", s.conn.Source, "cause", cause)
 		s.observer.Fault(observe.Fault{Kind: observe.BadInput, Detail: cause.Error()})
 	case auth.IsRefusal(cause):
-		log.Warn("refused a login", "client", s.client.Source, "cause", cause)
+		log.Warn("refused a login", "client", s.conn.Source, "cause", cause)
 		s.observer.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: cause.Error()})
 	case isRoutine(cause):
-		log.Debug("client left", "client", s.client.Source, "cause", cause)
+		log.Debug("client left", "client", s.conn.Source, "cause", cause)
 	default:
-		log.Warn("closed a client", "client", s.client.Source, "cause", cause)
+		log.Warn("closed a client", "client", s.conn.Source, "client_id", s.client.ClientID, "cause", cause)
 		s.observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "connection closed: " + cause.Error()})
 	}
 }
 
 // isRoutine reports whether the client ended the connection, or a shutdown did.
 func isRoutine(cause error) bool {
-	var network *net.OpError
-	var call *os.SyscallError
+	_, isNetwork := errors.AsType[*net.OpError](cause)
+	_, isCall := errors.AsType[*os.SyscallError](cause)
 	return errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) || errors.Is(cause, context.Canceled) ||
-		errors.Is(cause, net.ErrClosed) || errors.As(cause, &network) || errors.As(cause, &call)
+		errors.Is(cause, net.ErrClosed) || isNetwork || isCall
 }

@@ -70,6 +70,19 @@ func playAtDistance(t *testing.T, latency time.Duration, test func(*stage)) {
 	})
 }
 
+// eachView plays a test with a client that sees one id, and with one that sees the real ids.
+func eachView(t *testing.T, test func(*stage)) {
+	t.Helper()
+	each(t, map[string]bool{"one id": false, "real ids": true}, func(t *testing.T, realIDs bool) {
+		play(t, func(s *stage) {
+			if realIDs {
+				s.client = s.proxy.ConnectJava()
+			}
+			test(s)
+		})
+	})
+}
+
 // prepare runs a test that calls start itself.
 func prepare(t *testing.T, test func(*stage)) {
 	t.Helper()

@@ -3,20 +3,22 @@ package server
 import (
 	"culvert/internal/config"
 	"culvert/internal/kafka"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/transport"
 )
 
 func newKafka(settings *config.Kafka, env environment) (transport.Service, error) {
-	virtual, err := settings.VirtualOptions(env.log)
+	view, err := settings.ViewOptions(env.log)
 	if err != nil {
 		return nil, err
 	}
 	return kafka.New(kafka.Options{
 		Seeds:         settings.Seeds(),
 		Dial:          env.dial,
-		Virtual:       virtual,
+		ClusterID:     settings.ClusterID,
+		View:          view,
 		Rack:          settings.Rack,
-		ReadOnly:      settings.ReadOnly,
+		Filters:       filter.Options{ReadOnly: settings.ReadOnly},
 		Auth:          settings.AuthOptions(),
 		Budgets:       env.budgets,
 		MaxFrameBytes: int(settings.MaxFrame),

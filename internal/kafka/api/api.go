@@ -1,19 +1,15 @@
 // Package api holds all that Culvert knows about each Kafka API: its versions,
-// where it goes, how it splits and merges, what may be repeated, how it fails,
-// and how it hides real brokers. Each API is one Descriptor in one file. The
-// package does no I/O; package route carries out the Plans made here.
+// where it goes, how it splits and merges, what may be repeated and how it
+// fails. Each API is one Descriptor. The package does no I/O and hides nothing:
+// package route carries out the Plans made here, and a View says what a client
+// is told about brokers.
 package api
 
 import (
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"culvert/internal/buffer"
-	"culvert/internal/kafka/topology"
-	"culvert/internal/kafka/virtual"
 	"culvert/internal/kafka/wire"
 )
 
@@ -23,14 +19,27 @@ type Route uint8
 // The routes.
 const (
 	Any         Route = iota // whichever broker answers
-	Pinned                   // any broker, but the same one for a whole connection
+	Sticky                   // any broker, but the same one for a whole connection
 	Controller               // the broker that Metadata names as the controller
 	Leader                   // the partition's leader
 	Group                    // the group's coordinator
 	Transaction              // the transactional id's coordinator
 	Named                    // the broker that the item names
-	All                      // every broker: the request has a Named item for each
+	Meant                    // the broker that the client believes it has connected to
+	All                      // every broker that the connection stands for
 	Proxy                    // Culvert itself
+)
+
+// Service is the part of a connection that carries an API out.
+type Service uint8
+
+// The services.
+const (
+	Routed   Service = iota // package route, by the descriptor's Plan
+	Fetching                // package fetch
+	Sharing                 // package share
+	Greeting                // the connection, which tells its versions
+	Login                   // the connection, with package auth
 )
 
 // Descriptor is one API.
@@ -39,13 +48,27 @@ type Descriptor struct {
 	// Min and Max are the versions that Culvert can read. They are stated, not
 	// taken from the codec, so that an upgrade cannot let a new field through.
 	Min, Max int16
-	// Route is where the API goes. A Named or All request is planned only after
-	// the list of brokers has been renewed.
+	Service  Service
+	// Route is where the API goes. A Named, Meant or All request is planned only
+	// after the list of brokers has been renewed.
 	Route Route
 	Down  Down
+	// Physical APIs act on particular machines, so they are offered only with real ids.
+	Physical bool
 	// Barrier makes a request wait for all earlier ones of its connection, and
 	// all later ones for it, as they would on one broker.
 	Barrier bool
+	// Urgent requests must not wait long behind a Fetch on their connection.
+	Urgent bool
+	// Scanned requests hold or ask for records, and are never decoded.
+	Scanned bool
+	// Light requests have small answers, so many may be in progress.
+	Light bool
+	// ListedFromZero makes ApiVersions name version 0 whatever the brokers serve.
+	ListedFromZero bool
+	// OrderedByIDFrom is the version from which writes name their topics by id.
+	// Order is kept per topic as it is named, so a change is a barrier.
+	OrderedByIDFrom int16
 	// ReadOnly is what a read-only listener does with the API. Every descriptor
 	// must say.
 	ReadOnly Policy
@@ -54,10 +77,10 @@ type Descriptor struct {
 	// Split names the unit by which requests are split, and Note says what is
 	// changed on the way. Both are for the documentation.
 	Split, Note string
-	// Plan reads a request and judges it. An error closes the connection. It is
-	// nil for the APIs that a connection serves itself: ApiVersions, the login,
-	// Fetch and share fetching.
-	Plan func(env *Env, body wire.Body) (Plan, error)
+	// Unanswered, if not nil, tells a request whose client expects no response.
+	Unanswered func(wire.Body) bool
+	// Plan turns a Routed request into items. An error closes the connection.
+	Plan func(*Request) (Plan, error)
 }
 
 // Down holds the error codes that Culvert gives when it gets no answer.
@@ -66,81 +89,13 @@ type Down struct {
 	Unsent, Ambiguous int16
 }
 
-// Env is what a Plan may know about its connection.
-type Env struct {
-	Topology *topology.Topology
-	// View is the cluster as this client must see it.
-	View *virtual.View
-	// ReadOnly refuses whatever would write records or change the cluster.
-	ReadOnly bool
+// Failure is an error that Culvert gives in a broker's place. The zero value is none.
+type Failure struct {
+	Code    int16
+	Message string
 }
 
-// Plan is one client request on its way. Its methods are called one at a time.
-type Plan interface {
-	// Outline returns the same value each time.
-	Outline() *Outline
-	// Request appends the body of a request for the items at these indexes,
-	// which ascend and all go to one broker.
-	Request(m *buffer.Message, items []int)
-	// Response takes a broker's answer to such a request, sets Code on each of
-	// its items and returns the throttle. A later Response or Fail for an item
-	// replaces this one. body is valid only during the call. An error counts as
-	// a lost answer.
-	Response(body wire.Body, broker int32, items []int) (throttle time.Duration, err error)
-	// Fail gives an item an error code instead of a broker's answer.
-	Fail(item int, code int16)
-	// Answer appends the body of the merged response. An error closes the
-	// connection, for an API that has no way to say what happened.
-	Answer(m *buffer.Message) error
-	// Release ends the Plan's life.
-	Release()
-}
-
-// Outline is what routing needs to know of a request.
-type Outline struct {
-	// Items are the units that are routed. With none, the answer is due at once.
-	Items []Item
-	// Wait is how long a broker may rightly hold the request, as it does a JoinGroup.
-	Wait time.Duration
-	// Deadline is when, counted from its arrival, the client must have its
-	// answer. Zero means some time after Wait.
-	Deadline time.Duration
-	// Unanswered marks a request whose client expects no response.
-	Unanswered bool
-	// Refused marks a request that ReadOnly turned down.
-	Refused bool
-}
-
-// Target is where an item goes. Only the fields that its Route needs are set.
-type Target struct {
-	wire.TopicPartition        // Leader
-	Key                 string // Group, Transaction
-	Broker              int32  // Named
-	Route               Route
-}
-
-// Item is the part of a request that has one destination: a partition, a group,
-// a resource, or the whole request.
-type Item struct {
-	Target Target
-	// Write marks an item that changes something. Writes keep their order per
-	// Target, and never race on two brokers.
-	Write bool
-	// Repeatable tells that a second delivery changes neither effect nor answer.
-	Repeatable bool
-	// RefusalProvesNothing tells that a broker may deny being the leader after
-	// it has made the write.
-	RefusalProvesNothing bool
-
-	// Code is the error code of the latest Response. Where an item has several,
-	// it is the one that says the item went to the wrong broker, or else the first.
-	Code int16
-	// Hint is the leader that the latest Response named (KIP-951), if its Epoch
-	// is positive.
-	Hint wire.Leader
-}
-
-var descriptors = map[int16]*Descriptor{}
+var descriptors [kmsg.MaxKey + 1]*Descriptor
 
 func register(d Descriptor) *Descriptor {
 	if d.ReadOnly.When.Text == "" || d.Repeatable.Text == "" {
@@ -150,10 +105,11 @@ func register(d Descriptor) *Descriptor {
 	return &d
 }
 
-// Lookup returns the descriptor of a key, or nil for one that Culvert does not serve.
+// Lookup returns the descriptor of one of kmsg's keys, or nil for one that
+// Culvert does not serve.
 func Lookup(key int16) *Descriptor { return descriptors[key] }
 
 // Descriptors returns every API that Culvert serves, by key.
 func Descriptors() []*Descriptor {
-	return slices.SortedFunc(maps.Values(descriptors), func(a, b *Descriptor) int { return int(a.Key - b.Key) })
+	return slices.DeleteFunc(slices.Clone(descriptors[:]), func(d *Descriptor) bool { return d == nil })
 }

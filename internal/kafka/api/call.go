@@ -15,10 +15,10 @@ import (
 type call struct {
 	rules    *rules
 	layout   *layout
-	env      *Env
+	view     View
 	request  kmsg.Request
 	outline  Outline
-	throttle int32 // the longest so far, since later requests wait behind it anyway
+	throttle int32 // This is the longest so far, since later requests wait behind it anyway.
 }
 
 func (c *call) Outline() *Outline { return &c.outline }
@@ -32,52 +32,49 @@ func (c *call) target() Target {
 			return Target{Route: c.rules.Route, Key: key.String()}
 		}
 	}
-	if c.rules.Route == Controller || c.rules.Route == Pinned {
+	if c.rules.Route == Controller || c.rules.Route == Sticky {
 		return Target{Route: c.rules.Route}
 	}
 	return Target{Route: Any}
 }
 
 func (c *call) addItem(to Target) {
-	c.outline.Items = append(c.outline.Items, Item{Target: to, Write: c.rules.Write, Repeatable: c.rules.Repeatable.holds(c.request)})
-}
-
-// send appends req as it must be for the broker of these items.
-func (c *call) send(m *buffer.Message, req kmsg.Request, items []int) {
-	if c.rules.Prepare != nil {
-		to := c.outline.Items[items[0]].Target
-		for _, i := range items {
-			if c.outline.Items[i].Target.Route == Named {
-				to = c.outline.Items[i].Target
-			}
-		}
-		req = c.rules.Prepare(c.env, to, req)
+	item := Item{Target: to, Repeatable: c.rules.Repeatable.Holds(c.request), RefusalProvesNothing: c.rules.RefusalProvesNothing}
+	if c.rules.Write {
+		item.Effect = Change
 	}
-	m.B = req.AppendTo(m.B)
+	c.outline.Items = append(c.outline.Items, item)
 }
 
-// receive decodes a broker's answer to req and makes it fit for the client.
-func (c *call) receive(body wire.Body, broker int32, req kmsg.Request) (kmsg.Response, time.Duration, error) {
+// appendPart appends req as it must be for the broker of these items.
+func (c *call) appendPart(m *buffer.Message, req kmsg.Request, items []int) {
+	to := c.outline.Items[items[0]].Target
+	for _, i := range items {
+		if c.outline.Items[i].Target.Route == Named {
+			to = c.outline.Items[i].Target
+		}
+	}
+	m.B = c.view.Prepare(req, to).AppendTo(m.B)
+}
+
+// Read implements Plan, for a request that is not split.
+func (c *call) Read(body wire.Body, broker int32, _ []int) (Answer, error) {
 	resp, err := body.DecodeResponse()
-	if err != nil {
-		return nil, 0, err
-	}
-	if c.rules.Rewrite != nil {
-		if err := c.rules.Rewrite(exchange{c.env, broker, req, resp}); err != nil {
-			return nil, 0, err
-		}
-	}
-	Scrub(c.env, resp)
-	var throttle int32
+	return Answer{Broker: broker, Body: body, Request: c.request, Response: resp}, err
+}
+
+// noteThrottle keeps a response's throttle and returns it.
+func (c *call) noteThrottle(resp kmsg.Response) time.Duration {
+	var millis int32
 	if throttled, ok := resp.(kmsg.ThrottleResponse); ok {
-		throttle, _ = throttled.Throttle()
+		millis, _ = throttled.Throttle()
 	}
-	c.throttle = max(c.throttle, throttle)
-	return resp, millis(throttle), nil
+	c.throttle = max(c.throttle, millis)
+	return wire.Millis(millis)
 }
 
 // failed makes up the response that refuses the whole request.
-func (c *call) failed(broker int32, f failure) (kmsg.Response, error) {
+func (c *call) failed(broker int32, f Failure) (kmsg.Response, error) {
 	resp := c.request.ResponseKind()
 	entries, _ := c.layout.asked(c.request)
 	for i, e := range entries {
@@ -85,17 +82,23 @@ func (c *call) failed(broker int32, f failure) (kmsg.Response, error) {
 	}
 	c.layout.fill(fields(resp), answered, 0, entries)
 	f.mark(fields(resp))
-	if c.rules.Refine == nil {
-		return resp, nil
+	answer := Answer{Broker: broker, Request: c.request, Response: resp, MadeUp: true}
+	if c.rules.Refine != nil {
+		err := c.rules.Refine(answer, f.Code)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return resp, c.rules.Refine(exchange{c.env, broker, c.request, resp}, f.code)
+	c.view.Present(answer)
+	return resp, nil
 }
 
-func (c *call) answer(m *buffer.Message, resp kmsg.Response) {
+// throttled gives the merged response the longest throttle of its parts.
+func (c *call) throttled(resp kmsg.Response) Response {
 	if throttled, ok := resp.(kmsg.SetThrottleResponse); ok {
 		throttled.SetThrottle(c.throttle)
 	}
-	m.B = resp.AppendTo(m.B)
+	return resp
 }
 
 // noteCodes keeps the code of e that matters most to routing.

@@ -43,8 +43,8 @@ var (
 )
 
 // failEachUser answers once for each user in either of the request's lists.
-func failEachUser(x exchange, code int16) error {
-	req, resp := x.request.(*kmsg.AlterUserSCRAMCredentialsRequest), x.response.(*kmsg.AlterUserSCRAMCredentialsResponse)
+func failEachUser(a Answer, code int16) error {
+	req, resp := a.Request.(*kmsg.AlterUserSCRAMCredentialsRequest), a.Response.(*kmsg.AlterUserSCRAMCredentialsResponse)
 	var users []string
 	for _, deletion := range req.Deletions {
 		users = append(users, deletion.Name)
@@ -67,6 +67,6 @@ var _ = define(kmsg.UpdateFeatures, rules{
 // Telemetry (KIP-714). A broker ties a client's subscription to its connection.
 // Java gives telemetry up for good on any codes but these.
 var (
-	_ = define(kmsg.GetTelemetrySubscriptions, rules{Max: 0, Route: Pinned, Down: down(kerr.ThrottlingQuotaExceeded, nil), Write: true, Repeatable: never, ReadOnly: allowed})
-	_ = define(kmsg.PushTelemetry, rules{Max: 0, Route: Pinned, Down: down(kerr.UnknownSubscriptionID, nil), Write: true, Repeatable: never, ReadOnly: allowed})
+	_ = define(kmsg.GetTelemetrySubscriptions, rules{Max: 0, Route: Sticky, Down: down(kerr.ThrottlingQuotaExceeded, nil), Write: true, Repeatable: never, ReadOnly: allowed})
+	_ = define(kmsg.PushTelemetry, rules{Max: 0, Route: Sticky, Down: down(kerr.UnknownSubscriptionID, nil), Write: true, Repeatable: never, ReadOnly: allowed})
 )

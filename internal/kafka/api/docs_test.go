@@ -21,9 +21,9 @@ const (
 )
 
 var routeNames = map[api.Route]string{
-	api.Any: "any broker", api.Pinned: "one broker per client", api.Controller: "controller", api.Leader: "leader",
+	api.Any: "any broker", api.Sticky: "one broker per client", api.Controller: "controller", api.Leader: "leader",
 	api.Group: "group coordinator", api.Transaction: "transaction coordinator", api.Named: "the named broker, or any",
-	api.All: "all brokers", api.Proxy: "Culvert",
+	api.Meant: "the broker that the client names", api.All: "that broker, or all", api.Proxy: "Culvert",
 }
 
 func row(d *api.Descriptor) []string {

@@ -27,27 +27,33 @@ var (
 	_ = define(kmsg.JoinGroup, rules{
 		Max: 9, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, ReadOnly: allowed,
 		Repeatable: when("with a member id", func(r *kmsg.JoinGroupRequest) bool { return r.MemberID != "" }),
-		Wait: func(req kmsg.Request) time.Duration {
+		Times: func(req kmsg.Request) (wait, _ time.Duration) {
 			r := req.(*kmsg.JoinGroupRequest)
-			return millis(max(r.RebalanceTimeoutMillis, r.SessionTimeoutMillis))
+			return wire.Millis(max(r.RebalanceTimeoutMillis, r.SessionTimeoutMillis)), 0
 		},
 	})
 	_ = define(kmsg.SyncGroup, rules{
 		Max: 5, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: always, ReadOnly: allowed,
-		Wait: func(kmsg.Request) time.Duration { return syncWait },
+		Times: func(kmsg.Request) (wait, _ time.Duration) { return syncWait, 0 },
 	})
 	_ = define(kmsg.Heartbeat, rules{Max: 4, Route: Group, Layout: toGroup, Down: noCoordinator, Repeatable: always, ReadOnly: allowed})
 	_ = define(kmsg.LeaveGroup, rules{
 		Max: 5, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never,
 		ReadOnly: refusedIf(kerr.GroupAuthorizationFailed, "if it removes other members", removesOthers),
 	})
-	_ = define(kmsg.ConsumerGroupHeartbeat, rules{Max: 1, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never, ReadOnly: allowed})
-	_ = define(kmsg.StreamsGroupHeartbeat, rules{
-		Max: 1, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never,
-		ReadOnly: refusedIf(kerr.TopicAuthorizationFailed, "if the topology has internal topics, or it stops the application", reachesBeyondItsMember),
-	})
-	_ = define(kmsg.StreamsGroupTopologyDescriptionUpdate, rules{Max: 0, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: never, ReadOnly: allowed})
+	_ = define(kmsg.ConsumerGroupHeartbeat, heartbeat(1, toGroup, allowed))
+	_ = define(kmsg.StreamsGroupHeartbeat, heartbeat(1, toGroup,
+		refusedIf(kerr.TopicAuthorizationFailed, "if the topology has internal topics, or it stops the application", reachesBeyondItsMember)))
+	_ = define(kmsg.StreamsGroupTopologyDescriptionUpdate, heartbeat(0, toGroup, allowed))
 )
+
+// heartbeat declares a request that states only what has changed since the
+// member's last one (KIP-848). A coordinator that unloads says NOT_COORDINATOR
+// also for one that it has stored. The member then states everything again,
+// where a repeat of ours would get it fenced.
+func heartbeat(newest int16, to layout, readOnly Policy) rules {
+	return rules{Max: newest, Route: Group, Layout: to, Down: noCoordinator, Write: true, Repeatable: never, RefusalProvesNothing: true, ReadOnly: readOnly}
+}
 
 // removesOthers tells an administrator's request from a member's, which names
 // only itself, by its member id, and does not give the admin client's reason.

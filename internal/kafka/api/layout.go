@@ -97,7 +97,9 @@ func (l *layout) walk(parent reflect.Value, s side, path entry, visit func(entry
 	}
 	elements := parent.FieldByName(l.lists[len(path)].names[s])
 	for i := range elements.Len() {
-		if element := elements.Index(i); !l.walk(element, s, append(slices.Clip(path), element), visit) {
+		element := elements.Index(i)
+		goOn := l.walk(element, s, append(slices.Clip(path), element), visit)
+		if !goOn {
 			return false
 		}
 	}
@@ -107,10 +109,11 @@ func (l *layout) walk(parent reflect.Value, s side, path entry, visit func(entry
 // asked returns the entries of a request.
 func (l *layout) asked(req kmsg.Request) ([]entry, error) {
 	var entries []entry
-	if !l.walk(fields(req), asked, nil, func(e entry) bool {
+	complete := l.walk(fields(req), asked, nil, func(e entry) bool {
 		entries = append(entries, e)
 		return len(entries) <= wire.MaxPartitions
-	}) {
+	})
+	if !complete {
 		return nil, fmt.Errorf("%v has more than %d entries", wire.APIOf(req), wire.MaxPartitions)
 	}
 	return entries, nil
@@ -184,7 +187,7 @@ func (l *layout) fill(parent reflect.Value, s side, depth int, entries []entry) 
 }
 
 // fail returns the entry of a response of this type that answers e with an error.
-func (l *layout) fail(parent reflect.Type, e entry, f failure) entry {
+func (l *layout) fail(parent reflect.Type, e entry, f Failure) entry {
 	answer := make(entry, len(e))
 	for depth, element := range e {
 		elements, _ := parent.FieldByName(l.lists[depth].names[answered])
@@ -219,14 +222,14 @@ func assign(to, from reflect.Value) {
 var unknownNumbers = []string{"NodeID", "Port", "Offset", "LowWatermark", "NumPartitions", "ReplicationFactor"}
 
 // mark puts the failure into a response, or an element of one, if it has a code.
-func (f failure) mark(v reflect.Value) {
+func (f Failure) mark(v reflect.Value) {
 	code := v.FieldByName("ErrorCode")
 	if !code.IsValid() {
 		return
 	}
-	code.SetInt(int64(f.code))
-	if message := v.FieldByName("ErrorMessage"); message.IsValid() && f.message != "" {
-		message.Set(reflect.ValueOf(&f.message))
+	code.SetInt(int64(f.Code))
+	if message := v.FieldByName("ErrorMessage"); message.IsValid() && f.Message != "" {
+		message.Set(reflect.ValueOf(&f.Message))
 	}
 	for _, name := range unknownNumbers {
 		if number := v.FieldByName(name); number.IsValid() {

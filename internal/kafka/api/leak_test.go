@@ -76,8 +76,14 @@ func (f *fixture) poison(v reflect.Value, owner reflect.Type, name string) {
 }
 
 func TestNoFieldGivesABrokerAway(t *testing.T) {
+	t.Run("one id", func(t *testing.T) { checkLeaks(t, false) })
+	t.Run("real ids", func(t *testing.T) { checkLeaks(t, true) })
+}
+
+// checkLeaks allows a broker's id with real ids, and its address never.
+func checkLeaks(t *testing.T, realIDs bool) {
 	for _, d := range api.Descriptors() {
-		if d.Route == api.Proxy {
+		if d.Route == api.Proxy || d.Physical && !realIDs {
 			continue
 		}
 		key := kmsg.Key(d.Key)
@@ -91,6 +97,9 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 						return call.Execute()
 					}
 					f.poison(reflect.ValueOf(resp).Elem(), nil, "")
+					if realIDs {
+						clearNames(resp)
+					}
 					if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
 						metadata.ClusterID = nil
 					}
@@ -101,6 +110,9 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 				for _, version := range versions(key) {
 					before := poisoned.Load()
 					client := proxy.Connect()
+					if realIDs {
+						client = proxy.ConnectFor(f.Brokers[0].ID)
+					}
 					if key == kmsg.ShareAcknowledge {
 						client.Do(f.leakSample(kmsg.ShareFetch, version))
 					}
@@ -110,7 +122,7 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 					}
 					host, _, _ := net.SplitHostPort(f.Brokers[0].Address())
 					leaves(reflect.ValueOf(resp), "", func(name string, v reflect.Value) {
-						if value := fmt.Sprint(v); value == host || v.Kind() == reflect.Int32 && v.Int() == kafkatest.FirstBrokerID {
+						if value := fmt.Sprint(v); value == host || v.Kind() == reflect.Int32 && v.Int() == kafkatest.FirstBrokerID && !realIDs {
 							t.Errorf("version %d: %s holds %s", version, name, value)
 						}
 					})
@@ -118,6 +130,16 @@ func TestNoFieldGivesABrokerAway(t *testing.T) {
 			})
 		})
 	}
+}
+
+// clearNames takes the poison out of the racks, and of the values that users have
+// set. With real ids both are shown as they are.
+func clearNames(resp kmsg.Response) {
+	leaves(reflect.ValueOf(resp), "", func(name string, v reflect.Value) {
+		if name == "Rack" || name == "Value" && v.Kind() == reflect.String {
+			v.SetString("")
+		}
+	})
 }
 
 func (f *fixture) leakSample(key kmsg.Key, version int16) kmsg.Request {

@@ -7,65 +7,53 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
-	"culvert/internal/kafka/topology"
-	"culvert/internal/kafka/wire"
 )
 
-// listingPlan sends a request to every broker and joins the lists in their
-// answers. If one of them fails, so does the whole: a part of a list would pass
-// for all of it.
+// listingPlan sends a request to several brokers and joins their answers. If one
+// of them fails, so does the whole: a part of a list would pass for all of it.
 type listingPlan struct {
 	call
-	responses []kmsg.Response // by item
+	custom    func([]kmsg.Response) kmsg.Response
+	responses []kmsg.Response // They stand by item.
 }
 
-func planListing(c call) Plan {
-	brokers := c.env.Topology.Snapshot().Listed()
-	if len(brokers) == 0 {
-		return &wholePlan{call: c, failure: failure{code: Lookup(c.request.Key()).Down.Unsent}}
+func planListing(c call, to Addressees) Plan {
+	if len(to.Brokers) == 0 { // It is refused, or other connections list it all.
+		return &wholePlan{call: c, failure: to.Refusal}
 	}
-	for _, id := range brokers {
-		if c.env.View.Lists(id) {
-			c.addItem(Target{Route: Named, Broker: id})
-		}
+	for _, id := range to.Brokers {
+		c.addItem(Target{Route: Named, Broker: id})
 	}
-	return &listingPlan{call: c, responses: make([]kmsg.Response, len(c.outline.Items))}
+	return &listingPlan{call: c, custom: to.Join, responses: make([]kmsg.Response, len(to.Brokers))}
 }
 
-func (p *listingPlan) Request(m *buffer.Message, items []int) { p.send(m, p.request, items) }
+func (p *listingPlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m, p.request, items) }
 
-func (p *listingPlan) Response(body wire.Body, broker int32, items []int) (time.Duration, error) {
-	resp, throttle, err := p.receive(body, broker, p.request)
-	if err == nil {
-		p.responses[items[0]], p.outline.Items[items[0]].Code = resp, errorCode(fields(resp))
-	}
-	return throttle, err
+func (p *listingPlan) Take(answer Answer, items []int) (time.Duration, error) {
+	p.responses[items[0]], p.outline.Items[items[0]].Code = answer.Response, errorCode(fields(answer.Response))
+	return p.noteThrottle(answer.Response), nil
 }
 
 func (p *listingPlan) Fail(item int, code int16) {
-	p.responses[item], _ = p.failed(p.outline.Items[item].Target.Broker, failure{code: code})
+	p.responses[item], _ = p.failed(p.outline.Items[item].Target.Broker, Failure{Code: code})
 }
 
-func (p *listingPlan) Answer(m *buffer.Message) error {
-	if len(p.responses) == 0 { // other virtual brokers list it all
-		resp, err := p.failed(topology.NoBroker, failure{})
-		p.answer(m, resp)
-		return err
+func (p *listingPlan) Merge() (Response, error) {
+	if p.custom != nil {
+		return p.throttled(p.custom(p.responses)), nil
 	}
-	joined := p.request.ResponseKind()
 	for _, resp := range p.responses {
-		if errorCode(fields(resp)) != 0 {
-			p.answer(m, resp)
-			return nil
+		if len(p.responses) == 1 || errorCode(fields(resp)) != 0 {
+			return p.throttled(resp), nil
 		}
 	}
+	joined := p.request.ResponseKind()
 	for f, union := range fields(joined).Fields() {
 		if f.Type.Kind() == reflect.Slice {
 			p.join(union, f.Name)
 		}
 	}
-	p.answer(m, joined)
-	return nil
+	return p.throttled(joined), nil
 }
 
 // join fills union from the list of that name in each response. A group that is

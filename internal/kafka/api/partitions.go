@@ -1,15 +1,13 @@
 package api
 
 import (
-	"fmt"
-	"path"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/wire"
 )
 
 var noLeaderEdit = down(kerr.NotLeaderForPartition, kerr.RequestTimedOut)
@@ -17,8 +15,14 @@ var noLeaderEdit = down(kerr.NotLeaderForPartition, kerr.RequestTimedOut)
 var (
 	_ = define(kmsg.ListOffsets, rules{
 		Max: 11, Route: Leader, Layout: byPartition, Down: noLeader, Repeatable: always, ReadOnly: allowed,
-		// Its timeout covers only the rare search in remote storage.
-		Wait: func(kmsg.Request) time.Duration { return 0 },
+		// Its timeout covers the rare search in remote storage, so a broker that
+		// takes long may still be in trouble.
+		Times: func(req kmsg.Request) (_, timeout time.Duration) {
+			if req.GetVersion() >= 10 {
+				timeout = wire.Millis(req.(*kmsg.ListOffsetsRequest).TimeoutMillis)
+			}
+			return 0, timeout
+		},
 	})
 	_ = define(kmsg.OffsetForLeaderEpoch, rules{Max: 4, Route: Leader, Layout: byPartition, Down: noLeader, Repeatable: always, ReadOnly: allowed})
 	_ = define(kmsg.DescribeProducers, rules{Max: 0, Route: Leader, Layout: byPartition, Down: noLeader, Repeatable: always, ReadOnly: allowed})
@@ -32,13 +36,9 @@ var (
 	})
 	_ = define(kmsg.ListPartitionReassignments, rules{
 		Max: 0, Route: Controller, Down: down(kerr.NotController, nil), Repeatable: always, ReadOnly: allowed,
-		Rewrite: rewriteReassignments,
-		Note:    "Replicas become virtual.",
 	})
 	_ = define(kmsg.DescribeLogDirs, rules{
 		Max: 5, Route: All, Down: down(kerr.KafkaStorageError, nil), Repeatable: always, ReadOnly: allowed,
-		Rewrite: labelLogDirs, Refine: standInLogDir,
-		Note: "Each path starts with a label for its broker. A broker that is down shows as one failed directory.",
 	})
 )
 
@@ -48,40 +48,4 @@ func deletesFixedRanges(r *kmsg.DeleteRecordsRequest) bool {
 	return !slices.ContainsFunc(r.Topics, func(t kmsg.DeleteRecordsRequestTopic) bool {
 		return slices.ContainsFunc(t.Partitions, func(p kmsg.DeleteRecordsRequestTopicPartition) bool { return p.Offset < 0 })
 	})
-}
-
-func rewriteReassignments(x exchange) error {
-	for _, topic := range x.response.(*kmsg.ListPartitionReassignmentsResponse).Topics {
-		for _, p := range topic.Partitions {
-			virtualise(x.View, &topic.Topic, p.Partition, nil, p.Replicas, p.AddingReplicas, p.RemovingReplicas)
-		}
-	}
-	return nil
-}
-
-// logDirLabel keeps apart the equal paths of different brokers, since Java
-// indexes directories by path. It counts the brokers, so as to give away no id.
-func logDirLabel(x exchange) string {
-	if x.broker == topology.NoBroker {
-		return "/culvert"
-	}
-	position, _ := slices.BinarySearch(x.Topology.Snapshot().Listed(), x.broker)
-	return fmt.Sprint("/culvert-", position+1)
-}
-
-func labelLogDirs(x exchange) error {
-	dirs := x.response.(*kmsg.DescribeLogDirsResponse).Dirs
-	for i := range dirs {
-		dirs[i].Dir = path.Join(logDirLabel(x), dirs[i].Dir)
-	}
-	return nil
-}
-
-// standInLogDir reports a failure as a broker reports a bad disk, which keeps the
-// other brokers' directories. Java would take an empty list for a refusal.
-func standInLogDir(x exchange, code int16) error {
-	resp, dir := x.response.(*kmsg.DescribeLogDirsResponse), kmsg.NewDescribeLogDirsResponseDir()
-	dir.Dir, dir.ErrorCode = logDirLabel(x), code
-	resp.ErrorCode, resp.Dirs = 0, append(resp.Dirs, dir)
-	return nil
 }

@@ -17,29 +17,41 @@ import (
 var _ = register(Descriptor{
 	Key: kmsg.Produce.Int16(), Min: 0, Max: 13, Route: Leader,
 	Down: Down{Unsent: kerr.NotLeaderForPartition.Code, Ambiguous: kerr.RequestTimedOut.Code},
-	Plan: planProduce,
+	Plan: planProduce, Unanswered: wantsNoAcks,
+
+	Scanned: true, Urgent: true, OrderedByIDFrom: wire.ProduceByID,
+	Light:          true, // Some clients send one for each partition.
+	ListedFromZero: true, // Otherwise librdkafka before 2.11.1 does not compress (KAFKA-18659).
 
 	ReadOnly:   refused(kerr.TopicAuthorizationFailed),
 	Repeatable: Condition{Text: "if the batch is idempotent"},
 	Split:      "partition",
-	Note:       "Leader hints are dropped. acks=0 goes on as acks=1, and the timeout is shortened.",
+	Note:       "acks=0 goes on as acks=1, and an error in the answer closes the connection.",
 })
 
 const (
-	// Java's timeout is also how long it waits for the answer before it drops
-	// the connection and sends everything again. So brokers get 70% of it and
-	// the client is answered at 80%, but not before minProduceDeadline.
-	minProduceDeadline = 2 * time.Second
+	// shortestTimeout is the least that a client is taken to wait, since some
+	// state a timeout that is meant for the broker alone.
+	shortestTimeout = 2 * time.Second
 	// wideBatches is the room from which a plan is pooled only while it is used,
 	// since clearing it costs a narrow request as much as a wide one.
 	wideBatches = 64
+	// hintsFrom is the first version whose answer can name a leader (KIP-951).
+	hintsFrom = 10
 )
+
+func wantsNoAcks(body wire.Body) bool {
+	var produce wire.ProduceRequest
+	err := produce.Scan(body)
+	return err == nil && produce.Acks == 0
+}
 
 var errIncomplete = errors.New("the broker's answer lacks a partition")
 
 // producePlan has one item per partition. The client's frame stays intact
 // until the answer is final, since any part may have to go again.
 type producePlan struct {
+	view     View
 	outline  Outline
 	request  wire.ProduceRequest
 	whole    bool                 // Batches is still what the client sent
@@ -57,40 +69,56 @@ var producePlans = sync.Pool{New: func() any {
 	return &producePlan{topics: map[wire.Topic]int32{}, index: map[batchKey]int32{}}
 }}
 
-func planProduce(env *Env, body wire.Body) (Plan, error) {
+func planProduce(req *Request) (Plan, error) {
 	p := producePlans.Get().(*producePlan)
-	body.Frame.Retain()
+	p.view = req.Client.View
+	req.Frame.Retain()
 	r := &p.request
-	if err := r.Scan(body); err != nil {
+	err := r.Scan(req.Body)
+	if err != nil {
 		p.Release()
 		return nil, err
 	}
-	if p.whole = p.indexBatches(); !p.whole {
+	p.whole = p.indexBatches()
+	if !p.whole {
 		p.normalise()
 	}
 
-	timeout := time.Duration(r.TimeoutMillis) * time.Millisecond
-	p.outline.Unanswered, p.outline.Refused = r.Acks == 0, env.ReadOnly
+	p.outline.Unanswered = r.Acks == 0
 	if r.Acks == 0 {
-		r.Acks = 1 // the answer tells us about moved leaders, and paces the client
-	} else if timeout > 0 {
-		p.outline.Deadline = max(timeout/10*8, minProduceDeadline)
-		r.TimeoutMillis = int32(min(timeout, p.outline.Deadline/8*7) / time.Millisecond)
+		r.Acks = 1 // The answer tells us about moved leaders, and paces the client.
+	} else if r.TimeoutMillis > 0 {
+		p.outline.Timeout = max(wire.Millis(r.TimeoutMillis), shortestTimeout)
 	}
-	for _, batch := range r.Batches {
+	if req.Client.Library.Patient {
+		p.outline.Timeout *= 2
+	}
+	for i := range r.Batches {
 		// Only a broker's word makes a success.
-		result := wire.Produced{TopicPartition: batch.TopicPartition, Code: kerr.RequestTimedOut.Code}
-		if env.ReadOnly {
-			result.Code = kerr.TopicAuthorizationFailed.Code
-		} else {
-			p.outline.Items = append(p.outline.Items, Item{
-				Target: Target{Route: Leader, TopicPartition: batch.TopicPartition},
-				Write:  true, Repeatable: batch.Idempotent, RefusalProvesNothing: r.Acks == -1,
-			})
+		code := cmp.Or(req.Refusal.Code, kerr.RequestTimedOut.Code)
+		p.results = append(p.results, wire.Produced{TopicPartition: r.Batches[i].TopicPartition, Code: code, Leader: wire.NoLeader})
+		if req.Refusal.Code == 0 {
+			p.outline.Items = append(p.outline.Items, p.itemOf(&r.Batches[i]))
 		}
-		p.results = append(p.results, result)
 	}
 	return p, nil
+}
+
+func (p *producePlan) itemOf(batch *wire.Batch) Item {
+	item := Item{
+		Target: Target{Route: Leader, TopicPartition: batch.TopicPartition},
+		Effect: PlainBatch, RefusalProvesNothing: p.request.Acks == -1,
+	}
+	switch batch.Producer {
+	case wire.Idempotent:
+		item.Effect, item.Repeatable = IdempotentBatch, true
+	case wire.KafkaJS:
+		// After an error KafkaJS repeats the whole request, and so the batches that
+		// other brokers have stored. To repeat just this one is what it does directly.
+		item.Repeatable = len(p.request.Batches) > 1 && !p.outline.Unanswered
+	case wire.Plain:
+	}
+	return item
 }
 
 // indexBatches reports whether each topic and each partition stands once.
@@ -101,7 +129,8 @@ func (p *producePlan) indexBatches() bool {
 	for i, batch := range batches {
 		if i == 0 || batch.Topic != batches[i-1].Topic {
 			var known bool
-			if topic, known = p.topics[batch.Topic]; !known {
+			topic, known = p.topics[batch.Topic]
+			if !known {
 				topic, p.topics[batch.Topic] = int32(i), int32(i)
 			}
 			runs++
@@ -136,7 +165,7 @@ func (p *producePlan) normalise() {
 
 func (p *producePlan) Outline() *Outline { return &p.outline }
 
-func (p *producePlan) Request(m *buffer.Message, items []int) {
+func (p *producePlan) AppendPart(m *buffer.Message, items []int) {
 	if p.whole && len(items) == len(p.request.Batches) {
 		p.request.AppendWhole(m)
 	} else {
@@ -144,28 +173,32 @@ func (p *producePlan) Request(m *buffer.Message, items []int) {
 	}
 }
 
-func (p *producePlan) Response(body wire.Body, _ int32, items []int) (time.Duration, error) {
+func (p *producePlan) Read(body wire.Body, broker int32, _ []int) (Answer, error) {
+	return Answer{Broker: broker, Body: body}, nil
+}
+
+func (p *producePlan) Take(answer Answer, items []int) (time.Duration, error) {
 	answered := 0
-	throttle, err := wire.ScanProduceResponse(body, func(result wire.Produced) {
+	throttle, err := wire.ScanProduceResponse(answer.Body, func(result wire.Produced) {
 		i, known := p.find(result.TopicPartition)
 		if _, asked := slices.BinarySearch(items, i); !known || !asked {
 			return
 		}
 		answered++
 		p.outline.Items[i].Code, p.outline.Items[i].Hint = result.Code, result.Leader
-		if namesBrokers(result.Code) || result.Details == nil {
-			p.Fail(i, result.Code)
-			return
+		p.Fail(i, result.Code)
+		p.results[i].Leader = result.Leader
+		if result.Details != nil && (!namesBrokers(result.Code) || p.view.Real()) {
+			from := len(p.details)
+			p.details = append(p.details, result.Details...)
+			p.results[i].Details = p.details[from:]
 		}
-		from := len(p.details)
-		p.details = append(p.details, result.Details...)
-		p.results[i].Code, p.results[i].Details = result.Code, p.details[from:]
 	})
 	if err == nil && answered != len(items) {
 		err = errIncomplete
 	}
 	p.throttle = max(p.throttle, throttle)
-	return time.Duration(throttle) * time.Millisecond, err
+	return wire.Millis(throttle), err
 }
 
 // namesBrokers tells the errors whose message can hold real brokers' ids.
@@ -175,16 +208,36 @@ func namesBrokers(code int16) bool {
 }
 
 func (p *producePlan) Fail(item int, code int16) {
-	p.results[item].Code, p.results[item].Details = code, nil
+	p.results[item].Code, p.results[item].Details, p.results[item].Leader = code, nil, wire.NoLeader
 }
 
-func (p *producePlan) Answer(m *buffer.Message) error {
-	wire.AppendProduceResponse(m, p.request.API, p.results, p.throttle)
-	return nil
+// Merge frees the client's frame, which is not needed while the answer waits for its turn.
+func (p *producePlan) Merge() (Response, error) {
+	p.releaseFrame()
+	return p, nil
+}
+
+func (p *producePlan) releaseFrame() {
+	if p.request.Frame != nil {
+		p.request.Frame.Release()
+		p.request.Frame = nil
+	}
+}
+
+// AppendTo implements Response. Leader hints mean something only with real ids.
+func (p *producePlan) AppendTo(dst []byte) []byte {
+	var endpoints []wire.Endpoint
+	for i := range p.results {
+		if r := &p.results[i]; r.Code != 0 && r.Leader.ID >= 0 && p.request.Version >= hintsFrom && p.view.Real() {
+			endpoints = wire.WithEndpoint(endpoints, p.view.Leader(r.TopicPartition, r.Leader.ID))
+		}
+	}
+	return wire.AppendProduceResponse(dst, p.request.API, p.results, p.throttle, endpoints)
 }
 
 func (p *producePlan) Release() {
-	p.request.Frame.Release()
+	p.releaseFrame()
+	p.view = nil
 	if batches := p.request.Batches; cap(batches) > max(wideBatches, 4*len(batches)) {
 		return
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/kafkatest"
-	"culvert/internal/kafka/virtual"
+	"culvert/internal/kafka/view"
 )
 
 func TestMetadataKeepsWhatIsTrue(t *testing.T) {
@@ -100,7 +101,7 @@ func TestBrokerSettings(t *testing.T) {
 			}
 			return resp
 		})
-		client := f.Proxy(kafka.Options{Virtual: virtual.Options{Brokers: 2}}).Connect()
+		client := f.Proxy(kafka.Options{View: view.Options{Brokers: 2}}).ConnectJava()
 		resp := kafkatest.Ask[*kmsg.DescribeConfigsResponse](client, &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{
 			{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1"},
 			{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: f.topic.Name},
@@ -151,7 +152,7 @@ func TestEntriesThatNameBrokersAreRefusedAlone(t *testing.T) {
 
 func TestReadOnlyJudgesTheRequest(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		client := f.Proxy(kafka.Options{ReadOnly: true}).Connect()
+		client := f.Proxy(kafka.Options{Filters: filter.Options{ReadOnly: true}}).Connect()
 		for _, version := range versions(kmsg.Metadata) {
 			f.ForgetCalls()
 			topics := []kmsg.MetadataRequestTopic{{Topic: &f.topic.Name}, {Topic: new("new")}}

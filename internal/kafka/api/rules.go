@@ -20,75 +20,57 @@ type rules struct {
 	Repeatable Condition
 	Write      bool
 	Barrier    bool
+	Physical   bool
 	Note       string
 
+	RefusalProvesNothing bool
+
 	Layout layout
-	// Wait is how long a broker may hold the request. The default is the
-	// request's timeout, if it has one.
-	Wait func(kmsg.Request) time.Duration
-	// Judge routes or refuses one entry of the request, given as a pointer.
-	Judge func(env *Env, entry any) (Target, failure)
-	// Prepare returns the request that goes to a target. It must leave the
-	// client's request as it is.
-	Prepare func(env *Env, to Target, req kmsg.Request) kmsg.Request
-	// Rewrite edits a broker's response. An error counts as a lost answer.
-	Rewrite func(exchange) error
+	// Times returns the Outline's Wait and Timeout. By default a broker may wait
+	// for the request's timeout, if it has one.
+	Times func(kmsg.Request) (wait, timeout time.Duration)
 	// Refine completes a response that Culvert has made up from an error code.
 	// An error closes the connection instead.
-	Refine func(x exchange, code int16) error
-}
-
-// exchange is a request, as the client put it, with its response.
-type exchange struct {
-	*Env
-	broker   int32
-	request  kmsg.Request
-	response kmsg.Response
+	Refine func(a Answer, code int16) error
 }
 
 // define registers an API.
 func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result lets a declaration call it
 	return register(Descriptor{
 		Key: key.Int16(), Max: r.Max, Route: r.Route, Down: r.Down, Barrier: r.Barrier,
+		Physical: r.Physical, Urgent: r.Route == Group,
 		ReadOnly: r.ReadOnly, Repeatable: r.Repeatable, Split: r.Layout.unit, Note: r.Note,
 		Plan: r.plan,
 	})
 }
 
-func (r *rules) plan(env *Env, body wire.Body) (Plan, error) {
-	req, err := body.DecodeRequest()
+func (r *rules) plan(req *Request) (Plan, error) {
+	c := call{rules: r, view: req.Client.View, request: req.Decoded, layout: r.Layout.of(req.Version)}
+	entries, err := c.layout.asked(c.request)
 	if err != nil {
 		return nil, err
 	}
-	c := call{rules: r, env: env, request: req, layout: r.Layout.of(body.Version)}
-	entries, err := c.layout.asked(req)
-	if err != nil {
-		return nil, err
+	if r.Times != nil {
+		c.outline.Wait, c.outline.Timeout = r.Times(c.request)
+	} else if timed, ok := c.request.(kmsg.TimeoutRequest); ok {
+		c.outline.Wait = wire.Millis(timed.Timeout())
 	}
-	if r.Wait != nil {
-		c.outline.Wait = r.Wait(req)
-	} else if timed, ok := req.(kmsg.TimeoutRequest); ok {
-		c.outline.Wait = millis(timed.Timeout())
-	}
-	switch {
-	case env.ReadOnly && r.ReadOnly.When.holds(req):
-		c.outline.Refused = true
-		return &wholePlan{call: c, failure: failure{r.ReadOnly.Code, "This listener of Culvert is read-only."}}, nil
-	case r.Route == All:
-		return planListing(c), nil
-	case len(entries) > 0 && (c.layout.unit != "" || r.Judge != nil):
-		return planSplit(c, entries), nil
+	switch judge := c.view.Judge(req.Key); {
+	case req.Refusal.Code != 0:
+		return &wholePlan{call: c, failure: req.Refusal}, nil
+	case r.Route == All || r.Route == Meant:
+		return planListing(c, c.view.Addressees(c.request)), nil
+	case len(entries) > 0 && (c.layout.unit != "" || judge != nil):
+		return planSplit(c, entries, judge), nil
 	default:
 		return planWhole(c, c.target()), nil
 	}
 }
 
-func millis(ms int32) time.Duration { return time.Duration(max(ms, 0)) * time.Millisecond }
-
 // Condition is a test on a request, with the words for it.
 type Condition struct {
 	Text  string
-	holds func(kmsg.Request) bool
+	Holds func(kmsg.Request) bool
 }
 
 var (
@@ -126,10 +108,4 @@ var (
 // down makes a Down, with one code for both cases when ambiguous is nil.
 func down(unsent, ambiguous *kerr.Error) Down {
 	return Down{Unsent: unsent.Code, Ambiguous: cmp.Or(ambiguous, unsent).Code}
-}
-
-// failure is an error that Culvert gives in a broker's place.
-type failure struct {
-	code    int16
-	message string
 }

@@ -9,17 +9,16 @@ var toShareGroup = keyedBy("GroupID")
 
 // Share groups (KIP-932).
 var (
-	// Package share serves these two.
 	_ = register(Descriptor{
-		Key: kmsg.ShareFetch.Int16(), Min: 1, Max: 2, Route: Leader, Down: noLeader, Repeatable: never, ReadOnly: allowed, Split: "partition",
-		Note: "Culvert holds the client's share session, and one of its own with each leader. Leader hints are dropped.",
+		Key: kmsg.ShareFetch.Int16(), Min: 1, Max: 2, Service: Sharing, Route: Leader, Down: noLeader, Repeatable: never, ReadOnly: allowed, Split: "partition",
+		Note: "Culvert holds the client's share session, and one of its own with each leader.",
 	})
 	_ = register(Descriptor{
-		Key: kmsg.ShareAcknowledge.Int16(), Min: 1, Max: 2, Route: Leader, Down: noLeader, Repeatable: never, ReadOnly: allowed, Split: "partition",
-		Note: "Goes to the broker that delivered the records. Leader hints are dropped.",
+		Key: kmsg.ShareAcknowledge.Int16(), Min: 1, Max: 2, Service: Sharing, Route: Leader, Down: noLeader, Repeatable: never, ReadOnly: allowed, Split: "partition",
+		Note: "Goes to the broker that delivered the records.",
 	})
 
-	_ = define(kmsg.ShareGroupHeartbeat, rules{Max: 1, Route: Group, Layout: toShareGroup, Down: noCoordinator, Write: true, Repeatable: never, ReadOnly: allowed})
+	_ = define(kmsg.ShareGroupHeartbeat, heartbeat(1, toShareGroup, allowed))
 	_ = define(kmsg.ShareGroupDescribe, rules{
 		Max: 1, Route: Group, Layout: splitBy("group", each("GroupIDs>Groups", "GroupID")), Down: noCoordinator, Repeatable: always, ReadOnly: allowed,
 	})

@@ -27,9 +27,9 @@ type subject struct {
 	entries [2][]entry
 }
 
-func planSplit(c call, entries []entry) Plan {
+func planSplit(c call, entries []entry, judge func(entry any) (Target, Failure)) Plan {
 	p := &splitPlan{call: c, index: make(map[string]int, len(entries))}
-	targets, refusals := make([]Target, 0, len(entries)), map[int]failure{}
+	targets, refusals := make([]Target, 0, len(entries)), map[int]Failure{}
 	for _, e := range entries {
 		id := p.layout.identity(e)
 		i, known := p.index[id]
@@ -39,8 +39,13 @@ func planSplit(c call, entries []entry) Plan {
 			targets = append(targets, Target{})
 		}
 		p.subjects[i].entries[asked] = append(p.subjects[i].entries[asked], e)
-		var refusal failure
-		if targets[i], refusal = p.judge(e); refusal.code != 0 {
+		if judge == nil {
+			targets[i] = p.targetOf(e)
+			continue
+		}
+		var refusal Failure
+		targets[i], refusal = judge(e.leaf().Addr().Interface())
+		if refusal.Code != 0 {
 			refusals[i] = refusal
 		}
 	}
@@ -64,18 +69,15 @@ func planSplit(c call, entries []entry) Plan {
 	return p
 }
 
-func (p *splitPlan) judge(e entry) (Target, failure) {
+func (p *splitPlan) targetOf(e entry) Target {
 	to, last := Target{Route: p.rules.Route}, len(e)-1
-	if p.rules.Judge != nil {
-		return p.rules.Judge(p.env, e.leaf().Addr().Interface())
-	}
 	name := func(depth int) reflect.Value { return field(e[depth], p.layout.lists[depth].identity[0]) }
 	if to.Route == Leader {
 		to.Topic.Name, to.Partition = name(last-1).String(), int32(name(last).Int())
 	} else {
-		to.Key = name(last).String()
+		to.Key = name(0).String()
 	}
-	return to, failure{}
+	return to
 }
 
 // part returns the request for some of the items.
@@ -95,20 +97,22 @@ func (p *splitPlan) part(items []int) kmsg.Request {
 	return part
 }
 
-func (p *splitPlan) Request(m *buffer.Message, items []int) { p.send(m, p.part(items), items) }
+func (p *splitPlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m, p.part(items), items) }
 
-func (p *splitPlan) Response(body wire.Body, broker int32, items []int) (time.Duration, error) {
-	resp, throttle, err := p.receive(body, broker, p.part(items))
-	if err != nil {
-		return 0, err
-	}
+func (p *splitPlan) Read(body wire.Body, broker int32, items []int) (Answer, error) {
+	answer, err := p.call.Read(body, broker, items)
+	answer.Request = p.part(items)
+	return answer, err
+}
+
+func (p *splitPlan) Take(answer Answer, items []int) (time.Duration, error) {
 	for _, item := range items {
 		p.outline.Items[item].Code = 0
 		for _, i := range p.byItem[item] {
 			p.subjects[i].entries[answered] = nil
 		}
 	}
-	for e := range p.layout.answered(resp) {
+	for e := range p.layout.answered(answer.Response) {
 		i, known := p.index[p.layout.identity(e)]
 		s := &p.subjects[i]
 		if _, sent := slices.BinarySearch(items, s.item); known && sent {
@@ -116,16 +120,16 @@ func (p *splitPlan) Response(body wire.Body, broker int32, items []int) (time.Du
 			p.outline.Items[s.item].noteCodes(e)
 		}
 	}
-	return throttle, nil
+	return p.noteThrottle(answer.Response), nil
 }
 
 func (p *splitPlan) Fail(item int, code int16) {
 	for _, i := range p.byItem[item] {
-		p.fail(i, failure{code: code})
+		p.fail(i, Failure{Code: code})
 	}
 }
 
-func (p *splitPlan) fail(i int, f failure) {
+func (p *splitPlan) fail(i int, f Failure) {
 	s, response := &p.subjects[i], fields(p.request.ResponseKind()).Type()
 	s.entries[answered] = nil
 	for _, e := range s.entries[asked] {
@@ -133,13 +137,12 @@ func (p *splitPlan) fail(i int, f failure) {
 	}
 }
 
-func (p *splitPlan) Answer(m *buffer.Message) error {
+func (p *splitPlan) Merge() (Response, error) {
 	var entries []entry
 	for _, s := range p.subjects {
 		entries = append(entries, s.entries[answered]...)
 	}
 	resp := p.request.ResponseKind()
 	p.layout.fill(fields(resp), answered, 0, entries)
-	p.answer(m, resp)
-	return nil
+	return p.throttled(resp), nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/kafkatest"
 )
 
@@ -22,6 +23,7 @@ const (
 	anywhere       landing = iota // once, at any broker
 	atController                  // once, at the last broker
 	atCoordinator                 // once, at the coordinator of keys[1]
+	atMeant                       // once, at the broker that the client has named, which is the second
 	everywhere                    // once at each broker
 	perPartition                  // each partition at its leader
 	perCoordinator                // each key at its coordinator
@@ -42,7 +44,7 @@ type expectation struct {
 // expectations restates the descriptors, for the fixture's samples.
 var expectations = map[kmsg.Key]expectation{
 	kmsg.ListOffsets:                           {perPartition, 6, 6, resent, 0},
-	kmsg.Metadata:                              {anywhere, 5, 5, resent, 0},
+	kmsg.Metadata:                              {anywhere, closes, closes, resent, 0},
 	kmsg.OffsetCommit:                          {atCoordinator, 16, 16, resent, 30},
 	kmsg.OffsetFetch:                           {perCoordinator, 16, 16, resent, 0},
 	kmsg.FindCoordinator:                       {anywhere, 15, 15, resent, 0},
@@ -101,6 +103,18 @@ var expectations = map[kmsg.Key]expectation{
 	kmsg.AlterShareGroupOffsets:                {atCoordinator, 16, 7, notResent, 30},
 	kmsg.DeleteShareGroupOffsets:               {atCoordinator, 16, 7, notResent, 30},
 	kmsg.StreamsGroupTopologyDescriptionUpdate: {atCoordinator, 16, 16, notResent, 0},
+	kmsg.DescribeQuorum:                        {anywhere, 7, 7, resent, 0},
+	kmsg.AddRaftVoter:                          {atController, 41, 7, notResent, 31},
+	kmsg.RemoveRaftVoter:                       {atController, 41, 7, notResent, 31},
+	kmsg.UnregisterBroker:                      {atController, 41, 7, notResent, 31},
+	kmsg.UnregisterController:                  {atController, 41, 7, notResent, 31},
+	kmsg.AlterPartitionAssignments:             {atController, 41, 7, notResent, 31},
+	kmsg.AlterReplicaLogDirs:                   {atMeant, 9, 7, resent, 31},
+	kmsg.InitializeShareGroupState:             {atMeant, 16, 7, notResent, 31},
+	kmsg.ReadShareGroupState:                   {atMeant, 16, 7, notResent, 31},
+	kmsg.WriteShareGroupState:                  {atMeant, 16, 7, notResent, 31},
+	kmsg.DeleteShareGroupState:                 {atMeant, 16, 7, notResent, 31},
+	kmsg.ReadShareGroupStateSummary:            {atMeant, 16, 16, resent, 0},
 }
 
 // eachAPI runs a test for each API and version. An API's versions share a
@@ -127,6 +141,14 @@ func eachAPI(t *testing.T, test func(t *testing.T, f *fixture, req kmsg.Request,
 			})
 		})
 	}
+}
+
+// connect returns a client of a new Culvert that is offered the request's API.
+func (f *fixture) connect(options kafka.Options, req kmsg.Request) *kafkatest.Client {
+	if api.Lookup(req.Key()).Physical {
+		return f.Proxy(options).ConnectFor(f.Brokers[1].ID)
+	}
+	return f.Proxy(options).Connect()
 }
 
 // arrivals returns the client's requests that reached a broker, without the
@@ -168,7 +190,7 @@ func TestEveryPlanIsInTheTable(t *testing.T) {
 
 func TestFirstRequestLandsRight(t *testing.T) {
 	eachAPI(t, func(t *testing.T, f *fixture, req kmsg.Request, want expectation) {
-		resp := f.Proxy(kafka.Options{}).Connect().Do(req)
+		resp := f.connect(kafka.Options{}, req).Do(req)
 
 		var brokers []int
 		for _, call := range f.arrivals(req) {
@@ -186,7 +208,7 @@ func TestFirstRequestLandsRight(t *testing.T) {
 			equal(t, "arrivals", len(brokers), 1)
 		case atController:
 			equal(t, "brokers", brokers, []int{2})
-		case atCoordinator:
+		case atCoordinator, atMeant:
 			equal(t, "brokers", brokers, []int{1})
 		default:
 			equal(t, "brokers", brokers, []int{0, 1, 2})
@@ -212,7 +234,7 @@ func (f *fixture) checkFailure(t *testing.T, client *kafkatest.Client, req kmsg.
 
 func TestStoppedCluster(t *testing.T) {
 	eachAPI(t, func(t *testing.T, f *fixture, req kmsg.Request, want expectation) {
-		client := f.Proxy(kafka.Options{}).Connect()
+		client := f.connect(kafka.Options{}, req)
 		client.Do(f.topic.Metadata())
 		for _, b := range f.Brokers {
 			b.Stop()
@@ -225,7 +247,7 @@ func TestStoppedCluster(t *testing.T) {
 
 func TestLostAnswers(t *testing.T) {
 	eachAPI(t, func(t *testing.T, f *fixture, req kmsg.Request, want expectation) {
-		client := f.Proxy(kafka.Options{}).Connect()
+		client := f.connect(kafka.Options{}, req)
 		defer f.Intercept(kmsg.Key(req.Key()), func(call *kafkatest.Call) kmsg.Response {
 			if call.ClientID == kafkatest.DefaultClientID {
 				return nil
@@ -243,7 +265,7 @@ func TestLostAnswers(t *testing.T) {
 
 func TestReadOnly(t *testing.T) {
 	eachAPI(t, func(t *testing.T, f *fixture, req kmsg.Request, want expectation) {
-		client := f.Proxy(kafka.Options{ReadOnly: true}).Connect()
+		client := f.connect(kafka.Options{Filters: filter.Options{ReadOnly: true}}, req)
 		if want.readOnly == 0 {
 			client.Do(req)
 		} else {

@@ -16,18 +16,18 @@ var (
 		Repeatable: when("without a transactional id", func(r *kmsg.InitProducerIDRequest) bool { return r.TransactionalID == nil }),
 		ReadOnly: refusedIf(kerr.TransactionalIDAuthorizationFailed, "with a transactional id",
 			func(r *kmsg.InitProducerIDRequest) bool { return r.TransactionalID != nil }),
-		Refine: func(x exchange, _ int16) error {
-			if x.request.(*kmsg.InitProducerIDRequest).TransactionalID == nil {
-				x.response.(*kmsg.InitProducerIDResponse).ErrorCode = kerr.CoordinatorLoadInProgress.Code
+		Refine: func(a Answer, _ int16) error {
+			if a.Request.(*kmsg.InitProducerIDRequest).TransactionalID == nil {
+				a.Response.(*kmsg.InitProducerIDResponse).ErrorCode = kerr.CoordinatorLoadInProgress.Code
 			}
 			return nil
 		},
 		Note: "Without a transactional id it goes to any broker, and fails with 14.",
 	})
 	_ = define(kmsg.AddPartitionsToTxn, rules{
-		Max: 3, Route: Transaction, Layout: keyedBy("TransactionalID", eachTopic, eachPartition), Down: noCoordinator,
-		Write: true, Repeatable: always, ReadOnly: noTransactions,
-		Note: "Later versions are for brokers only.",
+		Max: 5, Route: Transaction, Down: noCoordinator, Write: true, Repeatable: always, ReadOnly: noTransactions,
+		Layout: splitBy("transactional id", each("Transactions", "TransactionalID"), eachTopic, eachPartition).
+			below(4, keyedBy("TransactionalID", eachTopic, eachPartition)),
 	})
 	_ = define(kmsg.AddOffsetsToTxn, rules{
 		Max: 4, Route: Transaction, Layout: toTransaction, Down: noCoordinator, Write: true, Repeatable: always, ReadOnly: noTransactions,

@@ -7,20 +7,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
 
-// A connection serves these itself, so they have no Plan.
+// These are not Routed, so they have no Plan.
 var (
 	apiVersions = register(Descriptor{
-		Key: kmsg.ApiVersions.Int16(), Max: 5, Route: Proxy, ReadOnly: allowed, Repeatable: never,
-		Note: "Lists what Culvert and every broker have in common. The ids of KIP-1242 are checked against the virtual brokers.",
+		Key: kmsg.ApiVersions.Int16(), Max: 5, Service: Greeting, Route: Proxy, ReadOnly: allowed, Repeatable: never,
+		Note: "Lists what Culvert and every broker have in common.",
 	})
-	_ = register(Descriptor{Key: kmsg.SASLHandshake.Int16(), Max: 1, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
-	_ = register(Descriptor{Key: kmsg.SASLAuthenticate.Int16(), Max: 2, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
+	_ = register(Descriptor{Key: kmsg.SASLHandshake.Int16(), Max: 1, Service: Login, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
+	_ = register(Descriptor{Key: kmsg.SASLAuthenticate.Int16(), Max: 2, Service: Login, Route: Proxy, Barrier: true, ReadOnly: allowed, Repeatable: never})
 	_ = register(Descriptor{
-		Key: kmsg.Fetch.Int16(), Max: 18, Route: Leader, Down: noLeader, ReadOnly: allowed, Repeatable: always, Split: "partition",
-		Note: "Answered once any leader has records, with placeholders for the other partitions. Leader hints become virtual, and Culvert follows preferred replicas itself.",
+		Key: kmsg.Fetch.Int16(), Max: 18, Service: Fetching, Scanned: true, Route: Leader, Down: noLeader, ReadOnly: allowed, Repeatable: always, Split: "partition",
+		Note: "Answered once any leader has records. Culvert holds the client's fetch session, and one of its own with each leader. It follows preferred replicas itself.",
 	})
 )
 
@@ -29,8 +30,8 @@ var software = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 // Versions answers ApiVersions. A version that Culvert cannot read is refused in
 // version 0 (KIP-511), so encode the response in the version that it has.
-func Versions(env *Env, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
-	resp, cluster := kmsg.NewPtrApiVersionsResponse(), env.Topology.Snapshot()
+func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapshot) *kmsg.ApiVersionsResponse {
+	resp := kmsg.NewPtrApiVersionsResponse()
 	if req.Version < 0 || req.Version > apiVersions.Max {
 		resp.ErrorCode = kerr.UnsupportedVersion.Code
 		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: apiVersions.Key, MaxVersion: apiVersions.Max}}
@@ -42,12 +43,12 @@ func Versions(env *Env, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse 
 	case req.Version >= 3 && (!software.MatchString(req.ClientSoftwareName) || !software.MatchString(req.ClientSoftwareVersion)),
 		req.Version >= 5 && identified != (req.NodeID != -1):
 		resp.ErrorCode = kerr.InvalidRequest.Code
-	case identified && (cluster.ClusterID != "" && *req.ClusterID != cluster.ClusterID || !env.View.Claim(req.NodeID)):
+	case identified && (cluster.ClusterID != "" && *req.ClusterID != cluster.ClusterID || !view.Serves(req.NodeID)):
 		resp.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
 		brokers := cluster.Versions()
 		for _, d := range Descriptors() {
-			if versions, ok := d.common(brokers); ok {
+			if versions, ok := d.common(brokers, view); ok {
 				resp.ApiKeys = append(resp.ApiKeys, versions)
 			}
 		}
@@ -56,10 +57,13 @@ func Versions(env *Env, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse 
 	return resp
 }
 
+// OfferedIn reports whether a client with this view may use the API.
+func (d *Descriptor) OfferedIn(view View) bool { return !d.Physical || view.Real() }
+
 // common returns the versions that Culvert shares with all the brokers.
-func (d *Descriptor) common(brokers []*kmsg.ApiVersionsResponse) (kmsg.ApiVersionsResponseApiKey, bool) {
+func (d *Descriptor) common(brokers []*kmsg.ApiVersionsResponse, view View) (kmsg.ApiVersionsResponseApiKey, bool) {
 	common := kmsg.ApiVersionsResponseApiKey{ApiKey: d.Key, MinVersion: d.Min, MaxVersion: d.Max}
-	if d.Route == Proxy {
+	if d.Route == Proxy && !view.Real() {
 		return common, true
 	}
 	for _, broker := range brokers {
@@ -69,9 +73,9 @@ func (d *Descriptor) common(brokers []*kmsg.ApiVersionsResponse) (kmsg.ApiVersio
 		}
 		common.MinVersion, common.MaxVersion = max(common.MinVersion, oldest), min(common.MaxVersion, newest)
 	}
-	usable := common.MinVersion <= common.MaxVersion
-	if d.Key == kmsg.Produce.Int16() {
-		common.MinVersion = 0 // or librdkafka before 2.11.1 does not compress (KAFKA-18659)
+	usable := common.MinVersion <= common.MaxVersion && d.OfferedIn(view)
+	if d.ListedFromZero {
+		common.MinVersion = 0
 	}
 	return common, usable
 }

@@ -48,7 +48,7 @@ func TestVersionsAreWhatAllHaveInCommon(t *testing.T) {
 		time.Sleep(time.Second)
 		resp := kafkatest.Ask[*kmsg.ApiVersionsResponse](client, versionsRequest(4))
 		for key, want := range map[kmsg.Key]string{
-			kmsg.Produce: "0 11 true", kmsg.Fetch: "4 18 true", kmsg.Metadata: "0 13 true", kmsg.AddPartitionsToTxn: "0 3 true",
+			kmsg.Produce: "0 11 true", kmsg.Fetch: "4 18 true", kmsg.Metadata: "0 13 true", kmsg.AddPartitionsToTxn: "0 5 true",
 			kmsg.DescribeProducers: "0 0 false", kmsg.DescribeQuorum: "0 0 false", kmsg.LeaderAndISR: "0 0 false",
 		} {
 			equal(t, key.Name(), fmt.Sprint(wire.Range(resp, key.Int16())), want)

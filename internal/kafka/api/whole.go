@@ -6,14 +6,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
-	"culvert/internal/kafka/wire"
+	"culvert/internal/kafka/topology"
 )
 
-// wholePlan sends a request to one broker and hands back its answer.
+// wholePlan sends a request to one broker and hands back its answer. Without an
+// item, it refuses the request.
 type wholePlan struct {
 	call
-	response kmsg.Response // nil after a failure
-	failure  failure
+	response kmsg.Response // It is nil after a failure.
+	failure  Failure
 }
 
 func planWhole(c call, to Target) Plan {
@@ -21,29 +22,22 @@ func planWhole(c call, to Target) Plan {
 	return &wholePlan{call: c}
 }
 
-func (p *wholePlan) Request(m *buffer.Message, items []int) { p.send(m, p.request, items) }
+func (p *wholePlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m, p.request, items) }
 
-func (p *wholePlan) Response(body wire.Body, broker int32, _ []int) (time.Duration, error) {
-	resp, throttle, err := p.receive(body, broker, p.request)
-	if err != nil {
-		return 0, err
-	}
+func (p *wholePlan) Take(answer Answer, _ []int) (time.Duration, error) {
 	item := &p.outline.Items[0]
-	p.response, item.Code = resp, errorCode(fields(resp))
-	for e := range p.layout.answered(resp) {
+	p.response, item.Code = answer.Response, errorCode(fields(answer.Response))
+	for e := range p.layout.answered(p.response) {
 		item.noteCodes(e)
 	}
-	return throttle, nil
+	return p.noteThrottle(p.response), nil
 }
 
-func (p *wholePlan) Fail(_ int, code int16) { p.response, p.failure = nil, failure{code: code} }
+func (p *wholePlan) Fail(_ int, code int16) { p.response, p.failure = nil, Failure{Code: code} }
 
-func (p *wholePlan) Answer(m *buffer.Message) (err error) {
+func (p *wholePlan) Merge() (_ Response, err error) {
 	if p.response == nil {
-		if p.response, err = p.failed(wire.NoLeader.ID, p.failure); err != nil {
-			return err
-		}
+		p.response, err = p.failed(topology.NoBroker, p.failure)
 	}
-	p.answer(m, p.response)
-	return nil
+	return p.throttled(p.response), err
 }

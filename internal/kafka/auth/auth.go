@@ -11,7 +11,6 @@ package auth
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"culvert/internal/kafka/topology"
 	"culvert/internal/transport"
@@ -41,8 +40,6 @@ type Options struct {
 type Cluster struct {
 	Snapshot func() *topology.Snapshot
 	Dial     transport.Dial
-	// Timeout bounds each step with a broker.
-	Timeout time.Duration
 }
 
 // Logins is what the clients of one listener share.

@@ -161,13 +161,18 @@ func (s *secured) write(c *kafkatest.Client) {
 	}
 }
 
-// wantShut checks that the connection is closed, or closes at a write.
+// wantShut checks that the connection is closed, or closes at a write, which it
+// may first refuse as one that was never sent.
 func (s *secured) wantShut(c *kafkatest.Client) {
 	s.t.Helper()
 	start := time.Now()
 	if resp, err := c.TryDo(s.topic.Write("v", 0, 1, 2)); err == nil {
-		s.t.Errorf("a write was answered with %v, want a close", kafkatest.Codes(resp))
-	} else if took := time.Since(start); took > time.Second {
+		unsent := kerr.NotLeaderForPartition.Code
+		if got := kafkatest.Codes(resp); got[0] != unsent || got[1] != unsent || got[2] != unsent || !c.ClosedWithin(time.Second) {
+			s.t.Errorf("a write was answered with %v, want a close", got)
+		}
+	}
+	if took := time.Since(start); took > time.Second {
 		s.t.Errorf("the close took %v", took)
 	}
 }

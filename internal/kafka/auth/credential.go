@@ -75,11 +75,13 @@ func converse(ctx context.Context, conn *wire.Conn, mechanism sasl.Mechanism) (t
 	conversation, message, err := mechanism.Authenticate(ctx, conn.Address)
 	for err == nil {
 		var answer *kmsg.SASLAuthenticateResponse
-		if answer, err = authenticate(ctx, conn, message); err != nil {
+		answer, err = authenticate(ctx, conn, message)
+		if err != nil {
 			return 0, err
 		}
 		var done bool
-		if done, message, err = conversation.Challenge(answer.SASLAuthBytes); done && err == nil {
+		done, message, err = conversation.Challenge(answer.SASLAuthBytes)
+		if done && err == nil {
 			return time.Duration(answer.SessionLifetimeMillis) * time.Millisecond, nil
 		}
 	}

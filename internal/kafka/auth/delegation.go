@@ -63,9 +63,11 @@ func (d *delegations) credential(ctx context.Context, witness *wire.Conn, mechan
 func createToken(ctx context.Context, conn *wire.Conn) (*lease, error) {
 	req := kmsg.NewPtrCreateDelegationTokenRequest()
 	req.MaxLifetimeMillis = tokenLifetime.Milliseconds()
-	if !wire.Negotiate(conn.Versions, req) {
+	version, offered := wire.Negotiate(conn.Versions, req)
+	if !offered {
 		return nil, refuse("the cluster has no delegation tokens; give Culvert the password in --scram-users")
 	}
+	req.Version = version
 	start := time.Now()
 	resp, err := conn.Request(ctx, req)
 	if err != nil {

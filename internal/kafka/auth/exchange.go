@@ -34,7 +34,18 @@ type session struct {
 	mechanism  string
 	user       string
 	credential *Credential
-	end        time.Time // zero if there is none
+	end        time.Time // It is zero if there is none.
+	// tokenEnd is when the client's token can open no further lane. Brokers may
+	// let the session, and so its open lanes, last beyond that.
+	tokenEnd time.Time
+}
+
+// renewBy returns when the client must have logged in again, or zero.
+func (s *session) renewBy() time.Time {
+	if s.end.IsZero() || !s.tokenEnd.IsZero() && s.tokenEnd.Before(s.end) {
+		return s.tokenEnd
+	}
+	return s.end
 }
 
 func (s *session) expired() bool { return !s.end.IsZero() && !time.Now().Before(s.end) }
@@ -49,11 +60,12 @@ func (x *exchange) isScram() bool { return x.mechanism == Scram256 || x.mechanis
 
 // relay passes one message on. The session is nil until the broker has accepted the client.
 func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer []byte, accepted *session, err error) {
-	ctx, cancel := l.withTimeout(ctx)
+	ctx, cancel := wire.WithTimeout(ctx, wire.LoginTime)
 	defer cancel()
 	if len(x.rounds) == 0 {
 		var ok bool
-		if x.user, ok = userOf(x.mechanism, message); !ok {
+		x.user, ok = userOf(x.mechanism, message)
+		if !ok {
 			return nil, nil, refuse("the first %s message is malformed; check the client's SASL settings", x.mechanism)
 		}
 	}
@@ -73,8 +85,13 @@ func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer
 		return answer, nil, nil
 	case first && !x.isScram():
 		accepted.credential = fixed(replay{x.mechanism, message})
+		// A token that the broker takes although our clock has it expired would be renewed without end.
+		if claims, _ := bearerClaims(message); x.mechanism == OAuthBearer && claims.ExpiresAt != nil && time.Until(claims.ExpiresAt.Time) > time.Second {
+			accepted.tokenEnd = claims.ExpiresAt.Time
+		}
 	case !first && x.isScram() && serverFinal.Match(answer):
-		if accepted.credential, accepted.end, err = l.scramLanes(ctx, x); err != nil {
+		accepted.credential, accepted.end, err = l.scramLanes(ctx, x)
+		if err != nil {
 			return nil, nil, err
 		}
 	default:
@@ -89,6 +106,15 @@ func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer
 
 var bearerMessage = regexp.MustCompile(`^n,(?:a=[^,]*)?,\x01(?:[^\x01]+\x01)*?auth=\w+ +([^\x01]+)\x01`)
 
+// bearerClaims reads the token in a client's message, which the broker verifies.
+func bearerClaims(message []byte) (claims jwt.RegisteredClaims, wellFormed bool) {
+	m := bearerMessage.FindSubmatch(message)
+	if m != nil {
+		_, _, _ = jwt.NewParser().ParseUnverified(string(m[1]), &claims)
+	}
+	return claims, m != nil
+}
+
 // userOf reads whom a client's first message names. A bearer token that is no
 // JWT names nobody that Culvert can tell.
 func userOf(mechanism string, message []byte) (user string, ok bool) {
@@ -98,13 +124,8 @@ func userOf(mechanism string, message []byte) (user string, ok bool) {
 			user = string(fields[1])
 		}
 	case OAuthBearer:
-		m := bearerMessage.FindSubmatch(message)
-		if m == nil {
-			return "", false
-		}
-		var claims jwt.RegisteredClaims
-		_, _, _ = jwt.NewParser().ParseUnverified(string(m[1]), &claims) // the broker verifies it
-		return claims.Subject, true
+		claims, ok := bearerClaims(message)
+		return claims.Subject, ok
 	default:
 		user, _ = scramUser(message)
 	}

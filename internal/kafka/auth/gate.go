@@ -70,14 +70,14 @@ func (g *Gate) Admit(api wire.API) error {
 }
 
 // Handshake begins a login, or the renewal of one (KIP-368).
-func (g *Gate) Handshake(ctx context.Context, client Client, req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
+func (g *Gate) Handshake(ctx context.Context, client wire.Identity, req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
 	resp := req.ResponseKind().(*kmsg.SASLHandshakeResponse)
 	var previous *Credential
 	switch s := g.session.Load(); {
 	case g.exchange != nil:
 		resp.ErrorCode = kerr.IllegalSaslState.Code
 		return resp, refuse("the client began a login in the middle of another")
-	case g.served || s != nil && s.end.IsZero():
+	case g.served || s != nil && s.renewBy().IsZero():
 		resp.ErrorCode = kerr.IllegalSaslState.Code
 		return resp, nil
 	case s != nil && s.mechanism != req.Mechanism:
@@ -145,10 +145,10 @@ func (g *Gate) samePrincipal(x *exchange) error {
 // announcedMillis is the lifetime that the client is told. It is short enough
 // for the client to bring a new token before its lanes need one.
 func (s *session) announcedMillis() int64 {
-	if s.end.IsZero() {
+	if s.renewBy().IsZero() {
 		return 0
 	}
-	return max(1, (time.Until(s.end) * 2 / 3).Milliseconds())
+	return max(1, (time.Until(s.renewBy()) * 2 / 3).Milliseconds())
 }
 
 // Login logs in one of the client's lanes, or renews its session. A [*Refusal]
@@ -159,7 +159,8 @@ func (g *Gate) Login(ctx context.Context, conn *wire.Conn) (lifetime time.Durati
 	case s == nil && g.logins.options.Own == nil:
 		return 0, nil
 	case s == nil:
-		if lifetime, err = g.logins.options.Own.Login(ctx, conn); err != nil {
+		lifetime, err = g.logins.options.Own.Login(ctx, conn)
+		if err != nil {
 			err = fmt.Errorf("logging in with Culvert's own credentials: %w", err)
 		}
 		return lifetime, err

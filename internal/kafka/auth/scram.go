@@ -49,7 +49,8 @@ func (l *Logins) scramLanes(ctx context.Context, x *exchange) (*Credential, time
 	var password string
 	if l.options.Password != nil {
 		var err error
-		if password, err = l.options.Password(user); err != nil {
+		password, err = l.options.Password(user)
+		if err != nil {
 			return nil, time.Time{}, fmt.Errorf("--scram-users: %w", err)
 		}
 	}

@@ -14,15 +14,9 @@ import (
 // headStart is how long one broker has before the next is dialled as well.
 const headStart = 250 * time.Millisecond
 
-// Client is how a client describes itself, which the witness repeats.
-type Client struct {
-	ID       string
-	Software wire.Software
-}
-
 // open begins an exchange with the first broker to answer a handshake. With
 // previous, the broker is made to see a re-authentication where it still can.
-func (l *Logins) open(ctx context.Context, client Client, mechanism string, previous *Credential) (*exchange, error) {
+func (l *Logins) open(ctx context.Context, client wire.Identity, mechanism string, previous *Credential) (*exchange, error) {
 	attempt := func(ctx context.Context, broker *topology.Broker) (*exchange, error) {
 		x, err := l.openAt(ctx, broker.Address, client, mechanism, previous)
 		if err != nil && ctx.Err() == nil {
@@ -37,32 +31,29 @@ func (l *Logins) open(ctx context.Context, client Client, mechanism string, prev
 	return x, nil
 }
 
-func (l *Logins) openAt(ctx context.Context, address string, client Client, mechanism string, previous *Credential) (*exchange, error) {
-	step, cancel := l.withTimeout(ctx)
+func (l *Logins) openAt(ctx context.Context, address string, client wire.Identity, mechanism string, previous *Credential) (*exchange, error) {
+	step, cancel := wire.WithTimeout(ctx, wire.LoginTime)
 	defer cancel()
-	socket, err := l.cluster.Dial(step, address)
+	witness, err := wire.Connect(step, l.cluster.Dial, address, client)
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{mechanism: mechanism, witness: wire.NewConn(socket, address, client.ID)}
-	if err = x.witness.Handshake(step, client.Software); err == nil && previous != nil {
+	x := &exchange{mechanism: mechanism, witness: witness}
+	if previous != nil {
 		var lifetime time.Duration
-		lifetime, err = previous.Login(step, x.witness)
-		if x.renews = lifetime > 0; !x.renews && (err == nil || IsRefusal(err)) {
+		lifetime, err = previous.Login(step, witness)
+		x.renews = lifetime > 0
+		if !x.renews && (err == nil || IsRefusal(err)) {
 			x.close()
 			return l.openAt(ctx, address, client, mechanism, nil)
 		}
 	}
 	if err == nil {
-		x.offer, err = handshake(step, x.witness, mechanism)
+		x.offer, err = handshake(step, witness, mechanism)
 	}
 	if err != nil {
 		x.close()
 		return nil, err
 	}
 	return x, nil
-}
-
-func (l *Logins) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return wire.WithTimeout(ctx, l.cluster.Timeout)
 }

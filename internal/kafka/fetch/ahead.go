@@ -16,7 +16,7 @@ const (
 // Such a client would otherwise wait for the brokers in each round trip, on top
 // of its link.
 func (f *Fetcher) worthReadingAhead() bool {
-	if f.poll.turnaround < distant || f.now().Before(f.noGuessBefore) || f.pool.Responses.Exhausted() {
+	if f.poll.turnaround < distant || f.now().Before(f.noGuessBefore) || f.options.Responses.Exhausted() {
 		return false
 	}
 	for _, s := range f.ready {
@@ -43,7 +43,11 @@ func (f *Fetcher) withdrawGuess(s *slot) {
 
 // readAhead sends the sub-fetches of the next Fetch before it arrives, if it is time.
 func (f *Fetcher) readAhead() {
-	if f.poll.aheadAt.IsZero() || !f.stepper.Reached(f.poll.aheadAt) {
+	if f.poll.aheadAt.IsZero() {
+		return
+	}
+	if f.now().Before(f.poll.aheadAt) {
+		f.stepper.RunAt(f.poll.aheadAt)
 		return
 	}
 	f.poll.aheadAt = time.Time{}

@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
+	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/wire"
 )
 
@@ -24,9 +23,6 @@ const (
 	// lateStart is how far past the deadline a sub-fetch may be due and still be
 	// waited for, because it had to wait for a route or a lane first.
 	lateStart = 250 * time.Millisecond
-	// reportEvery is how often a partition that is down gets its error. Some
-	// clients drop the whole answer over it.
-	reportEvery = time.Second
 )
 
 func later(a, b time.Time) time.Time {
@@ -41,8 +37,8 @@ func (f *Fetcher) answerAt() time.Time {
 	p := &f.poll
 	ready, bytes, unprimed := false, 0, false
 	for _, s := range f.wanted {
-		ready, bytes = ready || s.isReady, bytes+s.result.Records.Len()
-		unprimed = unprimed || s.finding && !s.down && !s.primed
+		ready, bytes = ready || s.isReady(), bytes+s.result.Records.Len()
+		unprimed = unprimed || s.state == locating && !s.outage.Begun() && !s.primed
 	}
 	if bytes > 0 && bytes >= p.maxBytes {
 		return p.arrived
@@ -56,7 +52,8 @@ func (f *Fetcher) answerAt() time.Time {
 	}
 	for _, fl := range f.flights {
 		ours := fl.poll == p.number
-		if fl.Wait == 0 || ours && !ready && !fl.repeat && !p.cutShort && fl.due().Before(p.deadline.Add(lateStart)) {
+		inTime := !fl.due().After(p.deadline) || ours && !fl.repeat && fl.due().Before(p.deadline.Add(lateStart))
+		if fl.Wait == 0 || inTime && !ready && !p.cutShort {
 			owed = later(owed, fl.due().Add(grace))
 		}
 		unprimed = unprimed || ours && fl.priming
@@ -66,9 +63,6 @@ func (f *Fetcher) answerAt() time.Time {
 		return p.deadline.Add(min(later(p.deadline, owed).Sub(p.deadline), grace))
 	}
 
-	if p.useful.IsZero() {
-		p.useful = f.now()
-	}
 	switch {
 	case unprimed:
 		return p.arrived.Add(min(primeGather, p.wait))
@@ -83,14 +77,14 @@ func (f *Fetcher) answer() {
 	chosenUpTo := f.choose()
 	entries := f.fetched[:0]
 	for _, s := range f.wanted {
-		entry := wire.Nothing(s.want.TopicPartition, 0, s.marks)
+		entry, listed := f.placeholder(s)
 		switch {
-		case s.isReady && s.ticket <= chosenUpTo:
+		case s.isReady() && s.ticket <= chosenUpTo:
 			entry = s.result
-		case s.down && f.now().Sub(s.reported) >= reportEvery:
-			// Java gives up on any other code that would fit.
-			entry.Code, entry.Watermarks, s.reported = kerr.NotLeaderForPartition.Code, wire.NoWatermarks, f.now()
-		case f.poll.incremental && (s.marks == s.told || s.marks == wire.NoWatermarks):
+		case s.outage.Due(f.now()):
+			entry = wire.Nothing(s.want.TopicPartition, route.DownCode, wire.NoWatermarks)
+			s.outage.Reported(f.now())
+		case !listed:
 			continue
 		}
 		s.told, entries = entry.Watermarks, append(entries, entry)
@@ -104,7 +98,8 @@ func (f *Fetcher) answer() {
 			s.guess()
 		}
 		if s.result.Frame != nil {
-			if s.served = f.now(); !s.isRecent {
+			s.served = f.now()
+			if !s.isRecent {
 				s.isRecent, f.recent = true, append(f.recent, s)
 			}
 		}
@@ -112,7 +107,7 @@ func (f *Fetcher) answer() {
 	}
 	if ahead {
 		f.poll.aheadAt = f.now().Add(min(f.poll.turnaround/4, headStart))
-		f.stepper.By(f.poll.aheadAt)
+		f.stepper.RunAt(f.poll.aheadAt)
 	}
 }
 
@@ -123,7 +118,7 @@ func (f *Fetcher) choose() (ticket uint64) {
 	bytes := 0
 	f.ready = f.ready[:0]
 	for _, s := range f.wanted {
-		if s.isReady {
+		if s.isReady() {
 			f.ready, bytes = append(f.ready, s), bytes+s.result.Records.Len()
 		}
 	}
@@ -159,25 +154,23 @@ func (f *Fetcher) throttleMillis() int32 {
 	return int32(shortest / time.Millisecond)
 }
 
-// finish writes the answer, with each leader hint turned into a virtual broker.
+// finish writes the answer, with each leader hint as the client's view has it.
 func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
 	var endpoints []wire.Endpoint
 	code := header.Code
 	for i := range entries {
 		entry := &entries[i]
-		if code == 0 {
-			code = entry.Code
-		}
+		code = cmp.Or(code, entry.Code)
 		if entry.Leader.ID < 0 || entry.Code == 0 {
 			entry.Leader = wire.NoLeader
 			continue
 		}
-		endpoint := f.view.Leader(entry.TopicPartition, entry.Leader.ID)
-		if entry.Leader.ID = endpoint.ID; !slices.Contains(endpoints, endpoint) {
-			endpoints = append(endpoints, endpoint)
-		}
+		endpoint := f.Client.View.Leader(entry.TopicPartition, entry.Leader.ID)
+		entry.Leader.ID, endpoints = endpoint.ID, wire.WithEndpoint(endpoints, endpoint)
 	}
-	wire.AppendFetchResponse(f.poll.response, f.terms.api, header, entries, endpoints)
-	f.poll.response, f.answered = nil, f.now()
-	f.poll.done(code)
+	r := f.poll.request
+	r.Message = wire.NewResponse(r.API, r.Correlation)
+	wire.AppendFetchResponse(r.Message, r.API, header, entries, endpoints)
+	f.poll.request, f.answered = nil, f.now()
+	r.Done(code)
 }

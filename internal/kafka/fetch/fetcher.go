@@ -9,46 +9,56 @@
 package fetch
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"culvert/internal/buffer"
+	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
-	"culvert/internal/kafka/upstream"
-	"culvert/internal/kafka/virtual"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
+	"culvert/internal/observe"
 )
 
 const (
 	// maxWait bounds the wait that a client may ask for.
 	maxWait = 5 * time.Minute
-	// sharedWait bounds it on a connection that also carries heartbeats or
+	// crowdedWait bounds it on a connection that also carries heartbeats or
 	// writes, since some clients send nothing else until the Fetch is answered.
-	sharedWait = 100 * time.Millisecond
+	crowdedWait = 100 * time.Millisecond
 )
 
-// Fetcher serves the Fetch requests of one client, one at a time.
+// Options configures a Fetcher.
+type Options struct {
+	// Rack, if set, takes the place of the client's own (KIP-392).
+	Rack string
+	// Responses pays for the records that wait in slots.
+	Responses *memory.Ledger
+	// Crowded reports whether the connection carries urgent requests too.
+	Crowded func() bool
+}
+
+// Fetcher is the api.Sender of one client's Fetch requests, one at a time.
 type Fetcher struct {
-	// Shared tells that the connection carries group or Produce requests too.
-	Shared bool
+	route.Config
+	locator *route.Locator
+	options Options
 
-	pool   *upstream.Pool
-	engine *route.Engine
-	view   *virtual.View
-	rack   string
-
-	terms   terms
-	slots   map[wire.TopicPartition]*slot
-	wanted  []*slot // those of the latest Fetch, each topic in one run
-	recent  []*slot // those that have lately given the client records
-	flights []*flight
-	session session
-	ticket  uint64 // orders slots by when they were filled or served
+	terms    terms
+	slots    map[wire.TopicPartition]*slot
+	wanted   []*slot // These are the latest Fetch's, each topic in one run.
+	recent   []*slot // These have lately given the client records.
+	flights  []*flight
+	session  session
+	upstream map[int32]*brokerSession
+	ticket   uint64 // It orders slots by when they were filled or served.
+	stalls   int    // So many sub-fetches in a row have met silence.
 
 	poll          poll
-	answered      time.Time // the previous poll
+	answered      time.Time // The previous poll was answered then.
 	noRackBefore  time.Time
 	noGuessBefore time.Time
 
@@ -70,47 +80,51 @@ type terms struct {
 
 // poll is the client's latest Fetch.
 type poll struct {
-	number   uint64
-	response *buffer.Message // nil once it is answered
-	done     func(code int16)
+	number  uint64
+	request *api.Request // It is nil once it is answered.
 
 	incremental bool
 	maxBytes    int
-	wait        time.Duration // as the brokers get it
+	rack        string
+	wait        time.Duration // The brokers get this wait.
 	arrived     time.Time
 	deadline    time.Time
-	cutShort    bool          // the deadline is not the client's
-	turnaround  time.Duration // from the previous answer to this Fetch
-	useful      time.Time     // when it first had something to give
-	aheadAt     time.Time     // when the next one's sub-fetches leave, if they go early
+	cutShort    bool          // The deadline is not the client's.
+	turnaround  time.Duration // So long passed from the previous answer to this Fetch.
+	useful      time.Time     // It first had something to give then.
+	aheadAt     time.Time     // The next one's sub-fetches leave then, if they go early.
 }
 
-// New returns a Fetcher. With a rack, it reads from replicas there where the
-// brokers allow it (KIP-392).
-func New(pool *upstream.Pool, engine *route.Engine, view *virtual.View, rack string) *Fetcher {
-	f := &Fetcher{pool: pool, engine: engine, view: view, rack: rack, slots: map[wire.TopicPartition]*slot{}}
-	f.stepper, f.sweeper = pool.Lock.NewTask(f.step), pool.Lock.NewTask(f.sweep)
+// New returns a Fetcher.
+func New(config route.Config, locator *route.Locator, options Options) *Fetcher {
+	f := &Fetcher{
+		Config: config, locator: locator, options: options,
+		slots: map[wire.TopicPartition]*slot{}, upstream: map[int32]*brokerSession{},
+	}
+	f.stepper, f.sweeper = config.Lock.NewTask(serial.Sending, f.step), config.Lock.NewTask(serial.Watching, f.sweep)
 	return f
 }
 
-func (f *Fetcher) now() time.Time { return f.pool.Lock.Now() }
+func (f *Fetcher) now() time.Time { return f.Lock.Now() }
 
-// Serve starts on a Fetch. Once the answer has been appended to response, done
-// gets its first error code. The previous Fetch must be done.
-func (f *Fetcher) Serve(body wire.Body, response *buffer.Message, done func(code int16)) error {
+// Start sends the sub-fetches that a Fetch needs, or answers it from what is
+// ready. The previous Fetch must be done.
+func (f *Fetcher) Start(r *api.Request) error {
 	req := &f.incoming
-	if err := req.Scan(body); err != nil {
+	err := req.Scan(r.Body)
+	if err != nil {
 		return err
 	}
-	if asked := (terms{body.API, req.MinBytes, req.MaxBytes, req.Isolation}); asked != f.terms {
+	if asked := (terms{r.API, req.MinBytes, req.MaxBytes, req.Isolation}); asked != f.terms {
 		f.changeTerms(asked)
 	}
-	now, wait := f.now(), min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
-	if wait < 0 || req.MinBytes <= 0 {
+	now, wait := f.now(), min(wire.Millis(req.MaxWaitMillis), maxWait)
+	if req.MinBytes <= 0 {
 		wait = 0
 	}
+	r.Broker = observe.ManyBrokers
 	f.poll = poll{
-		number: f.poll.number + 1, response: response, done: done,
+		number: f.poll.number + 1, request: r, rack: cmp.Or(f.options.Rack, req.Rack),
 		maxBytes: min(int(req.MaxBytes), maxAnswerBytes), wait: wait, arrived: now, deadline: now.Add(wait),
 		turnaround: now.Sub(f.answered),
 	}
@@ -118,19 +132,20 @@ func (f *Fetcher) Serve(body wire.Body, response *buffer.Message, done func(code
 		f.refuseReplica(req)
 		return nil
 	}
-	if code := f.enrol(req); code != 0 {
+	code := f.enrol(req)
+	if code != 0 {
 		f.finish(wire.FetchHeader{Code: code}, nil)
 		return nil
 	}
-	if f.Shared {
-		f.cutShort(sharedWait)
+	if f.options.Crowded() {
+		f.cutShort(crowdedWait)
 	}
 	if len(f.wanted) == 0 {
 		f.cutShort(0)
 	}
 	f.expectReturn()
-	f.stepper.Soon()
-	f.sweeper.By(now.Add(sweepEvery))
+	f.sweeper.RunAt(now.Add(sweepEvery))
+	f.step()
 	return nil
 }
 
@@ -143,12 +158,12 @@ func (f *Fetcher) refuseReplica(req *wire.FetchRequest) {
 	f.finish(wire.FetchHeader{}, refused)
 }
 
-// Hurry ends the wait of the current Fetch, because another request is behind
-// it. That costs nothing, as the sub-fetches stay parked.
-func (f *Fetcher) Hurry() {
-	if f.poll.response != nil {
-		f.cutShort(0)
-		f.stepper.Soon()
+// Hurry ends the wait of the current Fetch within the given time, because
+// another request is behind it. That costs nothing, as the sub-fetches stay parked.
+func (f *Fetcher) Hurry(within time.Duration) {
+	if f.poll.request != nil {
+		f.cutShort(within)
+		f.stepper.RunSoon()
 	}
 }
 
@@ -165,10 +180,12 @@ func (f *Fetcher) expectReturn() {
 	kept := f.recent[:0]
 	for _, s := range f.recent {
 		absent := f.now().Sub(s.served)
-		if s.isRecent = absent < keepFor; !s.isRecent {
+		s.isRecent = absent < keepFor
+		if !s.isRecent {
 			continue
 		}
-		if kept = append(kept, s); s.poll != f.poll.number {
+		kept = append(kept, s)
+		if s.poll != f.poll.number {
 			f.cutShort(max(absent/8, time.Millisecond))
 		}
 	}
@@ -178,19 +195,25 @@ func (f *Fetcher) expectReturn() {
 
 // step sends the sub-fetches that are due, and answers the client if it is time.
 func (f *Fetcher) step() {
-	if f.poll.response == nil {
+	if f.poll.request == nil {
 		f.readAhead()
 		return
 	}
 	f.launch()
-	if f.stepper.Reached(f.answerAt()) {
+	if f.poll.useful.IsZero() && slices.ContainsFunc(f.wanted, (*slot).isReady) {
+		f.poll.useful = f.now()
+	}
+	if at := f.answerAt(); f.now().Before(at) {
+		f.stepper.RunAt(at)
+	} else {
 		f.answer()
 	}
 }
 
 // Close answers a waiting Fetch and drops all records.
 func (f *Fetcher) Close() {
-	if f.noGuessBefore = f.now().Add(afterAMiss); f.poll.response != nil {
+	f.noGuessBefore = f.now().Add(afterAMiss)
+	if f.poll.request != nil {
 		f.answer()
 	}
 	f.poll.aheadAt = time.Time{}

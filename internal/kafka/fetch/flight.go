@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -30,13 +31,14 @@ type flight struct {
 	upstream.Request
 	fetcher *Fetcher
 	broker  int32
+	session *brokerSession // It is nil outside a session.
 	slots   []*slot
 	poll    uint64
 	sent    time.Time
 
-	priming bool // it does not wait, because some slot has no watermarks yet
-	backlog bool // it probably comes back at once, and large
-	repeat  bool // it follows one that came back empty during the same poll
+	priming bool // It does not wait, because some slot is not primed.
+	backlog bool // It probably comes back at once, and large.
+	repeat  bool // It follows one that came back empty during the same poll.
 }
 
 func (fl *flight) due() time.Time { return fl.sent.Add(fl.Wait) }
@@ -45,67 +47,82 @@ func (fl *flight) due() time.Time { return fl.sent.Add(fl.Wait) }
 func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 	f := fl.fetcher
 	header, partitions, err := wire.ScanFetchResponse(f.fetched[:0], body)
-	if f.fetched = partitions; err != nil {
+	f.fetched = partitions
+	if err != nil {
 		return 0, err
 	}
-	report := fl.report(header.Code)
-	bytes, moved := 0, false
+	fl.session.answered(header, partitions)
+	report, bytes := fl.report(header.Code), 0
 	for i := range partitions {
-		if bytes += partitions[i].Records.Len(); report.Code == 0 {
-			report.Code = partitions[i].Code
+		bytes, report.Code = bytes+partitions[i].Records.Len(), cmp.Or(report.Code, partitions[i].Code)
+	}
+	moved := false
+	for i := range partitions {
+		if s := f.lookup(&partitions[i].TopicPartition, fl.slots, i); s != nil && s.flight == fl {
+			moved = fl.take(s, &partitions[i], bytes) || moved
 		}
 	}
-	// Only priming brings fewer bytes than the client asked to wait for.
-	tooFew := fl.priming && f.poll.wait > 0 && bytes < int(f.terms.minBytes)
+	// A throttled answer is empty whatever the partitions hold.
+	throttled := header.ThrottleMillis > 0 && len(partitions) == 0
 	// An empty answer long before its time must not make us spin.
-	early := bytes == 0 && report.Code == 0 && header.ThrottleMillis == 0 && report.Duration < fl.Wait/2
-
-	for i := range partitions {
-		p := &partitions[i]
-		s := f.lookup(&p.TopicPartition, fl.slots, i)
-		if s == nil || s.flight != fl {
-			continue
-		}
-		switch {
-		case p.Code != 0:
-			s.flight = nil
-			moved = fl.refused(s, p) || moved
-		case p.Preferred >= 0 && p.Preferred != fl.broker && p.Frame == nil:
-			s.flight, s.replica, s.replicaLease, s.primed = nil, p.Preferred, f.now().Add(replicaLease), false
-			s.Failed(f.now())
-		default:
-			s.marks, s.primed, s.down = p.Watermarks, true, false
-			if s.backlog = p.Frame != nil && bytes >= backlogBytes; p.Frame != nil && !tooFew || p.Diverging != nil {
-				s.flight = nil
-				f.fill(s, *p)
-			}
-		}
-	}
-	fl.land(func(s *slot) {
+	early := bytes == 0 && report.Code == 0 && !throttled && report.Duration < fl.Wait/2
+	for _, s := range fl.land() {
 		switch {
 		case header.Code != 0:
 			f.failed(s)
-			return
+			continue
 		case early:
-			s.Failed(f.now())
+			s.search.Failed(f.now())
+			s.search.Forgive()
 		default:
-			s.Backoff = route.Backoff{}
+			s.search.Backoff = route.Backoff{}
 		}
-		if s.primed = true; !fl.priming || f.poll.wait == 0 {
+		s.outage, s.primed = route.Outage{}, true
+		if !fl.priming || f.poll.wait == 0 {
 			s.dry = f.poll.number
 		}
-	})
+		if !throttled {
+			f.hear(s, fl.session.marksOf(s))
+		}
+	}
 
-	if f.pool.Observer.Part(report); moved {
+	if report.Duration < fl.Wait+flightSilence {
+		f.stalls = 0
+	}
+	f.Observer.Part(report)
+	if moved {
 		fl.fault(observe.LeaderMoved)
 	}
 	if fl.API.Version < throttleFirstVersion {
 		return 0, nil
 	}
-	return time.Duration(header.ThrottleMillis) * time.Millisecond, nil
+	return wire.Millis(header.ThrottleMillis), nil
 }
 
-// refused acts on a partition's error, and reports whether its leader has moved.
+// take acts on one partition of an answer with so many bytes of records, and
+// returns whether its leader has moved. A slot that has nothing stays in the flight.
+func (fl *flight) take(s *slot, p *wire.Fetched, bytes int) (moved bool) {
+	f := fl.fetcher
+	// Only priming brings fewer bytes than the client asked to wait for.
+	tooFew := fl.priming && f.poll.wait > 0 && bytes < int(f.terms.minBytes)
+	switch {
+	case p.Code != 0:
+		s.empty()
+		return fl.refused(s, p)
+	case p.Preferred >= 0 && p.Preferred != fl.broker && p.Frame == nil:
+		s.empty()
+		s.replica, s.replicaLease, s.primed = p.Preferred, f.now().Add(replicaLease), false
+		s.search.Failed(f.now())
+	default:
+		s.marks, s.primed, s.backlog = p.Watermarks, true, p.Frame != nil && bytes >= backlogBytes
+		if p.Frame != nil && !tooFew || p.Diverging != nil {
+			f.fill(s, *p)
+		}
+	}
+	return false
+}
+
+// refused acts on a partition's error, and returns whether its leader has moved.
 func (fl *flight) refused(s *slot, p *wire.Fetched) (moved bool) {
 	f := fl.fetcher
 	if s.replica == fl.broker && f.now().Before(s.replicaLease) {
@@ -117,11 +134,11 @@ func (fl *flight) refused(s *slot, p *wire.Fetched) (moved bool) {
 		f.failed(s)
 		return false
 	}
+	if route.DeniesRoute(p.Code) {
+		f.locator.Denied(s.target(), fl.broker, p.Leader, &s.search, f.stepper)
+	}
 	// A client that states an epoch needs these errors for its truncation check.
 	moved = route.WrongLeader(p.Code) || route.WrongEpoch(p.Code) && s.want.CurrentEpoch < 0
-	if moved || route.WrongEpoch(p.Code) || p.Code == kerr.KafkaStorageError.Code {
-		f.pool.Topology.LeaderRefused(p.TopicPartition, fl.broker, p.Leader)
-	}
 	if moved {
 		f.failed(s)
 	} else {
@@ -138,15 +155,20 @@ func (f *Fetcher) leaveReplica(s *slot) {
 
 // Lost implements upstream.Handler. A read is always safe to repeat.
 func (fl *flight) Lost(loss upstream.Loss) {
-	f, needed := fl.fetcher, false
-	fl.land(func(s *slot) {
-		if needed = true; loss.Sent && !loss.Stalled && f.now().Sub(fl.sent) >= time.Second {
-			s.Backoff = route.Backoff{} // a long wait was cut, which is no run of failures
+	f := fl.fetcher
+	fl.session.restart()
+	if loss.Silence && f.now().Sub(fl.sent) >= fl.Limit {
+		f.stalls++
+	}
+	slots := fl.land()
+	for _, s := range slots {
+		if loss.Silence || f.now().Sub(fl.sent) >= time.Second {
+			s.search.Backoff = route.Backoff{} // A long wait was cut, which is no run of failures.
 		}
 		f.failed(s)
-	})
-	if needed && loss.Sent && f.poll.response != nil {
-		f.pool.Observer.Part(fl.report(kerr.NetworkException.Code))
+	}
+	if len(slots) > 0 && loss.Sent && f.poll.request != nil {
+		f.Observer.Part(fl.report(kerr.NetworkException.Code))
 		fl.fault(observe.Resent)
 	}
 }
@@ -155,19 +177,18 @@ func (fl *flight) report(code int16) observe.Request {
 	return observe.Request{API: fl.API.Name(), Version: fl.API.Version, Broker: fl.broker, Duration: fl.fetcher.now().Sub(fl.sent), Code: code}
 }
 
-// land ends the flight, and calls rest for each slot that is still part of it.
-func (fl *flight) land(rest func(*slot)) {
+// land ends the flight, and returns the slots that were still part of it.
+func (fl *flight) land() []*slot {
 	f := fl.fetcher
-	for _, s := range fl.slots {
-		if s.flight == fl {
-			s.flight = nil
-			rest(s)
-		}
+	slots := slices.DeleteFunc(fl.slots, func(s *slot) bool { return s.flight != fl })
+	for _, s := range slots {
+		s.empty()
 	}
-	f.flights = slices.DeleteFunc(f.flights, func(other *flight) bool { return other == fl })
-	f.stepper.Soon()
+	fl.slots, f.flights = nil, slices.DeleteFunc(f.flights, func(other *flight) bool { return other == fl })
+	f.stepper.RunSoon()
+	return slots
 }
 
 func (fl *flight) fault(kind observe.FaultKind) {
-	fl.fetcher.pool.Observer.Fault(observe.Fault{Kind: kind, Broker: strconv.Itoa(int(fl.broker)), Detail: fl.API.Name()})
+	fl.fetcher.Observer.Fault(observe.Fault{Kind: kind, Broker: strconv.Itoa(int(fl.broker)), Detail: fl.API.Name()})
 }

@@ -3,7 +3,6 @@ package fetch
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 
 	"culvert/internal/kafka/api"
@@ -11,7 +10,6 @@ import (
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
-	"culvert/internal/observe"
 )
 
 const (
@@ -19,10 +17,10 @@ const (
 	// the same while the memory budget is exhausted.
 	maxFlightBytes     = 16 << 20
 	pressedFlightBytes = 1 << 20
-	// flightSilence is how long beyond its wait a sub-fetch is given.
-	flightSilence = 10 * time.Second
-	// lookAgain is the pause between lookups for a partition whose broker is down.
-	lookAgain = 500 * time.Millisecond
+	// flightSilence is how long beyond its wait a sub-fetch is given, as by most
+	// clients. It doubles up to maxDoublings times for a broker that needs more.
+	flightSilence = 30 * time.Second
+	maxDoublings  = 2
 	// worthADial is how long a slot may wait for a free lane.
 	worthADial = 500 * time.Millisecond
 	// rackVersion is the first version of Fetch that a follower serves.
@@ -31,14 +29,15 @@ const (
 
 // launch sends a sub-fetch to each broker that has idle slots.
 func (f *Fetcher) launch() {
-	brokers := f.pool.Topology.Snapshot()
-	var drafts []*flight
+	// A poll that is about to be answered leaves it to the next to ask again.
+	over := f.poll.wait == 0 || !f.now().Before(f.poll.deadline) && len(f.flights) == 0
+	drafts := f.farewells()
 	for _, s := range f.wanted {
-		if !s.idle() || s.dry == f.poll.number && f.poll.wait == 0 {
+		if s.state > locating || s.dry == f.poll.number && over {
 			continue
 		}
-		broker, ok := f.place(s, brokers)
-		if !ok {
+		broker := f.place(s)
+		if broker == topology.NoBroker {
 			continue
 		}
 		i := slices.IndexFunc(drafts, func(d *flight) bool { return d.broker == broker })
@@ -51,93 +50,77 @@ func (f *Fetcher) launch() {
 		// A broker whose records we still hold is asked once they are served.
 		// Otherwise its idle partitions would park without its busy ones.
 		holding := slices.ContainsFunc(f.wanted, func(s *slot) bool { return s.result.Frame != nil && s.source == draft.broker })
-		if holding {
+		broker := f.Topology.Snapshot().Broker(draft.broker)
+		if holding || broker == nil {
 			continue
 		}
-		if lane := f.freeLane(brokers.Broker(draft.broker)); lane != nil {
-			f.send(draft, lane, brokers)
+		lane := f.freeLane(broker)
+		if lane != nil {
+			f.send(draft, lane)
 		}
 	}
 }
 
-// place returns the broker that an idle slot is read from now. Otherwise it
-// sees to it that the slot gets further.
-func (f *Fetcher) place(s *slot, brokers *topology.Snapshot) (broker int32, ok bool) {
-	if !f.stepper.Reached(s.NotBefore) {
-		return 0, false
-	}
-	leader, known := f.pool.Topology.Leader(s.want.TopicPartition)
-	s.epoch = leader.Epoch
-	if known && f.now().Before(s.replicaLease) {
-		if brokers.Usable(s.replica) {
-			return s.replica, true
+func (s *slot) target() api.Target {
+	return api.Target{Route: api.Leader, TopicPartition: s.want.TopicPartition}
+}
+
+// place returns the broker that a slot is read from now. Otherwise it sees to it
+// that the slot gets further, and returns NoBroker.
+func (f *Fetcher) place(s *slot) int32 {
+	s.state = idle
+	if f.now().Before(s.replicaLease) && !f.now().Before(s.search.NotBefore) {
+		if f.Topology.Snapshot().Usable(s.replica) {
+			return s.replica
 		}
 		f.leaveReplica(s)
 	}
+	at := f.locator.Locate(s.target(), upstream.Fetch, &s.search, f.stepper)
 	switch {
-	case known && brokers.Usable(leader.ID) && (s.looked || s.want.CurrentEpoch <= leader.Epoch):
-		return leader.ID, true
-	case !s.looked && (!known || brokers.Ready()):
-		f.find(s)
-	case known:
-		f.markDown(s, leader.ID)
-		s.NotBefore = f.now().Add(lookAgain)
-		f.stepper.By(s.NotBefore)
-	default:
-		f.failed(s)
+	case at.Outcome == route.Found && at.Epoch < s.want.CurrentEpoch && !s.search.Confirmed():
+		f.locator.Ask(s.target(), &s.search, f.stepper) // The client knows of a later leader.
+		s.state = locating
+	case at.Outcome == route.Found:
+		s.epoch = at.Epoch
+		return at.Broker.ID
+	case at.Outcome == route.Pending:
+		s.state = locating
+	case at.Outcome == route.Down:
+		f.noteOutage(s, at)
+	case at.Outcome == route.Refused:
+		f.fill(s, wire.Nothing(s.want.TopicPartition, at.Code, wire.NoWatermarks))
 	}
-	return 0, false
-}
-
-func (f *Fetcher) find(s *slot) {
-	s.finding = true
-	f.engine.Find(api.Target{Route: api.Leader, TopicPartition: s.want.TopicPartition}, func(code int16) {
-		s.finding, s.looked = false, code == 0
-		if code == route.Inconclusive {
-			f.failed(s)
-		} else if code != 0 {
-			f.fill(s, wire.Nothing(s.want.TopicPartition, code, wire.NoWatermarks))
-		}
-		f.stepper.Soon()
-	})
+	return topology.NoBroker
 }
 
 // failed paces a slot's next attempt. The client hears of it only if it lasts.
 func (f *Fetcher) failed(s *slot) {
-	s.looked = false
-	s.StartClock(f.now())
-	s.Failed(f.now())
-	if s.Exhausted(f.now()) {
-		f.markDown(s, topology.NoBroker)
+	s.search.Failed(f.now())
+	if s.search.Exhausted(f.now()) {
+		f.noteOutage(s, route.Location{Outcome: route.Down})
 	}
-	f.stepper.Soon()
 }
 
-func (f *Fetcher) markDown(s *slot, leader int32) {
-	if !s.down {
-		fault := observe.Fault{Kind: observe.Surfaced, Detail: "Fetch: a partition has no leader that answers"}
-		if leader >= 0 {
-			fault.Broker = strconv.Itoa(int(leader))
-		}
-		f.pool.Observer.Fault(fault)
-	}
-	// Priming ends the reports as soon as a broker answers again.
-	s.down, s.looked, s.primed = true, false, false
+func (f *Fetcher) noteOutage(s *slot, at route.Location) {
+	f.locator.NoteOutage(&s.outage, at, f.terms.api)
+	s.primed = false // That ends the reports as soon as a broker answers again.
 }
 
 // freeLane returns a lane to the broker on which nothing is parked, or nil.
 func (f *Fetcher) freeLane(broker *topology.Broker) *upstream.Lane {
-	if !f.stepper.Reached(f.mutedUntil(broker.ID)) {
+	if until := f.mutedUntil(broker.ID); f.now().Before(until) {
+		f.stepper.RunAt(until)
 		return nil
 	}
 	for _, purpose := range []upstream.Purpose{upstream.Fetch, upstream.Overflow} {
-		if lane := f.pool.Lane(broker, purpose); lane.Load() == 0 {
+		lane := f.Pool.Lane(broker, purpose)
+		if lane.Load() == 0 {
 			return lane
 		}
 	}
 	soon := f.now().Add(worthADial)
 	if !slices.ContainsFunc(f.flights, func(fl *flight) bool { return fl.broker == broker.ID && !fl.due().After(soon) }) {
-		f.pool.Lane(broker, upstream.Overflow).Retire()
+		f.Pool.Lane(broker, upstream.Overflow).Retire()
 	}
 	return nil
 }
@@ -145,14 +128,14 @@ func (f *Fetcher) freeLane(broker *topology.Broker) *upstream.Lane {
 // mutedUntil returns the end of a broker's throttle, which holds for both lanes.
 func (f *Fetcher) mutedUntil(broker int32) (until time.Time) {
 	for _, purpose := range []upstream.Purpose{upstream.Fetch, upstream.Overflow} {
-		if lane := f.pool.Existing(broker, purpose); lane != nil && lane.MutedUntil().After(until) {
+		if lane := f.Pool.Existing(broker, purpose); lane != nil && lane.MutedUntil().After(until) {
 			until = lane.MutedUntil()
 		}
 	}
 	return until
 }
 
-func (f *Fetcher) send(fl *flight, lane *upstream.Lane, brokers *topology.Snapshot) {
+func (f *Fetcher) send(fl *flight, lane *upstream.Lane) {
 	now := f.now()
 	fl.poll, fl.sent = f.poll.number, now
 	for _, s := range fl.slots {
@@ -163,24 +146,26 @@ func (f *Fetcher) send(fl *flight, lane *upstream.Lane, brokers *topology.Snapsh
 	if fl.repeat {
 		f.absorbParked(fl)
 	}
-	if !fl.priming {
+	if !fl.priming && len(fl.slots) > 0 {
 		// A parked request counts as idle at the broker.
-		fl.Wait = min(f.poll.wait, f.pool.Topology.IdleLimit(now)/2)
+		fl.Wait = min(f.poll.wait, f.Topology.IdleLimit(now)/2)
 	}
-	fl.API, fl.Repeatable, fl.Limit, fl.Handler = f.upstreamAPI(brokers), true, fl.Wait+flightSilence, fl
+	fl.API, fl.Repeatable, fl.Need, fl.Handler = f.upstreamAPI(), true, upstream.Expendable, fl
+	fl.Limit = fl.Wait + flightSilence<<min(f.stalls, maxDoublings)
 
 	// A broker fills its answer in request order, so those served last go last.
 	slices.SortStableFunc(fl.slots, func(a, b *slot) int { return cmp.Compare(a.ticket, b.ticket) })
 	req := &f.outgoing
 	*req = wire.FetchRequest{
 		MaxWaitMillis: int32(fl.Wait / time.Millisecond), MinBytes: f.terms.minBytes, Isolation: f.terms.isolation,
-		MaxBytes: int32(min(f.poll.maxBytes, maxFlightBytes)), Partitions: req.Partitions[:0],
+		MaxBytes: int32(min(f.poll.maxBytes, maxFlightBytes)), SessionEpoch: finalEpoch,
+		Partitions: req.Partitions[:0], Forgotten: req.Forgotten[:0],
 	}
-	if f.pool.Responses.Exhausted() {
+	if f.options.Responses.Exhausted() {
 		req.MaxBytes = min(req.MaxBytes, pressedFlightBytes)
 	}
 	if !now.Before(f.noRackBefore) {
-		req.Rack = f.rack
+		req.Rack = f.poll.rack
 	}
 	for _, s := range fl.slots {
 		want := s.want
@@ -188,10 +173,13 @@ func (f *Fetcher) send(fl *flight, lane *upstream.Lane, brokers *topology.Snapsh
 			// Without an epoch, a broker that has lost the leadership keeps answering.
 			want.CurrentEpoch = s.epoch
 		}
-		s.flight, s.source, s.looked = fl, fl.broker, false
+		s.state, s.flight, s.source = flying, fl, fl.broker
+		s.search.Attempted()
 		req.Partitions = append(req.Partitions, want)
 	}
-	fl.Message = wire.NewRequest(fl.API, f.pool.ClientID)
+	fl.session = f.sessionFor(fl, lane)
+	fl.session.shorten(req, f.session.id != 0)
+	fl.Message = wire.NewRequest(fl.API, f.Client.ClientID)
 	req.Append(fl.Message, fl.API)
 	f.flights = append(f.flights, fl)
 	lane.Send(&fl.Request)
@@ -214,12 +202,12 @@ func (f *Fetcher) absorbParked(fl *flight) {
 
 // upstreamAPI is the client's version, except that reads from a rack need one
 // that can name it. From version 4 on, the records are the same.
-func (f *Fetcher) upstreamAPI(brokers *topology.Snapshot) wire.API {
+func (f *Fetcher) upstreamAPI() wire.API {
 	lifted := f.terms.api
-	if f.rack == "" || lifted.Version < 4 || lifted.Version >= rackVersion {
+	if f.options.Rack == "" || lifted.Version < 4 || lifted.Version >= rackVersion {
 		return lifted
 	}
-	for _, versions := range brokers.Versions() {
+	for _, versions := range f.Topology.Snapshot().Versions() {
 		if _, newest, _ := wire.Range(versions, lifted.Key); newest < rackVersion {
 			return lifted
 		}

@@ -11,10 +11,11 @@ import (
 	"culvert/internal/kafka/wire"
 )
 
-// session is an incremental fetch session (KIP-227). It ends here: brokers get
-// full requests. A connection has one at most, whose members are the wanted slots.
+// session is an incremental fetch session (KIP-227). It ends here, and each
+// broker gets a brokerSession. A connection has one at most, whose members are
+// the wanted slots.
 type session struct {
-	id        int32 // zero when there is none
+	id        int32 // It is zero when there is none.
 	nextEpoch int32
 }
 
@@ -26,10 +27,11 @@ const (
 
 // enrol works out which slots a request wants, or returns the code that refuses it.
 func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
-	previous := f.wanted // overwritten no faster than it is read
+	previous := f.wanted // It is overwritten no faster than it is read.
 	switch {
 	case req.SessionEpoch == openingEpoch || req.SessionEpoch == finalEpoch:
-		if f.endSession(); req.SessionEpoch == openingEpoch {
+		f.endSession()
+		if req.SessionEpoch == openingEpoch {
 			f.session = session{id: 1 + rand.Int32N(math.MaxInt32), nextEpoch: 1}
 		}
 	case f.session.id == 0 || req.SessionID != f.session.id:
@@ -43,10 +45,16 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 
 	before := len(f.wanted)
 	for i, want := range req.Partitions {
-		if s := f.slotFor(want, previous, i); !s.member && s.poll != f.poll.number {
-			s.member, s.poll, s.told = f.session.id != 0, f.poll.number, wire.NoWatermarks
-			f.wanted = append(f.wanted, s)
+		s := f.slotFor(want, previous, i)
+		if s.member || s.poll == f.poll.number {
+			continue
 		}
+		if f.session.id != 0 || s.poll != f.poll.number-1 {
+			s.told = wire.NoWatermarks
+		}
+		s.member, s.poll = f.session.id != 0, f.poll.number
+		f.wanted = append(f.wanted, s)
+		f.dropStaleEnd(s)
 	}
 	if len(f.wanted) > before {
 		groupByTopic(f.wanted)
@@ -62,7 +70,8 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 		return kerr.FetchSessionIDNotFound.Code
 	}
 	for _, s := range f.wanted {
-		if s.poll, s.asked = f.poll.number, f.now(); s.guessed {
+		s.poll, s.asked = f.poll.number, f.now()
+		if s.guessed {
 			f.withdrawGuess(s)
 		}
 	}

@@ -16,50 +16,56 @@ const (
 	sweepEvery        = time.Second
 )
 
-// slot is one partition. It is ready, in flight, being looked up, or idle.
+type slotState uint8
+
+const (
+	idle     slotState = iota // It needs a sub-fetch.
+	locating                  // It needs one, and waits for its route.
+	flying                    // It is part of a sub-fetch.
+	ready                     // It holds records or an error for the client.
+	dropped                   // It has left the Fetcher's slots.
+)
+
+// slot is one partition.
 type slot struct {
-	want    wire.FetchPartition
-	poll    uint64    // the latest one that wanted it
-	asked   time.Time // when that was
-	dropped bool      // from the Fetcher's slots
+	state slotState
+	want  wire.FetchPartition
+	poll  uint64    // This is the latest poll that wanted it.
+	asked time.Time // That was then.
 
-	isReady bool
-	result  wire.Fetched // holds its frame
-	filled  time.Time
-	source  int32 // the broker that was last asked
-	flight  *flight
-	finding bool
-
-	marks   wire.Watermarks // the last known; never invented
-	primed  bool            // a broker has answered for it lately
-	dry     uint64          // the latest poll during which a broker had nothing for it
-	guessed bool            // its offset is ours, not the client's
-	stated  int64           // the client's, meanwhile
-	backlog bool            // its last answer was part of a large one
-
-	ticket   uint64 // while ready, its turn to be served; else its turn to be filled
-	served   time.Time
-	isRecent bool
-
-	route.Backoff
-	looked   bool      // its route has been looked up since the last attempt
-	epoch    int32     // of its leader, as the route has it
-	down     bool      // it has no broker that answers
-	reported time.Time // when the client was last told so
-
-	replica      int32 // to read from instead of the leader, until the lease ends
+	// Its way to a broker.
+	search       route.Search
+	outage       route.Outage
+	epoch        int32 // This is its leader's, as the route has it.
+	source       int32 // This broker was asked last.
+	replica      int32 // It is read in place of the leader until the lease ends.
 	replicaLease time.Time
 
-	member bool            // of the fetch session
-	told   wire.Watermarks // what the session's client last got
+	flight *flight      // It is set while the slot is flying.
+	result wire.Fetched // It is set while the slot is ready, and holds its frame.
+	filled time.Time
+	ticket uint64 // While it is ready, this is its turn to be served, and otherwise to be filled.
+
+	// What its broker has said lately.
+	news
+	primed  bool   // It may be parked. Otherwise its next sub-fetch does not wait.
+	backlog bool   // Its last answer was part of a large one.
+	dry     uint64 // During this poll a broker last had nothing for it.
+
+	// What its client has asked and been given.
+	member   bool  // It is in the client's fetch session.
+	guessed  bool  // The offset in want is ours, for reading ahead.
+	stated   int64 // This is the client's meanwhile.
+	served   time.Time
+	isRecent bool // It is in the Fetcher's recent.
 }
 
-func (s *slot) idle() bool { return !s.isReady && s.flight == nil && !s.finding }
+func (s *slot) isReady() bool { return s.state == ready }
 
 // lookup returns a partition's slot, or nil. Lists mostly repeat an earlier
 // order, so trying likely[i] first spares a wide request the map's cache misses.
 func (f *Fetcher) lookup(p *wire.TopicPartition, likely []*slot, i int) *slot {
-	if i < len(likely) && !likely[i].dropped && likely[i].want.TopicPartition == *p {
+	if i < len(likely) && likely[i].state != dropped && likely[i].want.TopicPartition == *p {
 		return likely[i]
 	}
 	return f.slots[*p]
@@ -69,11 +75,12 @@ func (f *Fetcher) lookup(p *wire.TopicPartition, likely []*slot, i int) *slot {
 func (f *Fetcher) slotFor(want wire.FetchPartition, previous []*slot, i int) *slot {
 	s := f.lookup(&want.TopicPartition, previous, i)
 	if s == nil {
-		s = &slot{want: want, marks: wire.NoWatermarks, told: wire.NoWatermarks}
+		s = &slot{want: want, news: noNews}
 		f.slots[want.TopicPartition] = s
-		f.engine.NoteTopic(want.Topic)
+		f.locator.NoteTopic(want.Topic)
 	} else if s.want != want {
-		if s.empty(); s.guessed {
+		s.empty()
+		if s.guessed {
 			f.withdrawGuess(s)
 		}
 		s.want = want
@@ -88,9 +95,9 @@ func (f *Fetcher) fill(s *slot, result wire.Fetched) {
 		result.Frame.Retain()
 	}
 	f.ticket++
-	s.isReady, s.result, s.filled, s.ticket = true, result, f.now(), f.ticket
-	s.down, s.Backoff = false, route.Backoff{}
-	f.sweeper.By(f.now().Add(keepUnderPressure))
+	s.state, s.flight, s.result, s.filled, s.ticket = ready, nil, result, f.now(), f.ticket
+	s.outage, s.search.Backoff = route.Outage{}, route.Backoff{}
+	f.sweeper.RunAt(f.now().Add(keepUnderPressure))
 }
 
 // empty drops what the slot holds or waits for.
@@ -98,12 +105,13 @@ func (s *slot) empty() {
 	if s.result.Frame != nil {
 		s.result.Frame.Release()
 	}
-	s.isReady, s.result, s.flight = false, wire.Fetched{}, nil
+	s.state, s.result, s.flight = idle, wire.Fetched{}, nil
 }
 
 func (f *Fetcher) changeTerms(to terms) {
 	if to.api != f.terms.api {
 		f.endSession()
+		clear(f.upstream)
 	}
 	f.terms = to
 	for _, s := range f.slots {
@@ -114,25 +122,26 @@ func (f *Fetcher) changeTerms(to terms) {
 // sweep drops what the client has stopped asking for.
 func (f *Fetcher) sweep() {
 	now, keepRecords := f.now(), keepFor
-	if f.pool.Responses.Exhausted() {
+	if f.options.Responses.Exhausted() {
 		keepRecords = keepUnderPressure
 	}
 	for key, s := range f.slots {
-		if s.poll == f.poll.number && f.poll.response != nil {
+		if s.poll == f.poll.number && f.poll.request != nil {
 			s.asked = now
 		}
-		if s.isReady && now.Sub(s.filled) >= keepRecords && s.asked != now {
+		if s.isReady() && now.Sub(s.filled) >= keepRecords && s.asked != now {
 			s.empty()
 		}
 		switch {
-		case s.isReady:
-			f.sweeper.By(now.Add(keepUnderPressure))
+		case s.isReady():
+			f.sweeper.RunAt(now.Add(keepUnderPressure))
 		case now.Sub(s.asked) < keepFor:
-			f.sweeper.By(now.Add(sweepEvery))
+			f.sweeper.RunAt(now.Add(sweepEvery))
 		case s.member:
-			s.flight, s.marks, s.primed = nil, wire.NoWatermarks, false
+			s.empty()
+			s.marks, s.primed = wire.NoWatermarks, false
 		default:
-			s.flight, s.dropped = nil, true
+			s.state, s.flight = dropped, nil
 			delete(f.slots, key)
 		}
 	}

@@ -33,8 +33,9 @@ type Client struct {
 	// ID is the client id of the requests still to be sent.
 	ID string
 
-	t       *testing.T
-	proxied bool
+	t *testing.T
+	// hidesHosts and hidesIDs say what of the real brokers must not reach it.
+	hidesHosts, hidesIDs bool
 
 	mu      sync.Mutex
 	sent    int32
@@ -53,7 +54,7 @@ func (c *Cluster) connect(address string, proxied bool) *Client {
 	c.t.Helper()
 	conn, err := c.Net.From(ClientIP)(c.t.Context(), address)
 	c.must(err)
-	client := &Client{Conn: conn, ID: DefaultClientID, t: c.t, proxied: proxied}
+	client := &Client{Conn: conn, ID: DefaultClientID, t: c.t, hidesHosts: proxied, hidesIDs: proxied}
 	c.t.Cleanup(client.Close)
 	return client
 }
@@ -147,8 +148,8 @@ func (c *Client) accept(frame []byte) (kmsg.Response, error) {
 	c.mu.Unlock()
 
 	response, err := decodeExactly(frame, oldest.correlation, oldest.request)
-	if err == nil && c.proxied {
-		err = findRealBroker(frame, response)
+	if err == nil && c.hidesHosts {
+		err = findRealBroker(frame, response, c.hidesIDs)
 	}
 	return response, err
 }

@@ -34,6 +34,9 @@ import (
 // id, so that a real one is recognised wherever it shows.
 const FirstBrokerID = 101
 
+// ClusterID is the id of every Cluster.
+const ClusterID = "ours"
+
 // Cluster is a scripted Kafka cluster on a network of its own.
 type Cluster struct {
 	Net *memnet.Network
@@ -71,7 +74,7 @@ func NewCluster(t *testing.T, brokers int, options ...kfake.Opt) *Cluster {
 	// high ids come from starting too many nodes and removing the first.
 	var err error
 	c.Fake, err = kfake.NewCluster(append(slices.Clip(options),
-		kfake.NumBrokers(FirstBrokerID+brokers), kfake.ListenFn(c.newDoor))...)
+		kfake.NumBrokers(FirstBrokerID+brokers), kfake.ListenFn(c.newDoor), kfake.ClusterID(ClusterID))...)
 	c.must(err)
 	t.Cleanup(c.close)
 	for id := range int32(FirstBrokerID) {

@@ -80,7 +80,7 @@ func TestRealBrokersAreRecognised(t *testing.T) {
 		&kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{Partitions: []kmsg.FetchResponseTopicPartition{hint}}}},
 		&kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{ResourceName: "102"}}},
 	} {
-		if findRealBroker(response.AppendTo(nil), response) == nil {
+		if findRealBroker(response.AppendTo(nil), response, true) == nil {
 			t.Errorf("found nothing in %+v", response)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,11 +18,11 @@ var brokerField = regexp.MustCompile(`^(Port|ResourceName|Name|Value|ISR|LastKno
 var brokerFields sync.Map // field name to whether it matches
 
 // findRealBroker returns an error if a response gives a real broker away.
-func findRealBroker(frame []byte, response kmsg.Response) error {
+func findRealBroker(frame []byte, response kmsg.Response, orItsID bool) error {
 	if bytes.Contains(frame, []byte(brokerDomain)) {
 		return fmt.Errorf("%T v%d holds a real broker's host name", response, response.GetVersion())
 	}
-	if path := findRealID(reflect.ValueOf(response), false); path != "" {
+	if path := findRealID(reflect.ValueOf(response), false); path != "" && (orItsID || strings.HasSuffix(path, strconv.Itoa(brokerPort))) {
 		return fmt.Errorf("%T v%d names a real broker: %s", response, response.GetVersion(), path)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka"
 	"culvert/internal/memnet"
@@ -27,7 +28,7 @@ const (
 
 	// lingerLimit is how long a Proxy may keep anything for clients that are
 	// gone. It covers a Produce that is still being delivered.
-	lingerLimit = 2 * time.Minute
+	lingerLimit = 6 * time.Minute
 )
 
 // Proxy is one instance of Culvert in front of a Cluster.
@@ -80,6 +81,28 @@ func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 
 // Connect returns a new client of the proxy.
 func (p *Proxy) Connect() *Client { return p.ConnectVia(p.Address) }
+
+// ConnectAs returns a new client that has named its library, and so may be shown the real ids.
+func (p *Proxy) ConnectAs(software, version string) *Client {
+	p.cluster.t.Helper()
+	client := p.Connect()
+	client.Do(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: software, ClientSoftwareVersion: version})
+	client.hidesIDs = false
+	return client
+}
+
+// ConnectJava returns a new client that gets the real ids by default.
+func (p *Proxy) ConnectJava() *Client { return p.ConnectAs("apache-kafka-java", "4.1.0") }
+
+// ConnectFor returns a new client that says which broker it means (KIP-1242).
+func (p *Proxy) ConnectFor(id int32) *Client {
+	p.cluster.t.Helper()
+	client := p.ConnectJava()
+	client.Do(&kmsg.ApiVersionsRequest{
+		Version: 5, ClientSoftwareName: "kgo", ClientSoftwareVersion: "1.22.0", ClusterID: new(ClusterID), NodeID: id,
+	})
+	return client
+}
 
 // ConnectVia returns a new client of the proxy that reaches it at another address.
 func (p *Proxy) ConnectVia(address string) *Client {

@@ -8,8 +8,8 @@ import (
 
 const (
 	pageChains = 16
-	// keptPages is how many pages stay for reuse after they have emptied, until
-	// the next look at deadlines.
+	// keptPages is how many pages stay for reuse after they have emptied, for
+	// up to tidyEvery.
 	keptPages = 4 << 10
 )
 
@@ -43,7 +43,8 @@ func (t chainTable) get(target api.Target) (ch *chain, made bool) {
 		t[pageOf(target)] = p
 	}
 	entry := &p[target.Partition&(pageChains-1)]
-	if made = *entry == nil; made {
+	made = *entry == nil
+	if made {
 		*entry = new(chain)
 	}
 	return *entry, made

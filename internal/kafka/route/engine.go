@@ -2,6 +2,11 @@
 // goes, sends one part to each broker, and decides what goes again. It is the
 // same for every API; what differs stands in their descriptors.
 //
+// A request enters at Engine.Start, which sends what it can at once (send.go).
+// The lane reports to part.Answered or part.Lost (outcome.go). An item that has
+// to wait, or to go again, leaves from Engine.sendWaiting. One that takes long
+// is looked at by Engine.review (patience.go).
+//
 // Everything here runs under the client's serial.Lock.
 package route
 
@@ -13,163 +18,164 @@ import (
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
-	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 )
 
-const (
-	// defaultDeadline is when, beyond its own wait, a request that states no
-	// deadline is answered with an error. After defaultSilence its lane is given up.
-	defaultDeadline = time.Minute
-	defaultSilence  = 25 * time.Second
-)
+// tidyEvery is how often the chains that have emptied are dropped.
+const tidyEvery = 30 * time.Second
 
-// Engine routes the requests of one client.
-type Engine struct {
-	pool   *upstream.Pool
-	resend ResendRule
-
-	calls   []*Call // unfinished, in order of arrival
-	waiting int     // their items that wait for a lane
-	chains  chainTable
-	lookups [lookupKinds]lookupQueue
-	pinned  int32
-	gone    bool // the client is
-
-	dispatcher, expirer, finder *serial.Task
+// Config is what every sender of one client works with.
+type Config struct {
+	Lock     *serial.Lock
+	Topology *topology.Topology
+	Pool     *upstream.Pool
+	Observer *observe.Client
+	Client   *api.Client
 }
 
-// New returns an Engine that sends on the lanes of pool. A nil rule means Resend.
-func New(pool *upstream.Pool, rule ResendRule) *Engine {
+// Engine is the api.Sender of the requests that have a Plan.
+type Engine struct {
+	Config
+	locator *Locator
+	resend  ResendRule
+	hangUp  func(why string)
+
+	calls   []*call // These are unfinished, in order of arrival.
+	waiting int     // So many of their items wait to leave.
+	chains  chainTable
+	sticky  int32
+	ahead   ahead
+	// clientLeft is set once the client has disconnected. From then on only
+	// records, and the lookups for them, are tried again.
+	clientLeft bool
+
+	sender, reviewer, tidier *serial.Task
+}
+
+// New returns an Engine. A nil rule means Resend. It calls hangUp when a client
+// that gets no answers has to refresh its metadata.
+func New(config Config, rule ResendRule, hangUp func(why string)) *Engine {
 	if rule == nil {
 		rule = Resend
 	}
-	e := &Engine{pool: pool, resend: rule, chains: chainTable{}, pinned: topology.NoBroker}
-	e.dispatcher, e.finder, e.expirer = pool.Lock.NewTask(e.dispatch), pool.Lock.NewTask(e.startLookups), pool.Lock.NewTask(e.expire)
-	pool.Changed = e.wake
+	e := &Engine{Config: config, resend: rule, hangUp: hangUp, chains: chainTable{}, sticky: topology.NoBroker}
+	e.locator = newLocator(config, e.startOwn)
+	e.sender = config.Lock.NewTask(serial.Sending, e.sendWaiting)
+	e.reviewer = config.Lock.NewTask(serial.Watching, e.review)
+	e.tidier = config.Lock.NewTask(serial.Watching, e.chains.dropEmpty)
 	return e
 }
 
-func (e *Engine) now() time.Time { return e.pool.Lock.Now() }
+// Locator returns the client's locator, which asks through this Engine.
+func (e *Engine) Locator() *Locator { return e.locator }
 
-func (e *Engine) wake() {
+func (e *Engine) now() time.Time { return e.Lock.Now() }
+
+// Wake has the waiting items looked at again before the step ends.
+func (e *Engine) Wake() {
 	if e.waiting > 0 {
-		e.dispatcher.Soon()
+		e.sender.RunSoon()
 	}
 }
 
-// Call is one request in the Engine. The caller sets the first four fields.
-type Call struct {
-	API  wire.API
-	Plan api.Plan
-	Down api.Down
-	// Done is called once every item has its final outcome.
-	Done func()
-
-	// Broker is where the request went, in the terms of observe.Request.
-	Broker int32
-
+// call is the progress of one request.
+type call struct {
+	request  *api.Request
+	plan     api.Plan
 	outline  *api.Outline
 	clientID string
-	arrived  time.Time
-	deadline time.Time
+	own      bool   // It is a lookup of Culvert's, and no request of the client's.
+	number   uint64 // The client's calls are numbered in order of arrival.
+
 	items    []item
-	oneItem  [1]item // spares the usual request an allocation
-	open     int     // items without a final outcome
+	oneItem  [1]item // This spares the usual request an allocation.
+	open     int     // So many items lack a final outcome.
 	waiting  int
-	parts    []*part // while they may race
-	surfaced bool    // a failure of ours has been reported
+	racers   []*part // These are its parts that another broker could answer too.
+	failed   []*item // These count in their chain's failing.
+	surfaced bool    // A failure of ours has been reported.
 }
 
-// Submit starts a call. Once its answer has left, the caller must call Release.
-func (e *Engine) Submit(c *Call) {
-	c.outline, c.clientID, c.arrived, c.Broker = c.Plan.Outline(), e.pool.ClientID, e.now(), topology.NoBroker
-	c.deadline = c.arrived.Add(c.allowance())
-	if c.open = len(c.outline.Items); c.open == 0 {
-		c.Done()
+// Start sends the parts of a request that can leave now.
+func (e *Engine) Start(r *api.Request) error {
+	e.ahead.calls++
+	e.start(&call{request: r, number: e.ahead.calls})
+	return nil
+}
+
+func (e *Engine) startOwn(r *api.Request) { e.start(&call{request: r, own: true}) }
+
+func (e *Engine) start(c *call) {
+	c.plan, c.outline, c.clientID = c.request.Plan, c.request.Plan.Outline(), e.Client.ClientID
+	c.open = len(c.outline.Items)
+	if c.open == 0 {
+		c.request.Done(c.request.Refusal.Code)
 		return
 	}
-	if c.items = c.oneItem[:]; c.open > 1 {
+	c.items = c.oneItem[:]
+	if c.open > 1 {
 		c.items = make([]item, c.open)
 	}
+	e.calls = append(e.calls, c)
 	for i := range c.items {
 		it := &c.items[i]
 		it.Item, it.call, it.index, it.broker = &c.outline.Items[i], c, i, topology.NoBroker
 		e.join(it)
-		e.setState(it, waiting)
+		e.count(it, 1)
 	}
-	e.calls = append(e.calls, c)
-	e.expirer.By(c.deadline)
+	e.reviewer.RunAt(e.now().Add(reviewAfter))
+	e.tidier.RunAt(e.now().Add(tidyEvery))
+	e.split(c)
 }
 
-func (c *Call) allowance() time.Duration {
-	if c.outline.Deadline > 0 {
-		return c.outline.Deadline
+// finish ends a call whose items are all done.
+func (e *Engine) finish(c *call) {
+	i := slices.Index(e.calls, c)
+	e.calls = slices.Delete(e.calls, i, i+1)
+	for _, p := range c.racers {
+		p.Need = upstream.Abandoned
 	}
-	return c.outline.Wait + defaultDeadline
+	var first int16
+	for i := 0; i < len(c.items) && first == 0; i++ {
+		first = c.items[i].Code
+	}
+	c.request.Done(first)
 }
 
-// Code returns the first error code of a call that is done, or zero.
-func (c *Call) Code() int16 {
-	for i := range c.items {
-		if code := c.items[i].Code; code != 0 {
-			return code
+// ClientLeft tells that the client has disconnected. What it sent is still
+// delivered, but nothing waits to be answered.
+func (e *Engine) ClientLeft() {
+	e.clientLeft = true
+	for _, c := range slices.Clone(e.calls) {
+		if c.open > 0 && !c.own && c.isMootAlone() {
+			e.failCall(c, "the client has left")
 		}
 	}
-	return 0
+	e.Wake()
 }
 
-// Release ends a call that is done, and its Plan.
-func (e *Engine) Release(c *Call) {
-	for i := range c.items {
-		e.forgive(&c.items[i])
-	}
-	c.Plan.Release()
-}
-
-// Abandon tells that the client is gone. What it sent is still delivered, but
-// only Produce and its lookups are tried again, and nothing waits to be answered.
-func (e *Engine) Abandon() {
-	e.gone = true
-	e.failCalls(func(c *Call) bool { return c.outline.Wait > 0 && !c.changesRecordsOrCluster() })
+// isMootAlone tells a wait that means nothing once its client has left, as that
+// of a group's member does.
+func (c *call) isMootAlone() bool {
+	return c.outline.Wait > 0 && (!c.items[0].Writes() || c.items[0].Target.Route == api.Group)
 }
 
 // Close fails all calls.
 func (e *Engine) Close() {
-	e.gone = true
-	e.failCalls(func(*Call) bool { return true })
+	e.clientLeft = true
+	for len(e.calls) > 0 {
+		e.failCall(e.calls[0], "the connection is closed")
+	}
 }
 
-// changesRecordsOrCluster is false for a group's requests, which mean nothing
-// once their member has left.
-func (c *Call) changesRecordsOrCluster() bool {
-	return c.items[0].Write && c.items[0].Target.Route != api.Group
-}
-
-// expire answers the calls whose deadline has come. A throttle stretches it.
-func (e *Engine) expire() {
-	defer e.chains.dropEmpty()
-	e.failCalls(func(c *Call) bool {
-		for i := range c.items {
-			if it := &c.items[i]; it.state == flying {
-				if stretched := it.lane.MutedUntil().Add(c.allowance()); stretched.After(c.deadline) {
-					c.deadline = stretched
-				}
-			}
+func (e *Engine) failCall(c *call, why string) {
+	for i := range c.items {
+		it := &c.items[i]
+		if it.state == flying {
+			it.ambiguous, it.part.Need = true, upstream.Abandoned
 		}
-		return e.expirer.Reached(c.deadline)
-	})
-}
-
-func (e *Engine) failCalls(chosen func(*Call) bool) {
-	for _, c := range slices.Clone(e.calls) {
-		if c.open == 0 || !chosen(c) {
-			continue
-		}
-		for i := range c.items {
-			if it := &c.items[i]; it.state != done {
-				it.ambiguous = it.ambiguous || it.state == flying
-				e.giveUp(it, "no answer in time")
-			}
+		if it.state != done {
+			e.giveUp(it, why)
 		}
 	}
 }
@@ -177,9 +183,7 @@ func (e *Engine) failCalls(chosen func(*Call) bool) {
 type state uint8
 
 const (
-	unstarted state = iota
-	waiting         // for its turn, its pause to end, or a lane
-	finding         // its route is being looked up
+	waiting state = iota // It waits for its turn, its route, a pause or a lane.
 	flying
 	done
 )
@@ -187,44 +191,44 @@ const (
 // item is the progress of one api.Item.
 type item struct {
 	*api.Item
-	call   *Call
+	call   *call
 	index  int
 	state  state
-	lane   *upstream.Lane // of the latest attempt
-	broker int32          // that it was last meant for
+	part   *part // This is its latest attempt.
+	broker int32 // It was last meant for this one.
 
-	ambiguous bool // some attempt may have had an effect
-	looked    bool // its route has been looked up since the latest attempt
-	refused   bool // some broker has denied being the right one
-	Backoff
-	strikes int
+	ambiguous bool // Some attempt may have had an effect.
+	refused   bool // Some broker has denied being the right one.
+	strikes   uint8
+	search    Search
 
 	link
 }
 
+func (e *Engine) count(it *item, waiting int) {
+	it.call.waiting += waiting
+	e.waiting += waiting
+}
+
 func (e *Engine) setState(it *item, to state) {
-	c := it.call
-	switch it.state {
-	case waiting:
-		c.waiting--
-		e.waiting--
-	case flying:
+	if it.state == waiting {
+		e.count(it, -1)
+	} else {
 		it.chain.landed(to == done)
 	}
-	switch it.state = to; to {
-	case waiting:
-		c.waiting++
-		e.waiting++
+	it.state = to
+	switch to {
 	case flying:
-		it.chain.launched(it.lane)
+		it.chain.launched(it.part.lane)
 		return
+	case waiting:
+		e.count(it, 1)
 	case done:
 		e.leave(it)
-		if c.open--; c.open == 0 {
-			i := slices.Index(e.calls, c)
-			e.calls = slices.Delete(e.calls, i, i+1)
-			c.Done()
+		it.call.open--
+		if it.call.open == 0 {
+			e.finish(it.call)
 		}
 	}
-	e.wake()
+	e.Wake()
 }

@@ -12,8 +12,8 @@ import (
 	"culvert/internal/kafka/wire"
 )
 
-// Inconclusive is the code of a lookup that found nothing and may be repeated.
-const Inconclusive int16 = -2
+// inconclusive is the code of a lookup that found nothing and may be repeated.
+const inconclusive int16 = -2
 
 // Each kind of lookup is a request of its own. Names and ids cannot share one,
 // since a broker ignores the names when there is an id.
@@ -34,81 +34,82 @@ type lookupQueue struct {
 
 type question struct {
 	target api.Target
-	done   func(code int16)
+	// askTwice has a second broker asked if the first is of no help, since it may
+	// hold old metadata. To name deniedBy again is of no help.
+	askTwice bool
+	deniedBy *int32
+	// done gets the error that the client would have got, or zero.
+	done func(code int16)
 }
 
-// Find renews the route to a target, or else the list of brokers. It asks as
-// the client, so done gets the error that the client would have got, or zero.
-func (e *Engine) Find(target api.Target, done func(code int16)) {
+func (l *Locator) enqueue(q question) {
 	kind := byName
 	switch {
-	case target.Route == api.Group:
+	case q.target.Route == api.Group:
 		kind = byGroup
-	case target.Route == api.Transaction:
+	case q.target.Route == api.Transaction:
 		kind = byTransaction
-	case target.Topic.ID != [16]byte{}:
+	case q.target.Topic.ID != [16]byte{}:
 		kind = byID
 	}
-	e.lookups[kind].asked = append(e.lookups[kind].asked, question{target, done})
-	e.finder.Soon()
+	l.lookups[kind].asked = append(l.lookups[kind].asked, q)
+	l.asker.RunSoon()
 }
 
-// NoteTopic reports that the client uses a topic.
-func (e *Engine) NoteTopic(topic wire.Topic) {
-	if name := e.pool.Topology.TopicName(topic); name != "" {
-		e.pool.Observer.Topic(name)
-	}
-}
-
-func (e *Engine) find(it *item) {
-	e.setState(it, finding)
-	e.Find(it.Target, func(code int16) {
-		switch {
-		case it.state != finding:
-		case code == 0:
-			it.looked = true
-			e.setState(it, waiting)
-		case code == Inconclusive:
-			e.retry(it, "its route cannot be looked up")
-		default:
-			it.Code = code
-			it.call.Plan.Fail(it.index, code)
-			if kerr.IsRetriable(kerr.ErrorForCode(code)) {
-				it.doomLater()
-			}
-			e.accept(it)
-		}
-	})
-}
-
-func (e *Engine) startLookups() {
-	for kind := range e.lookups {
-		queue := &e.lookups[kind]
+func (l *Locator) startLookups() {
+	for kind := range l.lookups {
+		queue := &l.lookups[kind]
 		if queue.busy || len(queue.asked) == 0 {
 			continue
 		}
-		l := &lookup{routes: e.pool.Topology, outline: api.Outline{Items: []api.Item{{Repeatable: true}}}}
-		asked := queue.asked
+		plan, asked := &lookup{outline: api.Outline{Items: []api.Item{{Repeatable: true}}}}, queue.asked
 		if kind == byName || kind == byID {
-			l.request = e.metadataRequest(asked)
+			plan.request = l.metadataRequest(asked)
 		} else {
-			l.request, asked = e.coordinatorRequest(asked)
+			plan.request, asked = l.coordinatorRequest(asked)
 		}
 		queue.asked, queue.busy = queue.asked[len(asked):], true
-		e.Submit(&Call{API: wire.APIOf(l.request), Plan: l, Done: func() {
+		r := &api.Request{Client: l.Client, Arrived: l.Lock.Now(), Descriptor: api.Lookup(plan.request.Key()), Plan: plan}
+		r.API, r.Finished = wire.APIOf(plan.request), func(*api.Request) {
 			queue.busy = false
-			e.finder.Soon()
-			for _, q := range asked {
-				q.done(l.result(q.target))
-			}
-		}})
+			l.asker.RunSoon()
+			l.conclude(plan, asked)
+		}
+		l.start(r)
 	}
 }
 
+// conclude hands a lookup's results to those who asked.
+func (l *Locator) conclude(plan *lookup, asked []question) {
+	doubted := false
+	for _, q := range asked {
+		code := plan.result(q.target)
+		unhelpful := plan.answered && l.isUnhelpful(q, code)
+		doubted = doubted || unhelpful
+		if unhelpful && q.askTwice {
+			q.askTwice = false
+			l.enqueue(q)
+		} else {
+			q.done(code)
+		}
+	}
+	if doubted {
+		l.Pool.Doubt(plan.informant)
+	}
+}
+
+func (l *Locator) isUnhelpful(q question, code int16) bool {
+	if code != 0 || q.target.Route <= api.Controller {
+		return code == inconclusive || isUnknown(code)
+	}
+	found, _ := l.resolve(q.target)
+	return !l.Topology.Snapshot().Usable(found.ID) || q.deniedBy != nil && *q.deniedBy == found.ID
+}
+
 // negotiate gives req the newest version that every broker has.
-func (e *Engine) negotiate(req kmsg.Request, oldest int16) {
+func (l *Locator) negotiate(req kmsg.Request, oldest int16) {
 	version := req.MaxVersion()
-	for _, versions := range e.pool.Topology.Snapshot().Versions() {
+	for _, versions := range l.Topology.Snapshot().Versions() {
 		if _, newest, ok := wire.Range(versions, req.Key()); ok {
 			version = min(version, newest)
 		}
@@ -116,9 +117,9 @@ func (e *Engine) negotiate(req kmsg.Request, oldest int16) {
 	req.SetVersion(max(version, oldest))
 }
 
-func (e *Engine) metadataRequest(asked []question) kmsg.Request {
+func (l *Locator) metadataRequest(asked []question) kmsg.Request {
 	req := kmsg.NewPtrMetadataRequest()
-	e.negotiate(req, 4) // older versions would create the topics
+	l.negotiate(req, 4) // Older versions would create the topics.
 	req.Topics = []kmsg.MetadataRequestTopic{}
 	seen := map[wire.Topic]bool{}
 	for _, q := range asked {
@@ -136,10 +137,11 @@ func (e *Engine) metadataRequest(asked []question) kmsg.Request {
 
 // coordinatorRequest also returns the questions that it covers, which before
 // version 4 is one.
-func (e *Engine) coordinatorRequest(asked []question) (kmsg.Request, []question) {
+func (l *Locator) coordinatorRequest(asked []question) (kmsg.Request, []question) {
 	req, first := kmsg.NewPtrFindCoordinatorRequest(), coordinatorKey(asked[0].target)
 	req.CoordinatorType, req.CoordinatorKey = first.Type, first.Key
-	if e.negotiate(req, 0); req.Version < 4 {
+	l.negotiate(req, 0)
+	if req.Version < 4 {
 		return req, asked[:1]
 	}
 	for _, q := range asked {
@@ -150,38 +152,31 @@ func (e *Engine) coordinatorRequest(asked []question) (kmsg.Request, []question)
 
 // lookup is the api.Plan of a request of our own.
 type lookup struct {
-	routes  *topology.Topology
 	outline api.Outline
 	request kmsg.Request
 
 	answered     bool
+	informant    int32
 	topics       map[wire.Topic]*kmsg.MetadataResponseTopic
 	coordinators map[string]int16
 }
 
-func (c *Call) isLookup() bool {
-	_, ok := c.Plan.(*lookup)
-	return ok
+func (l *lookup) Outline() *api.Outline                 { return &l.outline }
+func (l *lookup) AppendPart(m *buffer.Message, _ []int) { m.B = l.request.AppendTo(m.B) }
+func (l *lookup) Fail(int, int16)                       {}
+func (l *lookup) Merge() (api.Response, error)          { return l.request.ResponseKind(), nil }
+func (l *lookup) Release()                              {}
+
+func (l *lookup) Read(body wire.Body, broker int32, _ []int) (api.Answer, error) {
+	resp, err := body.DecodeResponse()
+	return api.Answer{Broker: broker, Request: l.request, Response: resp}, err
 }
 
-func (l *lookup) Outline() *api.Outline              { return &l.outline }
-func (l *lookup) Request(m *buffer.Message, _ []int) { m.B = l.request.AppendTo(m.B) }
-func (l *lookup) Fail(int, int16)                    {}
-func (l *lookup) Answer(*buffer.Message) error       { return nil }
-func (l *lookup) Release()                           {}
-
-func (l *lookup) Response(body wire.Body, broker int32, _ []int) (time.Duration, error) {
-	resp, err := body.DecodeResponse()
-	if err != nil {
-		return 0, err
-	}
-	switch resp := resp.(type) {
+func (l *lookup) Take(answer api.Answer, _ []int) (time.Duration, error) {
+	switch resp := answer.Response.(type) {
 	case *kmsg.MetadataResponse:
-		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
-			return 0, err
-		}
-		if err := l.routes.LearnMetadata(broker, resp); err != nil {
-			return 0, err
+		if resp.ErrorCode != 0 {
+			return 0, kerr.ErrorForCode(resp.ErrorCode)
 		}
 		l.topics = map[wire.Topic]*kmsg.MetadataResponseTopic{}
 		for i := range resp.Topics {
@@ -194,16 +189,14 @@ func (l *lookup) Response(body wire.Body, broker int32, _ []int) (time.Duration,
 			}
 		}
 	case *kmsg.FindCoordinatorResponse:
-		req := l.request.(*kmsg.FindCoordinatorRequest)
-		l.routes.LearnCoordinators(req, resp)
 		l.coordinators = map[string]int16{}
-		for _, c := range topology.Coordinators(req, resp) {
+		for _, c := range topology.Coordinators(l.request.(*kmsg.FindCoordinatorRequest), resp) {
 			l.coordinators[c.Key] = c.ErrorCode
 		}
 	}
-	l.answered = true
-	millis, _ := resp.(kmsg.ThrottleResponse).Throttle()
-	return time.Duration(millis) * time.Millisecond, nil
+	l.answered, l.informant = true, answer.Broker
+	millis, _ := answer.Response.(kmsg.ThrottleResponse).Throttle()
+	return wire.Millis(millis), nil
 }
 
 // result returns what the answer says about one target.
@@ -220,13 +213,13 @@ func (l *lookup) result(target api.Target) int16 {
 			return 0
 		}
 	}
-	return Inconclusive
+	return inconclusive
 }
 
 func partitionCode(topic *kmsg.MetadataResponseTopic, partition int32) int16 {
 	switch {
 	case topic == nil, topic.ErrorCode == kerr.LeaderNotAvailable.Code:
-		return Inconclusive
+		return inconclusive
 	case topic.ErrorCode == kerr.InvalidTopicException.Code,
 		topic.ErrorCode == 0 && (partition < 0 || int(partition) >= len(topic.Partitions)):
 		return kerr.UnknownTopicOrPartition.Code

@@ -19,16 +19,15 @@ type chain struct {
 	last    *item
 	lane    *upstream.Lane
 	flying  int
-	broken  bool // an item came back while others were in flight
-	failing int  // failed writes whose answer has not left
+	broken  bool // An item came back while others were in flight.
+	failing int  // So many writes have failed, and their answers have not left.
 }
 
 // link is an item's place in its chain.
 type link struct {
 	chain      *chain
 	prev, next *item
-	doomed     bool // an earlier write has failed
-	dooms      bool // counted in the chain's failing
+	doomed     bool // An earlier write has failed.
 }
 
 func (e *Engine) join(it *item) {
@@ -37,9 +36,9 @@ func (e *Engine) join(it *item) {
 	}
 	ch, made := e.chains.get(it.Target)
 	if made && it.Target.Route == api.Leader {
-		e.NoteTopic(it.Target.Topic)
+		e.locator.NoteTopic(it.Target.Topic)
 	}
-	it.link = link{chain: ch, prev: ch.last, doomed: it.Write && ch.failing > 0}
+	it.link = link{chain: ch, prev: ch.last, doomed: it.isRetriedWrite() && ch.failing > 0}
 	if ch.last != nil {
 		ch.last.next = it
 	}
@@ -86,7 +85,8 @@ func (ch *chain) landed(final bool) {
 		return
 	}
 	ch.flying--
-	if ch.broken = ch.flying > 0 && (ch.broken || !final); ch.flying == 0 {
+	ch.broken = ch.flying > 0 && (ch.broken || !final)
+	if ch.flying == 0 {
 		ch.lane = nil
 	}
 }
@@ -94,7 +94,7 @@ func (ch *chain) landed(final bool) {
 // behindReplay reports whether an earlier write is to be sent again.
 func (it *item) behindReplay() bool {
 	for earlier := it.prev; earlier != nil; earlier = earlier.prev {
-		if earlier.Write && earlier.state != flying {
+		if earlier.Writes() && earlier.state != flying {
 			return true
 		}
 	}
@@ -104,37 +104,40 @@ func (it *item) behindReplay() bool {
 // overtake fails the earlier writes that were to be sent again, because it may
 // have taken effect.
 func (e *Engine) overtake(it *item) {
-	for earlier := it.prev; it.Write && earlier != nil; {
-		if earlier.Write && earlier.state != flying {
+	for earlier := it.prev; it.Writes() && earlier != nil; {
+		if earlier.Writes() && earlier.state != flying {
 			e.giveUp(earlier, "a later write got there first")
-			earlier = it // more than that one may have left the chain
+			earlier = it // More than that one may have left the chain.
 		}
 		earlier = earlier.prev
 	}
 }
 
-// doomLater marks the writes behind a failed one. Without an answer the client
-// does not retry, and what follows a lost write is better delivered.
-func (it *item) doomLater() {
-	if it.chain == nil || !it.Write || it.call.outline.Unanswered && it.ambiguous {
+// isRetriedWrite tells a write that its client sends again if it fails.
+func (it *item) isRetriedWrite() bool { return it.Writes() && !it.call.outline.Unanswered }
+
+// doomLater marks the writes behind a failed one, and those that arrive before
+// the client has been told of it.
+func (e *Engine) doomLater(it *item) {
+	if it.chain == nil || !it.isRetriedWrite() {
 		return
+	}
+	for later := it.next; later != nil && !later.doomed; later = later.next {
+		later.doomed = later.isRetriedWrite()
 	}
 	// Only the first failure reaches writes still to come. If those that it dooms
 	// did too, a client that always has one unanswered would never recover.
-	if !it.doomed && !it.dooms && !it.call.outline.Unanswered {
-		it.dooms = true
-		it.chain.failing++
+	if it.doomed {
+		return
 	}
-	for later := it.next; later != nil && !later.doomed; later = later.next {
-		later.doomed = later.Write
-	}
-}
-
-// forgive lets writes through again, now that the client knows of a failure.
-func (e *Engine) forgive(it *item) {
-	if it.dooms {
-		it.dooms = false
-		it.chain.failing--
-		e.chains.tidy(it.Target)
+	it.doomed = true
+	it.chain.failing++
+	c := it.call
+	c.failed = append(c.failed, it)
+	c.request.Written = func() {
+		for _, it := range c.failed {
+			it.chain.failing--
+			e.chains.tidy(it.Target)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -15,20 +16,29 @@ import (
 )
 
 // maxStrikes bounds resends of a request that may itself be what ends lanes. A
-// lane that dies within quickLoss of the request is one strike, and one that
-// stalls on it is two.
+// lane that breaks within quickLoss of the request is one strike.
 const (
 	maxStrikes = 3
 	quickLoss  = time.Second
 )
 
-// Answered implements upstream.Handler.
+// Answered implements upstream.Handler. It holds the stages learn and present.
 func (p *part) Answered(body wire.Body) (time.Duration, error) {
 	e, c := p.engine, p.call
 	if c.open == 0 {
 		return 0, nil
 	}
-	throttle, err := c.Plan.Response(body, p.lane.Broker(), p.items)
+	answer, err := c.plan.Read(body, p.lane.Broker(), p.items)
+	if err == nil {
+		err = e.learn(answer)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if answer.Response != nil && !c.own {
+		e.Client.View.Present(answer)
+	}
+	throttle, err := c.plan.Take(answer, p.items)
 	if err != nil {
 		return 0, err
 	}
@@ -43,108 +53,131 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 			e.judge(it, p.lane.Broker())
 		}
 	}
-	e.pool.Observer.Part(report)
+	e.Observer.Part(report)
 	return throttle, nil
 }
 
+// learn gives the topology what an answer says about brokers, leaders and coordinators.
+func (e *Engine) learn(answer api.Answer) error {
+	switch resp := answer.Response.(type) {
+	case *kmsg.MetadataResponse:
+		return e.Topology.LearnMetadata(answer.Broker, resp)
+	case *kmsg.FindCoordinatorResponse:
+		e.Topology.LearnCoordinators(answer.Request.(*kmsg.FindCoordinatorRequest), resp)
+	}
+	return nil
+}
+
 func (p *part) report(code int16) observe.Request {
-	api := p.call.API
-	return observe.Request{API: api.Name(), Version: api.Version, Broker: p.broker(), Duration: p.engine.now().Sub(p.began), Code: code}
+	return observe.Request{API: p.API.Name(), Version: p.API.Version, Broker: p.broker(), Duration: p.engine.now().Sub(p.began), Code: code}
 }
 
 // Lost implements upstream.Handler.
 func (p *part) Lost(loss upstream.Loss) {
 	e, c := p.engine, p.call
 	if loss.Sent {
-		e.pool.Observer.Part(p.report(kerr.NetworkException.Code))
+		e.Observer.Part(p.report(kerr.NetworkException.Code))
 	}
-	if p.Handler = nil; p.outrun {
+	p.Handler = nil
+	if p.outrun {
 		return
 	}
 	resent := false
 	for _, i := range p.items {
-		it := &c.items[i]
-		if it.state != flying {
-			continue
-		}
-		if loss.Sent {
-			it.ambiguous = true
-			switch {
-			case loss.Stalled:
-				it.strikes += 2
-			case e.now().Sub(p.began) < quickLoss:
-				it.strikes++
-			default:
-				it.Backoff = Backoff{} // a long wait was cut, which is no run of failures
-			}
-		}
-		if e.mayResend(it, Facts{Sent: loss.Sent}) && it.strikes <= maxStrikes {
-			e.retry(it, loss.Err.Error())
+		if it := &c.items[i]; it.state == flying {
+			e.lose(it, loss)
 			resent = resent || loss.Sent && it.state == waiting
-		} else {
-			e.giveUp(it, loss.Err.Error())
 		}
 	}
 	if resent {
-		e.fault(observe.Resent, p.lane.Broker(), c.API.Name())
+		e.fault(observe.Resent, p.lane.Broker(), p.API.Name())
+	}
+}
+
+// lose acts on an attempt that got no answer.
+func (e *Engine) lose(it *item, loss upstream.Loss) {
+	it.ambiguous = it.ambiguous || loss.Sent
+	quick := e.now().Sub(it.part.began) < quickLoss
+	if loss.Sent && quick && !loss.Silence {
+		it.strikes++
+	}
+	if loss.Silence || !quick || !loss.Sent && it.HasRecords() {
+		// Only failures that come thick and fast end an item. A wait that was cut
+		// is none, and records wait for a connection for as long as their client does.
+		it.search.Forgive()
+	}
+	if it.strikes > maxStrikes || errors.Is(loss.Err, upstream.ErrBarred) || !e.mayResend(it, Facts{Sent: loss.Sent}) {
+		e.giveUp(it, loss.Err.Error())
+	} else {
+		e.retry(it, loss.Err.Error())
 	}
 }
 
 func (e *Engine) mayResend(it *item, facts Facts) bool {
 	facts.Repeatable = it.Repeatable
-	facts.RefusalProvesNothing = facts.RefusalProvesNothing && it.Write
+	facts.RefusalProvesNothing = facts.RefusalProvesNothing && it.Writes()
 	return e.resend(facts)
 }
 
 // judge acts on a broker's answer for one item.
 func (e *Engine) judge(it *item, broker int32) {
+	e.ahead.note(it)
 	if it.Code == 0 {
 		e.accept(it)
 		return
 	}
-	facts, moved := e.learn(it, broker)
+	facts, name := factsOf(it), wire.ErrorName(it.Code)
+	if it.deniesRoute() {
+		e.locator.Denied(it.Target, broker, usableHint(it.Hint), &it.search, e.sender)
+	}
 	switch {
 	case facts.Refused && e.mayResend(it, facts):
-		if !it.refused && it.Target.Route != api.Controller {
-			e.fault(moved, it.broker, it.call.API.Name())
+		if !it.refused && it.Target.Route == api.Leader {
+			e.fault(observe.LeaderMoved, it.broker, it.call.request.Name())
+		} else if !it.refused && it.isLocated() {
+			e.fault(observe.CoordinatorMoved, it.broker, it.call.request.Name())
 		}
-		it.refused, it.ambiguous = true, it.ambiguous || facts.RefusalProvesNothing && it.Write
-		e.retry(it, wire.ErrorName(it.Code))
+		it.refused, it.ambiguous = true, it.ambiguous || facts.RefusalProvesNothing && it.Writes()
+		e.retry(it, name)
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
-		e.retry(it, wire.ErrorName(it.Code)) // the gap closes when the earlier batch is replayed
+		e.retry(it, name) // The gap closes when the earlier batch is replayed.
 	case facts.Refused:
-		e.fault(observe.Surfaced, it.broker, it.call.API.Name()+": "+wire.ErrorName(it.Code))
-		it.doomLater()
-		fallthrough
+		e.fault(observe.Surfaced, it.broker, it.call.request.Name()+": "+name)
+		e.doomLater(it)
+		e.accept(it)
 	default:
 		e.accept(it)
 	}
 }
 
-// learn drops a route that an error code has proved wrong, and says whether the
-// code is a refusal.
-func (e *Engine) learn(it *item, broker int32) (Facts, observe.FaultKind) {
-	facts, routes := Facts{Sent: true}, e.pool.Topology
+// factsOf says whether an item's error code is a refusal, and what that proves.
+func factsOf(it *item) Facts {
+	facts := Facts{Sent: true}
 	switch it.Target.Route {
 	case api.Leader:
 		facts.Refused = WrongLeader(it.Code)
 		facts.RefusalProvesNothing = it.RefusalProvesNothing && it.Code == kerr.NotLeaderForPartition.Code
-		if facts.Refused || WrongEpoch(it.Code) || it.Code == kerr.KafkaStorageError.Code {
-			routes.LeaderRefused(it.Target.TopicPartition, broker, usableHint(it.Hint))
-		}
-		return facts, observe.LeaderMoved
 	case api.Group, api.Transaction:
+		facts.Refused = it.deniesRoute() || it.Code == kerr.CoordinatorLoadInProgress.Code
 		// A coordinator also says that it is not available when it could not
 		// confirm its own write.
-		facts.RefusalProvesNothing = it.Code == kerr.CoordinatorNotAvailable.Code
-		moved := facts.RefusalProvesNothing || it.Code == kerr.NotCoordinator.Code
-		if facts.Refused = moved || it.Code == kerr.CoordinatorLoadInProgress.Code; moved {
-			routes.CoordinatorRefused(coordinatorKey(it.Target), broker)
-		}
+		facts.RefusalProvesNothing = it.Code == kerr.CoordinatorNotAvailable.Code ||
+			it.RefusalProvesNothing && it.Code == kerr.NotCoordinator.Code
 	case api.Controller:
 		facts.Refused = it.Code == kerr.NotController.Code
 	}
-	return facts, observe.CoordinatorMoved
+	return facts
+}
+
+func (it *item) deniesRoute() bool {
+	switch it.Target.Route {
+	case api.Leader:
+		return DeniesRoute(it.Code)
+	case api.Group, api.Transaction:
+		return it.Code == kerr.NotCoordinator.Code || it.Code == kerr.CoordinatorNotAvailable.Code
+	default:
+		return false
+	}
 }
 
 func usableHint(hint wire.Leader) wire.Leader {
@@ -154,38 +187,34 @@ func usableHint(hint wire.Leader) wire.Leader {
 	return wire.NoLeader
 }
 
-// WrongLeader reports whether a code says that the broker does not lead the
-// partition. A broker that has never heard of it says so too, and a lookup then
-// tells whether it exists.
-func WrongLeader(code int16) bool {
-	return code == kerr.NotLeaderForPartition.Code || code == kerr.LeaderNotAvailable.Code ||
-		code == kerr.UnknownTopicOrPartition.Code || code == kerr.UnknownTopicID.Code
-}
-
-// WrongEpoch reports whether a code says that the broker's leader epoch is not
-// the request's.
-func WrongEpoch(code int16) bool {
-	return code == kerr.FencedLeaderEpoch.Code || code == kerr.UnknownLeaderEpoch.Code
-}
-
 // retry puts an item back in line, unless its time is up.
 func (e *Engine) retry(it *item, why string) {
-	it.StartClock(e.now())
 	// A commit that is repeated after its client has left could overwrite one
 	// from the client's next connection.
-	if e.gone && it.call.API.Key != kmsg.Produce.Int16() && !it.call.isLookup() || it.Exhausted(e.now()) {
+	if e.clientLeft && !it.HasRecords() && !it.call.own || it.search.Exhausted(e.now()) {
 		e.giveUp(it, why)
 		return
 	}
-	it.Failed(e.now())
-	it.looked = false
-	e.setState(it, waiting)
+	it.search.Failed(e.now())
+	if it.state != waiting {
+		e.setState(it, waiting)
+	}
+}
+
+// refuse gives an item the error of its lookup.
+func (e *Engine) refuse(it *item, code int16) {
+	it.Code = code
+	it.call.plan.Fail(it.index, code)
+	if kerr.IsRetriable(kerr.ErrorForCode(code)) {
+		e.doomLater(it)
+	}
+	e.accept(it)
 }
 
 // accept makes an item's code final. After an ambiguous attempt, an error that
 // invites a retry would claim that nothing was written, so it is replaced.
 func (e *Engine) accept(it *item) {
-	if down := it.call.Down; it.Code != 0 && it.ambiguous && it.Write && down.Ambiguous != down.Unsent &&
+	if down := it.call.request.Descriptor.Down; it.Code != 0 && it.ambiguous && it.Writes() && down.Ambiguous != down.Unsent &&
 		kerr.IsRetriable(kerr.ErrorForCode(it.Code)) {
 		e.giveUp(it, wire.ErrorName(it.Code))
 		return
@@ -196,17 +225,18 @@ func (e *Engine) accept(it *item) {
 
 // giveUp answers for an item in the broker's stead.
 func (e *Engine) giveUp(it *item, why string) {
-	c := it.call
-	if it.Code = c.Down.Unsent; it.ambiguous {
-		it.Code = c.Down.Ambiguous
+	c, down := it.call, it.call.request.Descriptor.Down
+	it.Code = down.Unsent
+	if it.ambiguous {
+		it.Code = down.Ambiguous
 		e.overtake(it)
 	}
-	c.Plan.Fail(it.index, it.Code)
-	if !c.surfaced && !c.isLookup() && (!e.gone || c.outline.Unanswered) {
+	c.plan.Fail(it.index, it.Code)
+	if !c.surfaced && !c.own && (!e.clientLeft || c.outline.Unanswered) {
 		c.surfaced = true
-		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.API.Name(), wire.ErrorName(it.Code), why))
+		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.request.Name(), wire.ErrorName(it.Code), why))
 	}
-	it.doomLater()
+	e.doomLater(it)
 	e.setState(it, done)
 }
 
@@ -215,5 +245,5 @@ func (e *Engine) fault(kind observe.FaultKind, broker int32, detail string) {
 	if broker >= 0 {
 		fault.Broker = strconv.Itoa(int(broker))
 	}
-	e.pool.Observer.Fault(fault)
+	e.Observer.Fault(fault)
 }

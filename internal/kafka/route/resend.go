@@ -16,8 +16,8 @@ type Facts struct {
 // ResendRule decides whether an item may be sent again.
 type ResendRule func(Facts) bool
 
-// Resend is the one place that decides on a resend: an item goes again if that
-// is harmless, or if the attempt is known to have had no effect.
+// Resend says whether it is safe to send an item again. It is if that is
+// harmless, or if the attempt is known to have had no effect.
 func Resend(f Facts) bool {
 	return f.Repeatable || !f.Sent || f.Refused && !f.RefusalProvesNothing
 }
@@ -40,17 +40,16 @@ type Backoff struct {
 
 // Failed notes a failed attempt.
 func (b *Backoff) Failed(now time.Time) {
-	b.NotBefore, b.pause = now.Add(b.pause), min(max(2*b.pause, firstPause), maxPause)
-}
-
-// StartClock makes RetryFor count from now, unless it is counting already.
-func (b *Backoff) StartClock(now time.Time) {
 	if b.since.IsZero() {
 		b.since = now
 	}
+	b.NotBefore, b.pause = now.Add(b.pause), min(max(2*b.pause, firstPause), maxPause)
 }
 
-// Exhausted reports whether RetryFor has passed since StartClock.
+// Forgive starts the time until Exhausted anew, and keeps the pace.
+func (b *Backoff) Forgive() { b.since = time.Time{} }
+
+// Exhausted reports whether attempts have been failing for RetryFor.
 func (b *Backoff) Exhausted(now time.Time) bool {
 	return !b.since.IsZero() && now.Sub(b.since) >= RetryFor
 }

@@ -29,7 +29,6 @@ func TestBackoffStartsAtOnceAndIsBounded(t *testing.T) {
 	var pauses []time.Duration
 	start := time.Unix(1, 0)
 	now := start
-	b.StartClock(now)
 	for ; !b.Exhausted(now); now = b.NotBefore {
 		b.Failed(now)
 		pauses = append(pauses, b.NotBefore.Sub(now))

@@ -1,10 +1,14 @@
 // Package serial runs all the work of one client connection one step at a time.
 //
 // There is no goroutine in charge. Whichever has news (the client's reader, a
-// broker's reader, a timer) enters the Lock, changes the state and leaves. On
-// leaving, it runs the tasks that became due and then, with the lock released,
-// writes what the step produced. So a request crosses no channel and wakes no
-// other goroutine, and no lock is held during I/O.
+// broker's reader, a timer) takes the Lock and makes a step of three parts:
+//
+//  1. It acts on its news, which may queue messages and make tasks due.
+//  2. The due tasks run, in the order of their Turn.
+//  3. The lock is released, and the queued messages are written.
+//
+// So a request crosses no channel and wakes no other goroutine, and no lock is
+// held during I/O.
 package serial
 
 import (
@@ -21,8 +25,8 @@ type Lock struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	now     time.Time
-	tasks   []*Task
-	due     bool // some task is
+	tasks   []*Task // They are sorted by turn.
+	anyDue  bool
 	stopped bool
 	dirty   []*buffer.Writer
 }
@@ -98,8 +102,8 @@ func (l *Lock) Stop() {
 }
 
 func (l *Lock) runTasks() {
-	for l.due && !l.stopped {
-		l.due = false
+	for l.anyDue && !l.stopped {
+		l.anyDue = false
 		for _, t := range l.tasks {
 			if t.due {
 				t.due = false
@@ -109,29 +113,42 @@ func (l *Lock) runTasks() {
 	}
 }
 
+// Turn is a task's place among those that are due in one step.
+type Turn uint8
+
+// The turns, from first to last.
+const (
+	Sending   Turn = iota // What had to wait for a route, a lane or a pause leaves.
+	LookingUp             // The questions that this raised go out together.
+	Answering             // Finished requests are answered.
+	Watching              // Deadlines and silences are checked.
+)
+
 // Task is work that looks at the state and does whatever is due. It may run
 // more often than asked for, and asks again for any later run that it needs.
 type Task struct {
 	lock  *Lock
+	turn  Turn
 	run   func()
 	due   bool
 	timer *time.Timer
-	at    time.Time // when the timer fires; zero when it is not set
+	at    time.Time // The timer fires then. It is zero while the timer is not set.
 }
 
-// NewTask returns a task that lives as long as the Lock.
-func (l *Lock) NewTask(run func()) *Task {
-	t := &Task{lock: l, run: run}
+// NewTask returns a task that lives as long as the Lock. No task may call it.
+func (l *Lock) NewTask(turn Turn, run func()) *Task {
+	t := &Task{lock: l, turn: turn, run: run}
 	l.tasks = append(l.tasks, t)
+	slices.SortStableFunc(l.tasks, func(a, b *Task) int { return int(a.turn) - int(b.turn) })
 	return t
 }
 
-// Soon runs the task at the end of this step.
-func (t *Task) Soon() { t.due, t.lock.due = true, true }
+// RunSoon runs the task at the end of this step.
+func (t *Task) RunSoon() { t.due, t.lock.anyDue = true, true }
 
-// By runs the task no later than at. The timer is only ever moved forward, so
+// RunAt runs the task no later than at. The timer is only ever made earlier, so
 // steady traffic does not touch it for each request.
-func (t *Task) By(at time.Time) {
+func (t *Task) RunAt(at time.Time) {
 	if t.lock.stopped || !t.at.IsZero() && !at.Before(t.at) {
 		return
 	}
@@ -143,18 +160,9 @@ func (t *Task) By(at time.Time) {
 	}
 }
 
-// Reached reports whether at has come. If not, the task runs again by then.
-func (t *Task) Reached(at time.Time) bool {
-	if at.After(t.lock.now) {
-		t.By(at)
-		return false
-	}
-	return true
-}
-
 func (t *Task) fire() {
 	t.lock.Enter()
 	defer t.lock.Leave()
 	t.at = time.Time{}
-	t.Soon()
+	t.RunSoon()
 }

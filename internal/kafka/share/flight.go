@@ -3,35 +3,42 @@ package share
 import (
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 )
 
-// silenceLimit is how long a broker may keep a request beyond its wait. Records
-// from other brokers wait meanwhile, so it is well below their lock of 30 s.
-const silenceLimit = 10 * time.Second
+// silenceLimit is how long a broker may keep a request beyond its wait, as with
+// a direct consumer. The end of the lane releases the member's records there.
+const silenceLimit = 30 * time.Second
 
 // flight is one request at a broker.
 type flight struct {
 	upstream.Request
 	server *Server
-	call   *call
 	link   *link
-	// settle gets the response, or nil when it was lost.
-	settle func(kmsg.Response)
+	lane   *upstream.Lane
+	sent   time.Time
+	landed bool
+	// take gets the response, unless that is lost.
+	take func(kmsg.Response) (firstCode int16)
+
+	partitions []wire.TopicPartition // An acknowledgement is for these.
+	maxRecords int32                 // A fetch may acquire so many.
 }
 
 // send sends a request that has its epoch. It is never sent again: the broker's
 // session may have moved on.
-func (s *Server) send(c *call, l *link, req kmsg.Request, wait time.Duration, settle func(kmsg.Response)) {
-	f := &flight{server: s, call: c, link: l, settle: settle}
+func (s *Server) send(l *link, req kmsg.Request, wait time.Duration, take func(kmsg.Response) int16) *flight {
+	f := &flight{server: s, link: l, lane: l.lane, sent: s.now(), take: take}
 	f.API, f.Wait, f.Limit, f.Handler = wire.APIOf(req), wait, wait+silenceLimit, f
-	f.Message = wire.NewRequest(f.API, s.pool.ClientID)
+	f.Message = wire.NewRequest(f.API, s.Client.ClientID)
 	f.Message.B = req.AppendTo(f.Message.B)
-	c.flying++
 	l.lane.Send(&f.Request)
+	return f
 }
 
 // Answered implements upstream.Handler.
@@ -40,25 +47,23 @@ func (f *flight) Answered(body wire.Body) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	f.land(resp)
+	f.land(f.take(resp))
 	millis, _ := resp.(kmsg.ThrottleResponse).Throttle()
-	return time.Duration(millis) * time.Millisecond, nil
+	return wire.Millis(millis), nil
 }
 
 // Lost implements upstream.Handler.
 func (f *flight) Lost(upstream.Loss) {
-	f.server.broken(f.link)
-	f.land(nil)
+	f.link.restart(f.server.now())
+	f.land(kerr.NetworkException.Code)
 }
 
-func (f *flight) land(resp kmsg.Response) {
-	f.call.flying--
-	f.settle(resp)
-	f.server.stepper.Soon()
-}
-
-// broken makes a link start again, after a pause if it keeps failing.
-func (s *Server) broken(l *link) {
-	l.epoch = opening
-	l.Failed(s.now())
+func (f *flight) land(code int16) {
+	s := f.server
+	f.landed = true
+	if f.link.fetching == f {
+		f.link.fetching = nil
+	}
+	s.Observer.Part(observe.Request{API: f.API.Name(), Version: f.API.Version, Broker: f.link.broker, Duration: s.now().Sub(f.sent), Code: code})
+	s.stepper.RunSoon()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
@@ -22,7 +23,7 @@ type request struct {
 	member
 	epoch            int32
 	named, forgotten []wire.TopicPartition
-	acks             map[wire.TopicPartition][]batch
+	batches          map[wire.TopicPartition][]batch
 	renews           bool
 	// fetch is nil for a request that acquires nothing.
 	fetch *kmsg.ShareFetchRequest
@@ -34,25 +35,25 @@ func partition(topic [16]byte, number int32) wire.TopicPartition {
 }
 
 func read(decoded kmsg.Request) request {
-	r := request{acks: map[wire.TopicPartition][]batch{}}
+	r := request{batches: map[wire.TopicPartition][]batch{}}
 	switch req := decoded.(type) {
 	case *kmsg.ShareAcknowledgeRequest:
 		r.member, r.epoch, r.renews = member{wire.Text(req.GroupID), wire.Text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
 		for _, topic := range req.Topics {
 			for _, p := range topic.Partitions {
 				name := partition(topic.TopicID, p.Partition)
-				r.named, r.acks[name] = append(r.named, name), append(r.acks[name], p.AcknowledgementBatches...)
+				r.named, r.batches[name] = append(r.named, name), append(r.batches[name], p.AcknowledgementBatches...)
 			}
 		}
 	case *kmsg.ShareFetchRequest:
 		r.member, r.epoch, r.renews = member{wire.Text(req.GroupID), wire.Text(req.MemberID)}, req.ShareSessionEpoch, req.IsRenewAck
-		r.fetch, r.wait = req, min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)
+		r.fetch, r.wait = req, min(wire.Millis(req.MaxWaitMillis), maxWait)
 		for _, topic := range req.Topics {
 			for _, p := range topic.Partitions {
 				name := partition(topic.TopicID, p.Partition)
 				r.named = append(r.named, name)
 				for _, b := range p.AcknowledgementBatches {
-					r.acks[name] = append(r.acks[name], batch(b))
+					r.batches[name] = append(r.batches[name], batch(b))
 				}
 			}
 		}
@@ -88,7 +89,28 @@ type answer struct {
 	code, refusal int16
 	order         []wire.TopicPartition
 	results       map[wire.TopicPartition]*result
-	useful        bool // it has records, or an error that the client must act on
+	endpoints     []wire.Endpoint // Its leader hints lead to these.
+	records       int64
+	hasRecords    bool
+	hasErrors     bool // The client must act on one at once.
+}
+
+func (a *answer) fail(p wire.TopicPartition, code int16) {
+	a.result(p).ErrorCode, a.hasErrors = code, true
+}
+
+// redirect answers for a partition as a broker does that has lost it.
+func (a *answer) redirect(p wire.TopicPartition, to wire.Endpoint, epoch int32) {
+	a.fail(p, kerr.NotLeaderForPartition.Code)
+	a.result(p).CurrentLeader.LeaderID, a.result(p).CurrentLeader.LeaderEpoch = to.ID, epoch
+	a.endpoints = wire.WithEndpoint(a.endpoints, to)
+}
+
+// setOutcomes gives the acknowledgements of some partitions one code.
+func (a *answer) setOutcomes(partitions []wire.TopicPartition, code int16) {
+	for _, p := range partitions {
+		a.result(p).AcknowledgeErrorCode = code
+	}
 }
 
 func (a *answer) result(p wire.TopicPartition) *result {
@@ -104,13 +126,13 @@ func (a *answer) result(p wire.TopicPartition) *result {
 }
 
 // encode returns the response and its first error code.
-func (a *answer) encode(lockMillis int32) (kmsg.Response, int16) {
+func (a *answer) encode(lockMillis, throttleMillis int32) (kmsg.Response, int16) {
 	if len(a.order) == 0 {
 		a.code = cmp.Or(a.code, a.refusal)
 	}
 	first := a.code
-	fetched := &kmsg.ShareFetchResponse{Version: a.api.Version, ErrorCode: a.code, AcquisitionLockTimeoutMillis: lockMillis}
-	acknowledged := &kmsg.ShareAcknowledgeResponse{Version: a.api.Version, ErrorCode: a.code, AcquisitionLockTimeoutMillis: lockMillis}
+	fetched := &kmsg.ShareFetchResponse{Version: a.api.Version, ThrottleMillis: throttleMillis, ErrorCode: a.code, AcquisitionLockTimeoutMillis: lockMillis}
+	acknowledged := &kmsg.ShareAcknowledgeResponse{Version: a.api.Version, ThrottleMillis: throttleMillis, ErrorCode: a.code, AcquisitionLockTimeoutMillis: lockMillis}
 	byTopic(a.order, func(id [16]byte, numbers []int32) {
 		records, outcomes := kmsg.ShareFetchResponseTopic{TopicID: id}, kmsg.ShareAcknowledgeResponseTopic{TopicID: id}
 		for _, number := range numbers {
@@ -124,6 +146,9 @@ func (a *answer) encode(lockMillis int32) (kmsg.Response, int16) {
 		}
 		fetched.Topics, acknowledged.Topics = append(fetched.Topics, records), append(acknowledged.Topics, outcomes)
 	})
+	for _, e := range a.endpoints {
+		fetched.NodeEndpoints = append(fetched.NodeEndpoints, kmsg.ShareFetchResponseNodeEndpoint{NodeID: e.ID, Host: e.Host, Port: e.Port, Rack: wire.Optional(e.Rack)})
+	}
 	if a.api.Key == acknowledged.Key() {
 		return acknowledged, first
 	}

@@ -1,11 +1,10 @@
 // Package share serves one client's ShareFetch and ShareAcknowledge (KIP-932).
 //
 // A share session belongs to one broker, so the client's session ends here, and
-// behind it stands one with each leader. To fetch is to acquire: records that
-// waited in Culvert would use up their lock, and dropped ones a delivery
-// attempt. So nothing is parked. A ShareFetch is a series of rounds, each of
-// which asks every leader with a short wait and waits for them all, and whatever
-// a round acquires goes to the client as it ends.
+// behind it stands one with each leader. A ShareFetch waits at all of them, and
+// the first to have records answers it. What the others acquire meanwhile is
+// held for the next ShareFetch, as a direct consumer holds it for the next poll.
+// No leader is asked again while anything is held.
 //
 // Everything here runs under the client's serial.Lock.
 package share
@@ -13,16 +12,16 @@ package share
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
-	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 )
 
 const (
@@ -33,56 +32,71 @@ const (
 	maxSessions = 16
 	// maxMemberBytes is the brokers' own limit.
 	maxMemberBytes = 36
+	// grace is how long past its time an answer waits for a broker that owes one.
+	grace = time.Second
+	// glance is how often a broker that owes an acknowledgement is looked at.
+	glance = 250 * time.Millisecond
 )
 
 func nextEpoch(epoch int32) int32 { return epoch%math.MaxInt32 + 1 }
 
-// Server serves the share requests of one client, one at a time.
+// Server is the api.Sender of one client's share requests, one at a time.
 type Server struct {
-	pool   *upstream.Pool
-	engine *route.Engine
-	env    *api.Env
+	route.Config
+	locator *route.Locator
 
 	sessions map[member]*session
-	call     *call // nil between requests
+	call     *call // It is nil between requests.
 	stepper  *serial.Task
 }
 
 // New returns a Server without sessions.
-func New(pool *upstream.Pool, engine *route.Engine, env *api.Env) *Server {
-	s := &Server{pool: pool, engine: engine, env: env, sessions: map[member]*session{}}
-	s.stepper = pool.Lock.NewTask(s.step)
+func New(config route.Config, locator *route.Locator) *Server {
+	s := &Server{Config: config, locator: locator, sessions: map[member]*session{}}
+	s.stepper = config.Lock.NewTask(serial.Sending, s.step)
 	return s
 }
 
-func (s *Server) now() time.Time { return s.pool.Lock.Now() }
+func (s *Server) now() time.Time { return s.Lock.Now() }
 
-// Serve starts on a request. Once the answer has been appended to response, done
-// gets its first error code. The previous request must be done.
-func (s *Server) Serve(body wire.Body, response *buffer.Message, done func(code int16)) error {
-	decoded, err := body.DecodeRequest()
-	if err != nil {
-		return err
-	}
-	c := &call{request: read(decoded), answer: answer{api: body.API}, response: response, done: done}
+// call is the request in progress.
+type call struct {
+	request
+	answer
+	client  *api.Request
+	session *session
+
+	deadline  time.Time
+	firstTurn uint64 // The session had had so many turns before it.
+	hurried   bool
+	locating  bool      // Some partition waits for its first route.
+	acks      []*flight // These are its acknowledgements at brokers.
+}
+
+// Start sends a request's acknowledgements and, behind them, its fetches. The
+// previous request must be done.
+func (s *Server) Start(r *api.Request) error {
+	c := &call{request: read(r.Decoded), answer: answer{api: r.API}, client: r}
 	if len(c.named) > wire.MaxPartitions {
 		return fmt.Errorf("more than %d partitions", wire.MaxPartitions)
 	}
-	s.call, c.deadline = c, s.now().Add(c.wait)
-	s.stepper.Soon()
-	if c.session, c.code = s.enter(&c.request); c.code != 0 {
-		c.fetch = nil
-		return nil
-	}
-	if c.fetch != nil {
+	s.call, c.deadline, r.Broker = c, s.now().Add(c.wait), observe.ManyBrokers
+	c.session, c.code = s.enter(&c.request)
+	if c.code == 0 && c.fetch != nil {
 		c.session.update(c.named, c.forgotten)
 	}
-	if len(c.session.wanted) > wire.MaxPartitions {
-		c.fetch, c.code = nil, kerr.InvalidRequest.Code
+	if c.code == 0 && len(c.session.wanted) > wire.MaxPartitions {
+		c.code = kerr.InvalidRequest.Code
 		delete(s.sessions, c.member)
-		return nil
 	}
-	s.acknowledge(c)
+	if c.code == 0 {
+		c.firstTurn = c.session.turns
+		s.acknowledge(c)
+	}
+	if c.code != 0 || c.epoch == closing || c.renews {
+		c.fetch = nil
+	}
+	s.step()
 	return nil
 }
 
@@ -91,17 +105,17 @@ func (s *Server) Serve(body wire.Body, response *buffer.Message, done func(code 
 func (s *Server) enter(r *request) (*session, int16) {
 	found := s.sessions[r.member]
 	switch {
-	case r.group == "" || r.id == "" || len(r.id) > maxMemberBytes, r.epoch == opening && r.fetch != nil && len(r.acks) > 0:
+	case r.group == "" || r.id == "" || len(r.id) > maxMemberBytes, r.epoch == opening && r.fetch != nil && len(r.batches) > 0:
 		return nil, kerr.InvalidRequest.Code
 	case r.epoch == opening && r.fetch == nil:
 		return nil, kerr.InvalidShareSessionEpoch.Code
 	case r.epoch == opening && found == nil && len(s.sessions) >= maxSessions:
 		return nil, kerr.ShareSessionLimitReached.Code
 	case r.epoch == opening && found == nil:
-		found = newSession(r.member, s.env.View.Several(), s.now())
+		found = newSession(r.member, s.Client.View.Several())
 		s.sessions[r.member] = found
 	case r.epoch == opening:
-		clear(found.wanted) // the member keeps its records, as it does on a broker
+		clear(found.wanted) // The member keeps its records, as it does on a broker.
 	case found == nil:
 		return nil, kerr.ShareSessionNotFound.Code
 	case r.epoch == closing:
@@ -113,51 +127,56 @@ func (s *Server) enter(r *request) (*session, int16) {
 	return found, 0
 }
 
-// Hurry ends the wait of the current request with the round that is under way.
+// Hurry ends the wait of the current request. Its fetches stay at the brokers.
 func (s *Server) Hurry() {
 	if s.call != nil {
-		s.call.deadline, s.call.hurried = s.now(), true
-		s.stepper.Soon()
+		s.call.hurried = true
+		s.stepper.RunSoon()
 	}
 }
 
-// call is the request in progress.
-type call struct {
-	request
-	answer
-	session  *session
-	response *buffer.Message
-	done     func(code int16)
-
-	deadline  time.Time
-	hurried   bool
-	flying    int       // requests at brokers
-	nextRound time.Time // zero before the first
-}
-
-// step starts the next round, or answers the client if it is time.
+// step takes what the leaders have brought, asks those that are idle, and
+// answers the client if it is time.
 func (s *Server) step() {
 	c := s.call
 	if c == nil {
 		return
 	}
-	if c.fetch != nil && c.nextRound.IsZero() && !c.hurried {
-		// The first round follows the acknowledgements without waiting for them.
-		// It waits for new routes, so that no partition is passed over at first.
-		if !s.locate(c) {
-			return
-		}
-		s.startRound(c)
+	if c.fetch != nil {
+		s.collect(c)
 	}
-	switch {
-	case c.flying > 0:
-	case c.fetch == nil || c.useful || c.refusal != 0 || s.stepper.Reached(c.deadline):
+	if c.fetch != nil && !c.hurried && !c.hasRecords && c.refusal == 0 {
+		s.launch(c)
+	}
+	switch at := s.answerAt(c); {
+	case slices.ContainsFunc(c.acks, s.isAwaited):
+		s.stepper.RunAt(s.now().Add(glance))
+	case s.now().Before(at):
+		s.stepper.RunAt(at)
+	default:
 		s.finish(c)
-	case s.stepper.Reached(c.nextRound):
-		s.locate(c)
-		s.startRound(c)
-		s.stepper.Soon()
 	}
+}
+
+// isAwaited reports whether the client's answer waits for an acknowledgement's.
+// Other leaders' records would use up their locks behind one that is stuck.
+func (s *Server) isAwaited(f *flight) bool {
+	return !f.landed && (!f.lane.Stuck() || !s.locator.Shared())
+}
+
+// answerAt returns when the client is answered if nothing more happens.
+func (s *Server) answerAt(c *call) time.Time {
+	if c.fetch == nil || c.hurried || c.hasRecords || c.hasErrors || c.refusal != 0 {
+		return s.now()
+	}
+	owed := c.locating
+	for _, l := range c.session.links {
+		owed = owed || l.fetching != nil && l.turn > c.firstTurn
+	}
+	if owed {
+		return c.deadline.Add(grace)
+	}
+	return c.deadline
 }
 
 func (s *Server) finish(c *call) {
@@ -165,11 +184,28 @@ func (s *Server) finish(c *call) {
 	if c.session != nil {
 		lockMillis = c.session.lockMillis
 	}
-	resp, code := c.encode(lockMillis)
-	api.Scrub(s.env, resp)
-	c.response.B = resp.AppendTo(c.response.B)
-	s.call = nil
-	c.done(code)
+	for _, f := range c.acks {
+		if !f.landed {
+			c.setOutcomes(f.partitions, kerr.RequestTimedOut.Code)
+		}
+	}
+	resp, code := c.encode(lockMillis, s.throttleMillis(c))
+	s.Client.View.Present(api.Answer{Response: resp})
+	s.call, c.client.Response = nil, resp
+	c.client.Done(code)
+}
+
+// throttleMillis is zero unless every leader throttles us, because the client
+// pauses its whole connection for it.
+func (s *Server) throttleMillis(c *call) int32 {
+	if c.session == nil || len(c.session.links) == 0 {
+		return 0
+	}
+	shortest := time.Duration(math.MaxInt32) * time.Millisecond
+	for _, l := range c.session.links {
+		shortest = min(shortest, l.mutedUntil().Sub(s.now()))
+	}
+	return int32(max(shortest, 0) / time.Millisecond)
 }
 
 // Close answers the current request with what it has. The end of the lanes ends

@@ -6,51 +6,49 @@ import (
 	"time"
 
 	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
 )
 
 // session is the client's share session.
 type session struct {
-	member // as the brokers know it
+	member // This is its name at the brokers.
 	epoch  int32
 
 	wanted    map[wire.TopicPartition]*want
 	links     map[int32]*link
-	delivered map[wire.TopicPartition]*link // the latest to have given records
+	delivered map[wire.TopicPartition]*link // This one last gave the client records.
+	held      []*haul                       // There is at most one from each link.
 
-	lastRecords time.Time
-	lockMillis  int32
-	turn        int // rotates the brokers when the limits do not divide evenly
+	lockMillis int32
+	turns      uint64 // This counts the fetches.
 }
 
 // want is a partition in the client's session.
 type want struct {
-	route.Backoff
-	finding, found bool // a lookup is under way; one has ended
-	code           int16
+	search route.Search
+	outage route.Outage
+	leader int32 // It was last found at this broker.
 }
 
 // newSession returns an empty session. A broker keeps one session for a member,
-// and connections to several virtual brokers can lead to the same real one, so
-// each of those takes an id of its own. Brokers use the id only to tell who has
-// acquired a record.
-func newSession(m member, alias bool, now time.Time) *session {
+// and a client's connections for several ids can lead to the same broker, so
+// each of those takes a member id of its own. Brokers use that only to tell who
+// has acquired a record.
+func newSession(m member, alias bool) *session {
 	if alias {
 		var id [16]byte
 		_, _ = rand.Read(id[:])
 		m.id = base64.RawURLEncoding.EncodeToString(id[:])
 	}
-	return &session{
-		member: m, lastRecords: now,
-		wanted: map[wire.TopicPartition]*want{}, links: map[int32]*link{}, delivered: map[wire.TopicPartition]*link{},
-	}
+	return &session{member: m, wanted: map[wire.TopicPartition]*want{}, links: map[int32]*link{}, delivered: map[wire.TopicPartition]*link{}}
 }
 
 func (s *session) update(added, forgotten []wire.TopicPartition) {
 	for _, p := range added {
 		if s.wanted[p] == nil {
-			s.wanted[p] = new(want)
+			s.wanted[p] = &want{leader: topology.NoBroker}
 		}
 	}
 	for _, p := range forgotten {
@@ -58,13 +56,23 @@ func (s *session) update(added, forgotten []wire.TopicPartition) {
 	}
 }
 
+func (s *session) linkTo(broker int32) *link {
+	if s.links[broker] == nil {
+		s.links[broker] = &link{broker: broker}
+	}
+	return s.links[broker]
+}
+
 // link is the session with one broker. It ends with its lane.
 type link struct {
 	route.Backoff
 	broker     int32
 	lane       *upstream.Lane
-	epoch      int32 // of the next request
+	epoch      int32 // The next request has this.
 	partitions map[wire.TopicPartition]bool
+
+	fetching *flight
+	turn     uint64 // Its latest fetch was the session's turn of this number.
 }
 
 func (l *link) isOpen(pool *upstream.Pool) bool {
@@ -76,4 +84,24 @@ func (l *link) advance() int32 {
 	epoch := l.epoch
 	l.epoch = nextEpoch(epoch)
 	return epoch
+}
+
+// restart makes the link open a new session, after a pause if it keeps failing.
+func (l *link) restart(now time.Time) {
+	l.epoch = opening
+	l.Failed(now)
+}
+
+func (l *link) mutedUntil() time.Time {
+	if l.lane == nil {
+		return time.Time{}
+	}
+	return l.lane.MutedUntil()
+}
+
+func (l *link) pausedUntil() time.Time {
+	if l.NotBefore.After(l.mutedUntil()) {
+		return l.NotBefore
+	}
+	return l.mutedUntil()
 }

@@ -14,7 +14,8 @@ import (
 
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/kafkatest"
-	"culvert/internal/kafka/virtual"
+	"culvert/internal/kafka/view"
+	"culvert/internal/observe"
 )
 
 const (
@@ -122,6 +123,18 @@ func (c *consumer) fetch(done acquired, add ...int32) acquired {
 	return records
 }
 
+// gather fetches, and acknowledges nothing, until it has so many records. Each
+// leader's may come in an answer of their own.
+func (c *consumer) gather(records int64, add ...int32) acquired {
+	c.t.Helper()
+	all := acquired{}
+	for deadline := time.Now().Add(time.Second); all.count() < records && time.Now().Before(deadline); add = nil {
+		maps.Copy(all, c.fetch(nil, add...))
+	}
+	expect(c.t, "records", all.count(), records)
+	return all
+}
+
 func expect[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -150,8 +163,7 @@ func TestAcknowledgementsReachTheBrokersThatDelivered(t *testing.T) {
 	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
 		appendEverywhere(topic, 2)
 		worker := connect(t, c.Proxy(kafka.Options{}), topic, "a")
-		records := worker.fetch(nil, 0, 1, 2)
-		expect(t, "records from a cold start", records.count(), 6)
+		records := worker.gather(6, 0, 1, 2)
 		expect(t, "records after those", worker.fetch(records).count(), 0)
 		for i, b := range c.Brokers {
 			expect(t, b.String(), acknowledgedAt(b), fmt.Sprint([]int{i}))
@@ -161,17 +173,37 @@ func TestAcknowledgementsReachTheBrokersThatDelivered(t *testing.T) {
 	})
 }
 
-func TestNothingIsAcquiredBetweenFetches(t *testing.T) {
+// A direct consumer, too, has a fetch waiting at each leader while it works.
+func TestWhatIsAcquiredBetweenFetchesIsHeldForTheNext(t *testing.T) {
 	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
 		proxy := c.Proxy(kafka.Options{})
 		worker := connect(t, proxy, topic, "a")
 		topic.Append(0, "job")
-		expect(t, "records", worker.fetch(nil, 0, 1, 2).count(), 1)
-
-		// A fetch that was left parked at the other brokers would take these.
+		worker.gather(1, 0, 1, 2)
 		topic.Append(1, "job")
+		time.Sleep(time.Second)
+
+		c.ForgetCalls()
 		topic.Append(2, "job")
-		expect(t, "records of another member", connect(t, proxy, topic, "b").fetch(nil, 1, 2).count(), 2)
+		expect(t, "records of another member", connect(t, proxy, topic, "b").fetch(nil, 1, 2).count(), 1)
+		expect(t, "held for the first", len(worker.fetch(nil)[1]), 1)
+	})
+}
+
+func TestADeadLeaderIsReported(t *testing.T) {
+	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
+		proxy := c.Proxy(kafka.Options{})
+		worker := connect(t, proxy, topic, "a")
+		worker.fetch(nil, 0, 1, 2)
+		c.Brokers[1].Stop()
+		var code int16
+		for deadline := time.Now().Add(3 * time.Second); code == 0 && time.Now().Before(deadline); {
+			code = kafkatest.Codes(worker.Do(worker.request(nil)))[1]
+		}
+		expect(t, "its partition's code", code, kerr.NotLeaderForPartition.Code)
+		expect(t, "a fault under its id", slices.ContainsFunc(proxy.Options.Observer.Events(), func(e observe.Event) bool {
+			return e.Kind == observe.Surfaced && e.Broker == "102"
+		}), true)
 	})
 }
 
@@ -184,7 +216,7 @@ func TestLongPoll(t *testing.T) {
 			worker.fetch(nil, 0, 1, 2)
 			expect(t, "an empty wait", time.Since(began).Round(10*time.Millisecond), 500*time.Millisecond)
 		}
-		expect(t, "requests at one idle broker", len(c.Brokers[0].Calls(kmsg.ShareFetch)), 5)
+		expect(t, "requests at one idle broker", len(c.Brokers[0].Calls(kmsg.ShareFetch)), 1)
 
 		worker.Send(worker.request(nil))
 		time.Sleep(210 * time.Millisecond)
@@ -192,7 +224,7 @@ func TestLongPoll(t *testing.T) {
 		written := time.Now()
 		records, _ := worker.take(worker.Receive())
 		expect(t, "records", records.count(), 1)
-		expect(t, "the delay, which is the rest of a round", time.Since(written), 90*time.Millisecond)
+		expect(t, "the delay", time.Since(written), 0)
 	})
 }
 
@@ -204,8 +236,11 @@ func TestLimitHoldsAndNoBrokerStarves(t *testing.T) {
 			worker.maxRecords = limit
 			records := worker.fetch(nil, 0, 1, 2)
 			served := acquired{}
-			for range 3 {
-				expect(t, "records", records.count(), int64(limit))
+			for range 6 {
+				time.Sleep(time.Millisecond)
+				if n := records.count(); n == 0 || n > int64(limit) {
+					t.Errorf("got %d records with a limit of %d", n, limit)
+				}
 				maps.Copy(served, records)
 				records = worker.fetch(records)
 			}
@@ -239,13 +274,15 @@ func TestLeaderMoves(t *testing.T) {
 		records, failed := worker.take(worker.Do(worker.request(old)))
 		expect(t, "acknowledged at the old leader", acknowledgedAt(c.Brokers[0]), "[0]")
 		expect(t, "its verdict", failed[0], kerr.NotLeaderForPartition.Code)
-		expect(t, "new records", records.count(), 1)
+		if records.count() == 0 { // An earlier fetch was still waiting at the new leader.
+			records = worker.gather(1)
+		}
 		worker.fetch(records)
 		expect(t, "acknowledged at the new leader", acknowledgedAt(c.Brokers[1]), "[0]")
 
 		topic.Move(0, c.Brokers[2])
 		topic.Append(0, "job")
-		expect(t, "records after a move that nobody announced", worker.fetch(nil).count(), 1)
+		worker.gather(1) // Nobody has announced this move.
 	})
 }
 
@@ -253,7 +290,7 @@ func TestLostLaneFailsOnlyItsAcknowledgements(t *testing.T) {
 	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
 		appendEverywhere(topic, 1)
 		worker := connect(t, c.Proxy(kafka.Options{}), topic, "a")
-		records := worker.fetch(nil, 0, 1, 2)
+		records := worker.gather(3, 0, 1, 2)
 		c.Brokers[1].Calls(kmsg.ShareFetch)[0].Link.Reset()
 		topic.Append(1, "job")
 		time.Sleep(10 * time.Millisecond)
@@ -290,12 +327,16 @@ func TestCloseReachesEveryBroker(t *testing.T) {
 		appendEverywhere(topic, 1)
 		proxy := c.Proxy(kafka.Options{})
 		worker := connect(t, proxy, topic, "a")
-		records := worker.fetch(nil, 0, 1, 2)
+		records := worker.gather(3, 0, 1, 2)
 		worker.epoch = -1
 		worker.fetch(acquired{0: records[0]})
 
 		other := connect(t, proxy, topic, "b")
-		released, _ := other.take(other.Do(other.request(nil, 0, 1, 2)))
+		released := acquired{}
+		for range 3 {
+			got, _ := other.take(other.Do(other.request(nil, 0, 1, 2)))
+			maps.Copy(released, got)
+		}
 		expect(t, "released partitions", fmt.Sprint(slices.Sorted(maps.Keys(released))), "[1 2]")
 	})
 }
@@ -317,6 +358,7 @@ func TestRefusals(t *testing.T) {
 
 		worker.epoch = 1
 		expect(t, "an unknown partition", kafkatest.Codes(worker.Do(worker.request(nil, 9)))[9], kerr.UnknownTopicOrPartition.Code)
+		time.Sleep(time.Second) // The fetch that waits at the leader ends.
 		c.Intercept(kmsg.ShareFetch, func(*kafkatest.Call) kmsg.Response {
 			return &kmsg.ShareFetchResponse{Version: 2, ErrorCode: kerr.GroupAuthorizationFailed.Code}
 		})
@@ -328,8 +370,9 @@ func TestRefusals(t *testing.T) {
 func TestSessionsOfSeveralVirtualBrokersDoNotCollide(t *testing.T) {
 	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
 		topic.Move(1, c.Brokers[0])
-		proxy := c.Proxy(kafka.Options{Virtual: virtual.Options{Brokers: 2}})
+		proxy := c.Proxy(kafka.Options{View: view.Options{Brokers: 2}})
 		one, two := connect(t, proxy, topic, "a"), connect(t, proxy, topic, "a")
+		one.Client, two.Client = proxy.ConnectJava(), proxy.ConnectJava()
 		first, second := one.fetch(nil, 0), two.fetch(nil, 1)
 		for range 3 {
 			appendEverywhere(topic, 1)

@@ -2,13 +2,11 @@ package topology
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
@@ -34,9 +32,9 @@ func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 	if len(s.Mechanisms) > 0 {
 		// Each attempt would stand in the broker's log as a failed login. Only
 		// a restart can have changed the answer.
-		return probed.Health == Down && age >= rediscoverEvery
+		return probed.Health.Down() && age >= rediscoverEvery
 	}
-	troubled := !s.ListedUp() || slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Down })
+	troubled := !s.ListedUp() || slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health.Down() })
 	return age >= discoverEvery || troubled && age >= rediscoverEvery
 }
 
@@ -48,52 +46,41 @@ func (d *discovery) postpone(by time.Duration) {
 }
 
 // discover reads the list of brokers and the idle limit over a probe's
-// connection. A failure says nothing about the broker's health.
+// connection. Only an answer for another cluster changes the broker's health.
 func (t *Topology) discover(ctx context.Context, b *Broker, conn *wire.Conn) {
 	t.discovery.postpone(0)
+	loginCtx, cancel := wire.WithTimeout(ctx, wire.LoginTime)
+	defer cancel()
 	if t.options.Login != nil {
-		loginCtx, cancel := t.withTimeout(ctx)
-		defer cancel()
-		if err := t.options.Login(loginCtx, conn); err != nil {
+		err := t.options.Login(loginCtx, conn)
+		if err != nil {
 			t.options.Log.Warn("cannot log in with Culvert's own credentials", "address", b.Address, "error", err)
-			t.discovery.postpone(discoverEvery) // a wrong password, often tried, can lock an account
+			t.discovery.postpone(discoverEvery) // A wrong password, often tried, can lock an account.
 			return
 		}
 	}
-	ctx, cancel := t.withTimeout(ctx)
+	ctx, cancel = wire.WithTimeout(ctx, t.patience(b))
 	defer cancel()
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{}
-	resp, err := conn.Ask(ctx, req)
+	m, err := conn.Brokers(ctx)
 	switch {
 	case err == nil:
-		if len(t.Snapshot().Mechanisms) > 0 {
-			t.update(func(s *Snapshot) { s.Mechanisms = nil })
-		}
-		if m := resp.(*kmsg.MetadataResponse); t.LearnMetadata(b.ID, m) == nil {
+		t.setMechanisms(nil)
+		err = t.LearnMetadata(b.ID, m)
+		if err == nil {
 			t.readIdleLimit(ctx, b, conn, m)
 		}
-	case ctx.Err() == nil && t.options.Login == nil:
-		t.readMechanisms(ctx, b)
+	case t.options.Login == nil:
+		// A broker that wants a login hangs up, and may take its time over that.
+		mechanisms := wire.Mechanisms(loginCtx, t.options.Dial, b.Address, probeIdentity)
+		if mechanisms != nil {
+			t.setMechanisms(mechanisms)
+		}
 	}
 }
 
-// readMechanisms finds out whether a broker that hung up wants a login. Such a
-// broker lists its mechanisms when it is offered one that does not exist.
-func (t *Topology) readMechanisms(ctx context.Context, b *Broker) {
-	conn, err := t.connect(ctx, b.Address)
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	req := kmsg.NewPtrSASLHandshakeRequest()
-	req.Mechanism = "CULVERT-PROBE"
-	resp, err := conn.Ask(ctx, req)
-	if err != nil {
-		return
-	}
-	if r := resp.(*kmsg.SASLHandshakeResponse); errors.Is(kerr.ErrorForCode(r.ErrorCode), kerr.UnsupportedSaslMechanism) {
-		t.update(func(s *Snapshot) { s.Mechanisms = r.SupportedMechanisms })
+func (t *Topology) setMechanisms(mechanisms []string) {
+	if !slices.Equal(t.Snapshot().Mechanisms, mechanisms) {
+		t.update(func(s *Snapshot) { s.Mechanisms = mechanisms })
 	}
 }
 

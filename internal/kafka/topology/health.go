@@ -2,9 +2,13 @@ package topology
 
 import (
 	"context"
+	"errors"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"culvert/internal/kafka/wire"
@@ -18,14 +22,20 @@ const (
 	reviveEvery = 500 * time.Millisecond
 	// probeGap is the least pause, however many clients have suspicions.
 	probeGap = 250 * time.Millisecond
+	// longestProbe is how long a broker that is merely slow may take.
+	longestProbe = 30 * time.Second
 )
+
+var probeIdentity = wire.Identity{ClientID: "culvert-probe"}
 
 // monitor is the link between all clients and the one goroutine that probes a
 // broker at one address.
 type monitor struct {
 	wakeup    chan struct{}
 	suspected atomic.Bool
-	heard     atomic.Int64 // when some connection last got an answer, in Unix milliseconds
+	heard     atomic.Int64 // Some connection last got an answer then, in Unix milliseconds.
+	took      atomic.Int64 // The latest probe that was answered took this Duration.
+	lingering atomic.Bool  // A probe with the longest patience is under way.
 }
 
 func newMonitor() *monitor { return &monitor{wakeup: make(chan struct{}, 1)} }
@@ -64,7 +74,8 @@ func (t *Topology) Run(ctx context.Context) {
 	for running := map[*monitor]bool{}; ; {
 		s, current := t.Snapshot(), map[*monitor]bool{}
 		for _, b := range s.Brokers {
-			if current[b.monitor] = true; !running[b.monitor] {
+			current[b.monitor] = true
+			if !running[b.monitor] {
 				wg.Go(func() { t.watch(ctx, b.ID, b.monitor) })
 			}
 		}
@@ -79,6 +90,8 @@ func (t *Topology) Run(ctx context.Context) {
 
 // watch probes one broker for as long as it is known at its address.
 func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
+	var lingerers sync.WaitGroup
+	defer lingerers.Wait()
 	for ctx.Err() == nil {
 		s := t.Snapshot()
 		b := s.Broker(id)
@@ -98,8 +111,15 @@ func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
 			if b.Health != Unprobed {
 				t.updateBroker(b, func(b *Broker) { b.revive(Unprobed) })
 			}
-		case t.probe(ctx, b):
-			pause = probeEvery
+		default:
+			if b.Health == Silent && !m.lingering.Load() {
+				m.lingering.Store(true)
+				lingerers.Go(func() { t.linger(ctx, b) })
+			}
+			answered := t.probe(ctx, b)
+			if answered {
+				pause = probeEvery
+			}
 		}
 		sleep(ctx, probeGap, nil)
 		sleep(ctx, pause-probeGap, m.wakeup)
@@ -116,36 +136,70 @@ func sleep(ctx context.Context, d time.Duration, wakeup <-chan struct{}) {
 	}
 }
 
-// probe asks for ApiVersions on a new connection, without credentials, and
-// reports whether the broker answered.
-func (t *Topology) probe(ctx context.Context, b *Broker) bool {
-	defer b.monitor.suspected.Store(false)
-	conn, err := t.connect(ctx, b.Address)
+// patience is how long a probe of the broker may take.
+func (t *Topology) patience(b *Broker) time.Duration {
+	return max(t.options.Timeout, min(2*time.Duration(b.monitor.took.Load()), longestProbe))
+}
+
+// linger waits long for a silent broker. If that is merely slow, the probes
+// that follow give it enough time.
+func (t *Topology) linger(ctx context.Context, b *Broker) {
+	defer b.monitor.lingering.Store(false)
+	began := time.Now()
+	conn, _, err := t.connect(ctx, b, longestProbe)
 	if err != nil {
-		if ctx.Err() == nil && b.Health != Down && time.Since(time.UnixMilli(b.monitor.heard.Load())) >= t.options.Timeout {
-			t.updateBroker(b, func(b *Broker) { t.setHealth(b, err) })
+		return
+	}
+	conn.Close()
+	if !t.Snapshot().Usable(b.ID) { // Otherwise a later probe knows better.
+		b.monitor.took.Store(int64(time.Since(began)))
+	}
+}
+
+// probe asks for ApiVersions on a new connection, without credentials, and
+// returns whether the broker answered as one of ours.
+func (t *Topology) probe(ctx context.Context, b *Broker) (answered bool) {
+	defer b.monitor.suspected.Store(false)
+	began := time.Now()
+	conn, health, err := t.connect(ctx, b, t.patience(b))
+	if err != nil {
+		serving := time.Since(time.UnixMilli(b.monitor.heard.Load())) < t.options.Timeout
+		if ctx.Err() == nil && health != b.Health && !serving && !isOurOwn(err) {
+			t.updateBroker(b, func(b *Broker) { t.markDown(b, health, err) })
 			t.wakeAll(b)
 		}
 		return false
 	}
 	defer conn.Close()
-	first := len(t.Snapshot().Versions()) == 0
-	if first {
-		// Clients are let in once versions are known, and must know by then
-		// whether they have to log in.
+	b.monitor.took.Store(int64(time.Since(began)))
+	// Clients are let in once versions are known, and must know by then whether
+	// they have to log in. A stranger must show that it has made way.
+	discoverFirst := len(t.Snapshot().Versions()) == 0 || b.Health == Foreign
+	if discoverFirst {
 		t.discover(ctx, b, conn)
 	}
+	answered = true
 	if b.Health != Up || b.Versions == nil || !sameVersions(b.Versions, conn.Versions) {
 		t.updateBroker(b, func(b *Broker) {
-			b.Versions = conn.Versions
-			t.setHealth(b, nil)
+			answered = time.Since(b.foreign) >= foreignFor
+			if answered {
+				b.Versions = conn.Versions
+				t.markUp(b)
+			}
 		})
 	}
 	b.monitor.suspected.Store(false)
-	if !first && t.discovery.due(t.Snapshot(), b) {
+	if !discoverFirst && t.discovery.due(t.Snapshot(), b) {
 		t.discover(ctx, b, conn)
 	}
-	return true
+	return answered
+}
+
+// isOurOwn reports whether a dial failed for a shortage on this machine, which
+// says nothing about the broker. The resolver keeps only the text of its cause.
+func isOurOwn(err error) bool {
+	return slices.ContainsFunc([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL},
+		func(shortage syscall.Errno) bool { return strings.Contains(err.Error(), shortage.Error()) })
 }
 
 // wakeAll probes the other brokers after one has failed. That renews the list,
@@ -158,47 +212,45 @@ func (t *Topology) wakeAll(except *Broker) {
 	}
 }
 
-// connect dials and shakes hands, all within the timeout.
-func (t *Topology) connect(ctx context.Context, address string) (*wire.Conn, error) {
-	ctx, cancel := t.withTimeout(ctx)
+// connect dials and shakes hands, and says what the outcome means.
+func (t *Topology) connect(ctx context.Context, b *Broker, patience time.Duration) (*wire.Conn, Health, error) {
+	began := time.Now()
+	ctx, cancel := wire.WithTimeout(ctx, patience)
 	defer cancel()
-	socket, err := t.options.Dial(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	conn := wire.NewConn(socket, address, "culvert-probe")
-	if err := conn.Handshake(ctx, wire.Software{}); err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
-}
-
-func (t *Topology) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return wire.WithTimeout(ctx, t.options.Timeout)
-}
-
-// setHealth records a verdict on a broker of the snapshot under change.
-func (t *Topology) setHealth(b *Broker, problem error) {
-	log := t.options.Log.With("broker", b.Name(), "address", b.Address)
+	conn, err := wire.Connect(ctx, t.options.Dial, b.Address, probeIdentity)
 	switch {
-	case problem != nil && b.Health != Down:
-		b.Health, b.Since, b.Problem = Down, time.Now(), problem
-		log.Warn("broker is down", "error", problem)
-		t.options.Observer.Fault(observe.Fault{Kind: observe.BrokerDown, Broker: b.Name(), Detail: problem.Error()})
-	case problem == nil:
-		if b.Health == Down {
-			log.Info("broker is back")
-			t.options.Observer.Fault(observe.Fault{Kind: observe.BrokerBack, Broker: b.Name()})
-		}
-		b.revive(Up)
+	case err == nil:
+		return conn, Up, nil
+	case time.Since(began) >= patience || errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, Silent, err
 	}
+	return nil, Unreachable, err
+}
+
+// markDown and markUp record a verdict on a broker of the snapshot under change.
+func (t *Topology) markDown(b *Broker, health Health, problem error) {
+	if !b.Health.Down() {
+		b.Since = time.Now()
+		t.options.Observer.Fault(observe.Fault{Kind: observe.BrokerDown, Broker: b.Name(), Detail: problem.Error()})
+	}
+	if !b.Health.Down() || health == Foreign && b.Health != Foreign {
+		t.options.Log.Warn("broker is down", "broker", b.Name(), "address", b.Address, "error", problem)
+	}
+	b.Health, b.Problem = health, problem
+}
+
+func (t *Topology) markUp(b *Broker) {
+	if b.Health.Down() {
+		t.options.Log.Info("broker is back", "broker", b.Name(), "address", b.Address)
+		t.options.Observer.Fault(observe.Fault{Kind: observe.BrokerBack, Broker: b.Name()})
+		b.monitor.wake() // The probe may have waited out a pause, which is no measure for the next.
+	}
+	b.revive(Up)
 }
 
 func (b *Broker) revive(health Health) {
-	if b.Health == Down {
+	if b.Health.Down() {
 		b.Since, b.Problem = time.Now(), nil
-		b.Alive, b.end = context.WithCancelCause(context.Background())
 	}
 	b.Health = health
 }

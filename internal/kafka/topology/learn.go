@@ -1,13 +1,12 @@
 package topology
 
 import (
-	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
@@ -17,17 +16,16 @@ const (
 	// unlistedFor is how long a broker that left the list stays known. Brokers
 	// lag differently, so one answer without it proves little.
 	unlistedFor = 5 * time.Minute
-	// foreignFor is how long a broker of another cluster stays down.
-	foreignFor = 10 * time.Second
 )
-
-// ErrOtherCluster means that a broker belongs to another cluster than the rest.
-var ErrOtherCluster = errors.New("the broker belongs to another cluster")
 
 // LearnMetadata takes brokers and leaders from what the broker from answered.
 // Topics that the answer lacks or refuses stay as they are, since another
-// client may be allowed to see them.
+// client may be allowed to see them. After an error the answer is of no use.
 func (t *Topology) LearnMetadata(from int32, m *kmsg.MetadataResponse) error {
+	if m.ErrorCode == kerr.RebootstrapRequired.Code {
+		t.rebootstrap(from)
+		return kerr.RebootstrapRequired
+	}
 	if m.ErrorCode != 0 || len(m.Brokers) == 0 {
 		return nil
 	}
@@ -40,10 +38,27 @@ func (t *Topology) LearnMetadata(from int32, m *kmsg.MetadataResponse) error {
 	}
 	for i := range m.Topics {
 		if topic := &m.Topics[i]; topic.ErrorCode == 0 && topic.Topic != nil {
-			t.learnTopic(topic)
+			t.learnTopic(topic, t.Snapshot())
 		}
 	}
 	return nil
+}
+
+// rebootstrap takes all brokers off the list, so that the seeds are asked for it (KIP-1102).
+func (t *Topology) rebootstrap(by int32) {
+	t.update(func(s *Snapshot) {
+		if b := s.Broker(by); b == nil || !b.Listed() {
+			return
+		}
+		t.options.Log.Warn("a broker has sent Culvert back to its seeds", "broker", by)
+		for i := range s.Brokers {
+			if b := &s.Brokers[i]; b.Listed() {
+				b.unlisted, b.former = time.Now(), formerAddress{}
+			} else {
+				b.monitor.wake()
+			}
+		}
+	})
 }
 
 func address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
@@ -62,7 +77,8 @@ func (s *Snapshot) agrees(m *kmsg.MetadataResponse) bool {
 }
 
 func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) error {
-	if err := t.checkCluster(s, from, wire.Text(m.ClusterID)); err != nil {
+	err := t.admitCluster(s, from, wire.Text(m.ClusterID))
+	if err != nil {
 		return err
 	}
 	if m.Version >= 1 {
@@ -78,7 +94,8 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 		if !b.Listed() {
 			b.monitor.wake()
 		}
-		if b.unlisted = (time.Time{}); m.Version >= 1 {
+		b.unlisted = time.Time{}
+		if m.Version >= 1 {
 			b.Rack = wire.Text(n.Rack)
 		}
 	}
@@ -90,10 +107,16 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 	return nil
 }
 
-// place returns the broker with this id, made anew unless it is at this address.
+// wasAt reports whether a broker that answers has lately left this address. A
+// broker with old metadata still names it.
+func (b *Broker) wasAt(address string) bool {
+	return b.Health == Up && b.former.address == address && time.Since(b.former.until) < unlistedFor
+}
+
+// place returns the broker with this id, made anew if it has moved.
 func (s *Snapshot) place(id int32, address string) *Broker {
 	i, known := s.find(id)
-	if known && s.Brokers[i].Address == address {
+	if known && (s.Brokers[i].Address == address || s.Brokers[i].wasAt(address)) {
 		return &s.Brokers[i]
 	}
 	b := newBroker(id, address)
@@ -103,34 +126,12 @@ func (s *Snapshot) place(id int32, address string) *Broker {
 		}
 	}
 	if known {
+		b.former = formerAddress{s.Brokers[i].Address, time.Now()}
 		s.Brokers[i] = b
 	} else {
 		s.Brokers = slices.Insert(s.Brokers, i, b)
 	}
 	return &s.Brokers[i]
-}
-
-// checkCluster refuses a broker of another cluster while one of ours may still
-// answer. Once none does, the cluster has been replaced, and we start afresh.
-func (t *Topology) checkCluster(s *Snapshot, from int32, id string) error {
-	if id == "" || id == s.ClusterID {
-		return nil
-	}
-	if s.ClusterID != "" {
-		if slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health != Down && b.ID != from }) {
-			err := fmt.Errorf("%w: %s, not %s", ErrOtherCluster, id, s.ClusterID)
-			if b := s.Broker(from); b != nil {
-				b.foreign = time.Now()
-				t.setHealth(b, err)
-			}
-			return err
-		}
-		t.options.Log.Warn("the cluster was replaced by another", "old", s.ClusterID, "new", id)
-		s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return !b.IsSeed() })
-		t.forgetRoutes()
-	}
-	s.ClusterID = id
-	return nil
 }
 
 // LearnCoordinators takes the coordinators from an answer to FindCoordinator.

@@ -3,6 +3,7 @@ package topology
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -26,7 +27,11 @@ func (t *table[K, V]) get(key K) (V, bool) {
 }
 
 func (t *table[K, V]) put(key K, value V) {
-	if _, replaced := t.entries.Swap(key, value); !replaced && t.stored.Add(1) > maxRoutes {
+	_, replaced := t.entries.Swap(key, value)
+	if !replaced {
+		t.stored.Add(1)
+	}
+	if t.stored.Load() > maxRoutes {
 		t.clear()
 		t.entries.Store(key, value)
 	}
@@ -51,7 +56,8 @@ func (r *routes) forgetRoutes() {
 
 type topic struct {
 	wire.Topic
-	leaders []atomic.Uint64 // packed, by partition
+	leaders []atomic.Uint64 // They are packed, and stand by partition.
+	learned atomic.Int64    // A broker last described it then, in Unix milliseconds.
 }
 
 // forgotten marks a route that a broker has refused. It is no leader's id.
@@ -96,6 +102,14 @@ func (r *routes) Leader(p wire.TopicPartition) (wire.Leader, bool) {
 	return wire.NoLeader, false
 }
 
+// LearnedAt returns when a broker last described a topic to any client.
+func (r *routes) LearnedAt(name wire.Topic) time.Time {
+	if t, ok := r.topic(name); ok {
+		return time.UnixMilli(t.learned.Load())
+	}
+	return time.Time{}
+}
+
 // LeaderRefused notes that a broker denied leading a partition, or the epoch.
 // A hint in its answer (KIP-951) spares the next request a lookup.
 func (r *routes) LeaderRefused(p wire.TopicPartition, by int32, hint wire.Leader) {
@@ -119,13 +133,17 @@ func learnLeader(route *atomic.Uint64, leader wire.Leader) {
 		if leader.Epoch < 0 { // an old version of Metadata, which has no epochs
 			newer = leader.ID != known.ID
 		}
-		if !newer || leader == known || route.CompareAndSwap(old, pack(leader)) {
+		if !newer || leader == known {
+			return
+		}
+		swapped := route.CompareAndSwap(old, pack(leader))
+		if swapped {
 			return
 		}
 	}
 }
 
-func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic) {
+func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic, brokers *Snapshot) {
 	name := wire.Topic{Name: *m.Topic, ID: m.TopicID}
 	hasID := name.ID != [16]byte{}
 	t, _ := r.byName.get(name.Name)
@@ -137,7 +155,8 @@ func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic) {
 	if t == nil || len(t.leaders) < len(m.Partitions) {
 		grown := &topic{Topic: name, leaders: make([]atomic.Uint64, len(m.Partitions))}
 		for i := range grown.leaders {
-			if grown.leaders[i].Store(noRoute); t != nil && i < len(t.leaders) {
+			grown.leaders[i].Store(noRoute)
+			if t != nil && i < len(t.leaders) {
 				grown.Topic = t.Topic
 				grown.leaders[i].Store(t.leaders[i].Load())
 			}
@@ -148,9 +167,19 @@ func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic) {
 	if known, _ := r.byID.get(t.ID); known != t && t.ID != [16]byte{} {
 		r.byID.put(t.ID, t)
 	}
+	t.learned.Store(time.Now().UnixMilli())
 	for i := range m.Partitions {
-		if p := &m.Partitions[i]; p.Partition >= 0 && int(p.Partition) < len(t.leaders) {
-			learnLeader(&t.leaders[p.Partition], wire.Leader{ID: max(p.Leader, NoBroker), Epoch: p.LeaderEpoch})
+		p := &m.Partitions[i]
+		if p.Partition < 0 || int(p.Partition) >= len(t.leaders) {
+			continue
+		}
+		route, leader := &t.leaders[p.Partition], wire.Leader{ID: max(p.Leader, NoBroker), Epoch: p.LeaderEpoch}
+		if !hasID && !brokers.Usable(unpack(route.Load()).ID) {
+			// A lower epoch may be that of a new topic under the old name, and no
+			// broker is there to refuse the old route.
+			route.Store(pack(leader))
+		} else {
+			learnLeader(route, leader)
 		}
 	}
 }

@@ -18,10 +18,15 @@ type Health uint8
 
 // From the best choice to the worst.
 const (
-	Up       Health = iota
-	Unprobed        // not known to answer, nor known not to
-	Down
+	Up          Health = iota
+	Unprobed           // It is not known to answer, nor known not to.
+	Silent             // A probe timed out. It may only be slow or paused.
+	Unreachable        // A probe was refused or cut off.
+	Foreign            // It belongs to another cluster.
 )
+
+// Down reports whether the broker is known not to serve us.
+func (h Health) Down() bool { return h >= Silent }
 
 // Broker is a broker or a seed as one Snapshot sees it.
 type Broker struct {
@@ -29,19 +34,26 @@ type Broker struct {
 	Address string
 	Rack    string
 	Health  Health
-	// Since is when Health last changed, and Problem says why it is Down.
+	// Since is when it last went down or came back, and Problem says why it is down.
 	Since   time.Time
 	Problem error
 	// Versions is the broker's latest answer to ApiVersions, or nil.
 	Versions *kmsg.ApiVersionsResponse
-	// Alive ends when the broker is found down, moves or is forgotten. That ends
-	// every wait on it.
+	// Alive ends when the broker moves or is forgotten, and with it its lanes. To
+	// be down is not enough, since a paused broker still answers what it was asked.
 	Alive context.Context
 
 	end      context.CancelCauseFunc
-	unlisted time.Time // when it left the cluster's list; zero while it is on it
-	foreign  time.Time // when it last answered for another cluster
+	unlisted time.Time // It left the cluster's list then. It is zero while it is on it.
+	foreign  time.Time // It last answered for another cluster then.
+	former   formerAddress
 	monitor  *monitor
+}
+
+// formerAddress is where a broker was, and until when.
+type formerAddress struct {
+	address string
+	until   time.Time
 }
 
 func newBroker(id int32, address string) Broker {
@@ -67,6 +79,8 @@ func (b *Broker) Name() string {
 // Snapshot is the brokers at one moment. It must not be changed.
 type Snapshot struct {
 	ClusterID string
+	// Era ends when another cluster replaces this one.
+	Era context.Context
 	// Controller is the broker that takes the controller's requests.
 	Controller int32
 	// Brokers is sorted by id, so seeds come first.
@@ -75,7 +89,8 @@ type Snapshot struct {
 	// It stays empty when Culvert logs in with its own identity.
 	Mechanisms []string
 
-	changed chan struct{} // closed once a newer snapshot exists
+	endEra  context.CancelFunc
+	changed chan struct{} // It is closed once a newer snapshot exists.
 }
 
 func (s *Snapshot) find(id int32) (int, bool) {
@@ -101,7 +116,7 @@ func (s *Snapshot) Broker(id int32) *Broker {
 // Usable reports whether a broker is known and not down.
 func (s *Snapshot) Usable(id int32) bool {
 	b := s.Broker(id)
-	return b != nil && b.Health != Down
+	return b != nil && !b.Health.Down()
 }
 
 // Listed returns the ids of the brokers that the cluster names, in order.
@@ -113,6 +128,11 @@ func (s *Snapshot) Listed() []int32 {
 		}
 	}
 	return ids
+}
+
+// MayAnswer reports whether some broker is up, or may only be slow.
+func (s *Snapshot) MayAnswer() bool {
+	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Health <= Silent })
 }
 
 // Ready reports whether some broker answers.
@@ -130,14 +150,14 @@ func (s *Snapshot) ListedUp() bool {
 func (s *Snapshot) Candidates(spread uint32) []*Broker {
 	var candidates []*Broker
 	for i := range s.Brokers {
-		if b := &s.Brokers[i]; b.Health != Down && (b.Listed() || b.IsSeed()) {
+		if b := &s.Brokers[i]; !b.Health.Down() && (b.Listed() || b.IsSeed()) {
 			candidates = append(candidates, b)
 		}
 	}
 	rank := func(b *Broker) uint64 {
 		class := uint64(b.Health) << 2
 		if b.monitor.suspected.Load() {
-			class = uint64(Down) << 2
+			class = uint64(Silent) << 2
 		}
 		if b.IsSeed() {
 			class |= 1

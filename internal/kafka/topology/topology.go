@@ -26,8 +26,10 @@ import (
 type Options struct {
 	Seeds []string
 	Dial  transport.Dial
-	// Timeout bounds a probe, and each step of opening a connection.
+	// Timeout is how long a probe may take before its broker counts as silent.
 	Timeout time.Duration
+	// ClusterID, if set, is the only cluster that is ever served.
+	ClusterID string
 	// Login gives a connection Culvert's own identity. It is nil when Culvert
 	// has none. Probes never use it.
 	Login    func(context.Context, *wire.Conn) error
@@ -39,7 +41,9 @@ type Options struct {
 type Topology struct {
 	options  Options
 	snapshot atomic.Pointer[Snapshot]
-	mu       sync.Mutex // serialises changes to the snapshot
+
+	mu        sync.Mutex // It serialises changes to the snapshot.
+	seedsMade int32
 
 	routes
 	idle      idleLimit
@@ -50,12 +54,24 @@ type Topology struct {
 func New(options Options) *Topology {
 	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	t := &Topology{options: options}
-	s := &Snapshot{Controller: NoBroker, changed: make(chan struct{})}
-	for i, seed := range slices.Backward(options.Seeds) {
-		s.Brokers = append(s.Brokers, newBroker(NoBroker-1-int32(i), seed))
-	}
+	s := &Snapshot{ClusterID: options.ClusterID, Controller: NoBroker, changed: make(chan struct{})}
+	s.Era, s.endEra = context.WithCancel(context.Background())
 	t.snapshot.Store(s)
+	t.SetSeeds(options.Seeds)
 	return t
+}
+
+// SetSeeds replaces the seeds. Those that stay keep their health and their lanes.
+func (t *Topology) SetSeeds(seeds []string) {
+	t.update(func(s *Snapshot) {
+		s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return b.IsSeed() && !slices.Contains(seeds, b.Address) })
+		for _, seed := range seeds {
+			if !slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.IsSeed() && b.Address == seed }) {
+				t.seedsMade++
+				s.Brokers = slices.Insert(s.Brokers, 0, newBroker(NoBroker-t.seedsMade, seed))
+			}
+		}
+	})
 }
 
 // Snapshot returns the current view of the brokers.
@@ -88,12 +104,12 @@ func (t *Topology) update(change func(*Snapshot)) {
 	close(old.changed)
 
 	// Waits end only now, so that whoever they wake sees the reason.
+	if s.Era != old.Era {
+		old.endEra()
+	}
 	for _, before := range old.Brokers {
-		switch after := s.Broker(before.ID); {
-		case after == nil || after.monitor != before.monitor:
+		if after := s.Broker(before.ID); after == nil || after.monitor != before.monitor {
 			before.end(fmt.Errorf("broker %s has left %s", before.Name(), before.Address))
-		case after.Health == Down:
-			after.end(after.Problem)
 		}
 	}
 }

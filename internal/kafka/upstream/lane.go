@@ -21,14 +21,28 @@ type Request struct {
 	// Repeatable requests may risk meeting the broker's idle close.
 	Repeatable bool
 	// Wait is how long the broker may rightly hold the request. Limit is the
-	// silence, counted from the request's turn, after which the lane is given up.
+	// silence, counted from the request's turn, after which the lane is given
+	// up. Zero means no limit.
 	Wait, Limit time.Duration
-	Handler     Handler
+	// Need may change while the request is in flight.
+	Need    Need
+	Handler Handler
 
 	correlation int32
 	sent        time.Time
-	end         int64 // what the writer has written once the frame has left
+	end         int64 // The writer has written so many bytes once the frame has left.
 }
+
+// Need says how much a request's answer matters. A lane is given up early only
+// if all requests in flight on it agree.
+type Need uint8
+
+// From the greatest need to the least.
+const (
+	Needed     Need = iota // The answer is awaited for as long as the lane lives.
+	Expendable             // The lane may be given up once it is Stuck.
+	Abandoned              // Nobody waits for the answer, so any long silence ends the lane.
+)
 
 // Handler learns what became of a Request.
 type Handler interface {
@@ -43,8 +57,8 @@ type Loss struct {
 	// Sent is false if the frame did not leave whole, so that it cannot have had
 	// an effect. Otherwise its outcome is unknown.
 	Sent bool
-	// Stalled tells that a request, not a ping, met silence.
-	Stalled bool
+	// Silence tells that Culvert gave the lane up, and the broker did not end it.
+	Silence bool
 	Err     error
 }
 
@@ -54,29 +68,40 @@ var (
 	errDropped = errors.New("an idle connection was dropped without a close")
 )
 
+type laneState uint8
+
+const (
+	opening  laneState = iota // It dials, logs in and checks the broker's cluster.
+	open                      // Requests may leave.
+	renewing                  // It logs in again, with nothing in flight.
+	closed
+)
+
 // Lane is one connection to one broker. Requests leave in the order of Send.
 type Lane struct {
 	pool    *Pool
-	broker  *topology.Broker // as it was at the dial; the lane ends if it changes
+	broker  *topology.Broker // This is as it was at the dial. The lane ends if it moves.
 	purpose Purpose
-	ctx     context.Context
-	end     context.CancelCauseFunc
+	// ctx ends when the lane is asked to end, with the reason as its cause.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 
-	conn        *wire.Conn // nil until the first login is done
-	open        bool       // false again during a renewal of the login
-	held        []*Request // not yet given to the writer
+	state       laneState
+	conn        *wire.Conn // It is nil while the lane is opening.
+	held        []*Request // These have not been given to the writer yet.
 	flying      []*Request
 	correlation int32
 
-	heard           time.Time // the last answer, or the start of the dial
-	muted           time.Time // until when the broker throttles us
-	renewAt, expiry time.Time // of the login; zero if it lasts
+	heard           time.Time // The last answer came then, or the dial began.
+	muted           time.Time // The broker throttles us until then.
+	renewAt, expiry time.Time // They are zero if the login lasts.
 	progress        progress
 }
 
 func newLane(p *Pool, broker *topology.Broker, purpose Purpose) *Lane {
-	l := &Lane{pool: p, broker: broker, purpose: purpose, heard: p.Lock.Now()}
-	l.ctx, l.end = context.WithCancelCause(broker.Alive)
+	l := &Lane{pool: p, broker: broker, purpose: purpose, heard: p.now()}
+	l.progress.at = l.heard
+	l.ctx, l.cancel = context.WithCancelCause(broker.Alive)
 	return l
 }
 
@@ -89,63 +114,92 @@ func (l *Lane) Load() int { return len(l.held) + len(l.flying) }
 // MutedUntil returns when the broker's last throttle ends.
 func (l *Lane) MutedUntil() time.Time { return l.muted }
 
+func (l *Lane) isOpen() bool { return l.state == open && l.ctx.Err() == nil }
+
 // Ready reports whether a request would leave at once and not queue behind
 // something slow.
 func (l *Lane) Ready(repeatable bool) bool {
-	if !l.open || len(l.held) > 0 || l.ctx.Err() != nil || !repeatable && l.quiet() {
+	if !l.isOpen() || len(l.held) > 0 || !repeatable && l.quiet() {
 		return false
 	}
-	return len(l.flying) == 0 || l.pool.Lock.Now().Sub(l.flying[0].sent) < RaceAfter &&
+	return len(l.flying) == 0 || l.pool.now().Sub(l.flying[0].sent) < RaceAfter &&
 		!slices.ContainsFunc(l.flying, func(r *Request) bool { return r.Wait > 0 })
 }
 
-// Send queues a request.
+// Send writes a request, or holds it until it may leave.
 func (l *Lane) Send(r *Request) {
 	l.held = append(l.held, r)
-	l.release()
+	l.sendHeld()
 }
 
-// release writes the held requests that may leave now.
-func (l *Lane) release() {
-	n := 0
-	for n < len(l.held) && l.mayLeave(l.held[n]) {
-		l.write(l.held[n])
-		n++
+// action is what must happen next for a held request to leave.
+type action uint8
+
+const (
+	wait action = iota
+	write
+	ping
+	retire
+	closeClient
+)
+
+func (l *Lane) next(r *Request) action {
+	switch idle := len(l.flying) == 0; {
+	case !l.isOpen():
+		return wait
+	case !l.supports(r.API):
+		return closeClient
+	case l.renewalDue() && !idle:
+		return wait
+	case l.renewalDue() && l.pool.now().Before(l.expiry):
+		return ping // The reader renews the login after an answer that leaves nothing in flight.
+	case l.renewalDue():
+		return retire
+	case l.quiet() && idle:
+		return ping
+	case l.quiet() && !r.Repeatable:
+		return wait
 	}
-	l.held = slices.Delete(l.held, 0, n)
+	return write
 }
 
-func (l *Lane) mayLeave(r *Request) bool {
-	if !l.open || l.ctx.Err() != nil {
-		return false
-	}
-	if oldest, newest, ok := wire.Range(l.conn.Versions, r.API.Key); !ok || r.API.Version < oldest || r.API.Version > newest {
-		err := fmt.Errorf("broker %s does not support %v", l.broker.Name(), r.API)
-		l.pool.Fatal(err)
-		l.end(err)
-		return false
-	}
-	if l.renewalDue() {
-		// The reader renews after the next answer that leaves nothing in flight.
-		if len(l.flying) == 0 && l.pool.Lock.Now().Before(l.expiry) {
+// sendHeld writes the held requests that may leave now.
+func (l *Lane) sendHeld() {
+	written := 0
+	for blocked := false; !blocked && written < len(l.held); {
+		switch r := l.held[written]; l.next(r) {
+		case write:
+			l.write(r)
+			written++
+		case ping:
 			l.ping()
-		} else if len(l.flying) == 0 {
+		case retire:
 			l.Retire()
+		case closeClient:
+			err := fmt.Errorf("broker %s does not support %v", l.broker.Name(), r.API)
+			l.pool.config.CloseClient(err)
+			l.cancel(err)
+		case wait:
+			blocked = true
 		}
-		return false
 	}
-	l.Warm()
-	return r.Repeatable || !l.quiet()
+	l.held = slices.Delete(l.held, 0, written)
 }
 
-func (l *Lane) renewalDue() bool { return !l.renewAt.IsZero() && !l.pool.Lock.Now().Before(l.renewAt) }
+func (l *Lane) supports(api wire.API) bool {
+	oldest, newest, ok := wire.Range(l.conn.Versions, api.Key)
+	return ok && oldest <= api.Version && api.Version <= newest
+}
+
+func (l *Lane) renewalDue() bool { return !l.renewAt.IsZero() && !l.pool.now().Before(l.renewAt) }
 
 func (l *Lane) write(r *Request) {
 	l.correlation++
-	r.correlation, r.sent = l.correlation, l.pool.Lock.Now()
+	r.correlation, r.sent = l.correlation, l.pool.now()
 	wire.SealRequest(r.Message, r.correlation)
-	r.end, r.Message = l.pool.Lock.Send(l.conn.Writer, r.Message), nil
-	if l.flying = append(l.flying, r); len(l.flying) == 1 {
+	r.end, r.Message = l.pool.config.Lock.Send(l.conn.Writer, r.Message), nil
+	l.flying = append(l.flying, r)
+	if len(l.flying) == 1 {
 		l.takeTurn()
 	}
 }
@@ -161,21 +215,22 @@ func (l *Lane) receive(frame *buffer.Frame) error {
 	if err != nil {
 		return err
 	}
-	l.broker.Heard(l.pool.Lock.Now())
+	l.broker.Heard(l.pool.now())
 	throttle, err := r.Handler.Answered(body)
 	if err != nil {
 		return err
 	}
-	if l.heard = l.pool.Lock.Now(); throttle > 0 {
+	l.heard, l.flying = l.pool.now(), slices.Delete(l.flying, 0, 1)
+	if throttle > 0 {
 		l.muted = l.heard.Add(min(throttle, maxThrottle))
 	}
-	if l.flying = slices.Delete(l.flying, 0, 1); len(l.flying) > 0 {
+	if len(l.flying) > 0 {
 		l.takeTurn()
 	} else if l.purpose <= Spare {
-		l.pool.Changed()
+		l.pool.config.Changed()
 	}
 	return nil
 }
 
-// Retire closes the lane. Its requests are reported as lost in a later step.
-func (l *Lane) Retire() { l.end(errRetired) }
+// Retire asks the lane to end. Its requests are reported as lost in a later step.
+func (l *Lane) Retire() { l.cancel(errRetired) }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,88 +12,85 @@ import (
 	"culvert/internal/observe"
 )
 
-// run is the start of the lane's life, which goes on in read and ends in finish.
-func (l *Lane) run() {
-	conn, err := l.dial()
+// checkClientID marks the request with which a lane checks its broker's cluster.
+const checkClientID = "culvert-check"
+
+// run is the start of the lane's life, which goes on in read and ends in close.
+func (l *Lane) run(as wire.Identity, patience time.Duration) {
+	conn, err := l.dial(as, patience)
+	if err == nil {
+		err = l.prepare(conn)
+	}
 	if err != nil {
-		l.finish(err)
-		return
-	}
-	context.AfterFunc(l.ctx, func() {
-		conn.Close()
-		conn.Reader.Wake()
-	})
-	if l.purpose >= Fetch {
-		conn.Reader.Ledger = l.pool.Responses
-	}
-	if err := l.login(conn); err != nil {
-		l.finish(err)
+		l.close(err)
 		return
 	}
 	l.read()
 }
 
-func (l *Lane) finish(err error) {
-	defer l.pool.running.Done()
-	if l.end(err); l.conn != nil {
-		l.conn.Close() // from here on it is certain which frames left
+func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error) {
+	config := &l.pool.config
+	if l.ctx.Err() != nil {
+		return nil, context.Cause(l.ctx)
 	}
-	l.pool.Lock.Do(func() { l.bury(context.Cause(l.ctx)) })
-}
-
-// step returns the context for one step of opening the lane.
-func (l *Lane) step() (context.Context, context.CancelFunc) {
-	return wire.WithTimeout(l.ctx, l.pool.Timeout)
-}
-
-func (l *Lane) config() (config Config) {
-	l.pool.Lock.Do(func() { config = l.pool.Config })
-	return config
-}
-
-func (l *Lane) dial() (*wire.Conn, error) {
-	config := l.config()
-	ctx, cancel := l.step()
+	ctx, cancel := wire.WithTimeout(l.ctx, patience)
 	defer cancel()
-	socket, err := config.Dial(ctx, l.broker.Address)
-	if err != nil {
+	conn, err := wire.Connect(ctx, config.Dial, l.broker.Address, as)
+	if err != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: %w", errSilent, err)
+	} else if err != nil {
 		return nil, err
 	}
-	conn := wire.NewConn(socket, l.broker.Address, config.ClientID)
-	conn.Reader.Stall = config.Timeout
-
-	ctx, cancel = l.step()
-	defer cancel()
-	if err := conn.Handshake(ctx, config.Software); err != nil {
+	context.AfterFunc(l.ctx, func() {
 		conn.Close()
-		return nil, err
-	}
+		conn.Reader.Wake()
+	})
 	conn.Versions = config.Topology.LearnVersions(l.broker, conn.Versions)
+	config.Lock.Do(func() { l.pool.dialTook = l.pool.now().Sub(l.heard) })
 	return conn, nil
 }
 
-// login runs with nothing in flight, and opens the lane for requests.
-func (l *Lane) login(conn *wire.Conn) error {
-	var lifetime time.Duration
+// prepare logs in, with nothing in flight, and opens the lane for requests.
+func (l *Lane) prepare(conn *wire.Conn) error {
+	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
+	defer cancel()
 	began := time.Now()
-	if login := l.config().Login; login != nil {
-		ctx, cancel := l.step()
-		defer cancel()
-		var err error
-		if lifetime, err = login(ctx, conn); err != nil {
-			return err
-		}
+	lifetime, err := l.pool.config.Login(ctx, conn)
+	if err == nil && l.conn == nil {
+		err = l.checkCluster(ctx, conn)
+	}
+	if err != nil {
+		return err
 	}
 	conn.Reader.Trusted = true
-	l.pool.Lock.Do(func() {
-		l.conn, l.open, l.heard, l.renewAt = conn, true, l.pool.Lock.Now(), time.Time{}
+	if l.purpose >= Fetch {
+		conn.Reader.Ledger = l.pool.config.Responses
+	}
+	l.pool.config.Lock.Do(func() {
+		l.conn, l.state, l.heard, l.renewAt = conn, open, l.pool.now(), time.Time{}
 		if lifetime > 0 {
 			l.renewAt, l.expiry = began.Add(lifetime/10*7), began.Add(lifetime)
 		}
-		l.release()
+		l.sendHeld()
 		l.pool.settled(true)
 	})
 	return nil
+}
+
+// checkCluster makes sure that the broker belongs to the cluster of the client's
+// other lanes. Whoever listens at its address now may be a stranger.
+func (l *Lane) checkCluster(ctx context.Context, conn *wire.Conn) error {
+	config := &l.pool.config
+	defer func(clients string) { conn.ClientID = clients }(conn.ClientID)
+	conn.ClientID = checkClientID
+	brokers, err := conn.Brokers(ctx)
+	if err == nil {
+		err = config.Topology.LearnMetadata(l.broker.ID, brokers)
+	}
+	if err == nil {
+		config.Lock.Do(func() { err = l.pool.joinEra(wire.Text(brokers.ClusterID)) })
+	}
+	return err
 }
 
 // read always watches the connection, so it sees an idle close at once. While
@@ -108,68 +106,89 @@ func (l *Lane) read() {
 			renew, err = l.receiveAll(frame)
 		}
 		if err == nil && renew {
-			err = l.login(l.conn)
+			err = l.prepare(l.conn)
 		}
 		if err != nil {
-			l.finish(err)
+			l.close(err)
 			return
 		}
 	}
 }
 
-// receiveAll takes a frame and those that came with it in one step, and reports
+// receiveAll takes a frame and those that came with it in one step, and returns
 // whether the login is to be renewed now.
 func (l *Lane) receiveAll(frame *buffer.Frame) (renew bool, err error) {
-	l.pool.Lock.Enter()
-	defer l.pool.Lock.Leave()
+	l.pool.config.Lock.Enter()
+	defer l.pool.config.Lock.Leave()
 	for err = l.receive(frame); err == nil && l.conn.Reader.Buffered(); {
-		if frame, err = l.conn.Reader.Next(l.ctx); err == nil {
+		frame, err = l.conn.Reader.Next(l.ctx)
+		if err == nil {
 			err = l.receive(frame)
 		}
 	}
 	if err != nil {
-		l.end(err)
+		l.cancel(err)
 	}
-	l.open = len(l.flying) > 0 || !l.renewalDue()
-	l.release()
-	return !l.open, err
+	if len(l.flying) == 0 && l.renewalDue() {
+		l.state = renewing
+	}
+	l.sendHeld()
+	return l.state == renewing, err
 }
 
-// bury removes the lane and reports its requests as lost, in their order.
-func (l *Lane) bury(cause error) {
+// close frees the lane, and reports its requests as lost.
+func (l *Lane) close(err error) {
 	p := l.pool
-	p.lanes = slices.DeleteFunc(p.lanes, func(other *Lane) bool { return other == l })
-	l.report(cause)
-	stalled := errors.Is(cause, errSilent) || errors.Is(cause, buffer.ErrStalled)
+	defer p.running.Done()
+	l.cancel(err)
+	if l.conn != nil {
+		l.conn.Close() // From here on it is certain which frames left.
+	}
+	p.config.Lock.Do(func() {
+		cause := context.Cause(l.ctx)
+		p.lanes = slices.DeleteFunc(p.lanes, func(other *Lane) bool { return other == l })
+		l.report(cause)
+		l.failRequests(cause)
+		l.state = closed
+		p.settled(l.conn != nil)
+	})
+}
+
+func (l *Lane) failRequests(cause error) {
+	silence := errors.Is(cause, errSilent) || errors.Is(cause, errDropped)
 	for _, r := range l.flying {
-		r.Handler.Lost(Loss{Sent: r.end <= l.conn.Writer.Written(), Stalled: stalled, Err: cause})
+		r.Handler.Lost(Loss{Sent: r.end <= l.conn.Writer.Written(), Silence: silence, Err: cause})
 	}
 	for _, r := range l.held {
 		r.Message.Release()
-		r.Handler.Lost(Loss{Err: cause})
+		r.Handler.Lost(Loss{Silence: silence, Err: cause})
 	}
-	l.open, l.flying, l.held = false, nil, nil
-	p.settled(l.conn != nil)
+	l.flying, l.held = nil, nil
 }
 
 // report draws the conclusions from the lane's end.
 func (l *Lane) report(cause error) {
-	p, fault := l.pool, observe.Fault{Kind: observe.ConnectionLost, Broker: l.broker.Name(), Detail: cause.Error()}
-	if l.open && !errors.Is(cause, errRetired) {
+	fault := observe.Fault{Kind: observe.ConnectionLost, Broker: l.broker.Name(), Detail: cause.Error()}
+	byBroker := l.state == open && !errors.Is(cause, errRetired) && !errors.Is(cause, errSilent)
+	if byBroker {
 		l.broker.HungUp()
 	}
 	switch {
-	case errors.Is(cause, ErrRefused):
-		p.Fatal(cause)
+	case errors.Is(cause, ErrBarred):
+		l.pool.bar(cause)
 		return
 	case errors.Is(cause, errRetired), l.broker.Alive.Err() != nil && l.Load() == 0:
 		return
 	case errors.Is(cause, errDropped):
 		fault.Kind = observe.IdleClose
-	case l.open && l.broker.Alive.Err() == nil && !errors.Is(cause, errSilent) && l.closedAsIdle():
-		fault.Kind, fault.Detail = observe.IdleClose, ""
-	default:
+	case byBroker && l.broker.Alive.Err() == nil:
+		l.learnIdleLimit()
+		if l.carriesNothing() {
+			fault.Kind, fault.Detail = observe.IdleClose, ""
+		}
+	}
+	if fault.Kind == observe.ConnectionLost {
 		l.broker.Suspect()
 	}
-	p.Observer.Fault(fault)
+	l.pool.config.Observer.Fault(fault)
 }

@@ -1,7 +1,7 @@
 // Package upstream keeps one client's connections to brokers, called lanes. A
-// lane dials, logs in, pipelines requests and watches for silence. When it
-// fails, it reports for each request whether the frame left. It never sends
-// anything twice; that decision belongs to package route.
+// lane dials, logs in, checks its broker's cluster, pipelines requests and
+// watches for silence. When it fails, it reports for each request whether the
+// frame left. It never sends anything twice; that is for its callers to decide.
 //
 // Everything here runs under the client's serial.Lock.
 package upstream
@@ -9,6 +9,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -21,32 +22,35 @@ import (
 	"culvert/internal/transport"
 )
 
-// RaceAfter is how long a broker is waited for when another would do as well.
-const RaceAfter = 250 * time.Millisecond
+// ErrBarred is wrapped by the reasons for which a client can open no further
+// lane: a broker has refused its login, or its cluster has been replaced.
+var ErrBarred = errors.New("the client must connect again")
 
-// ErrRefused marks a login that a broker has turned down. It ends the client's
-// connection, where any other failure ends only the lane.
-var ErrRefused = errors.New("the broker refused the login")
+var errReplaced = fmt.Errorf("%w: its cluster was replaced by another", ErrBarred)
 
-// Config is what lanes need from their client. Its fields may change between steps.
+// Config is what lanes need from their client.
 type Config struct {
 	Lock     *serial.Lock
 	Topology *topology.Topology
 	Dial     transport.Dial
-	// Timeout bounds each step of opening a lane, a ping, and a pause in mid-frame.
+	// Timeout is the least that a dial or a ping is given.
 	Timeout time.Duration
 	// Responses pays for the frames that hold records.
 	Responses *memory.Ledger
 	Observer  *observe.Client
+	// Identity is the client's, which may change between steps.
+	Identity *wire.Identity
 
-	ClientID string
-	Software wire.Software
-	// Login, if not nil, runs on each new lane, outside the lock. It runs again
-	// between requests once 70% of a lifetime other than zero has passed (KIP-368).
+	// Login runs on each new lane, outside the lock. It runs again between
+	// requests once 70% of a lifetime other than zero has passed (KIP-368).
 	Login func(ctx context.Context, conn *wire.Conn) (lifetime time.Duration, err error)
-
-	// Fatal ends the client's connection.
-	Fatal func(error)
+	// Changed is called when a lane has opened, closed or become idle.
+	Changed func()
+	// Barred is called once, with an error that wraps ErrBarred. The open lanes
+	// go on working.
+	Barred func(error)
+	// CloseClient is called when a broker lacks a version that the client uses.
+	CloseClient func(error)
 }
 
 // Purpose tells apart the lanes to one broker. A broker serves one request at
@@ -56,37 +60,40 @@ type Purpose uint8
 // The purposes. Those from Fetch on carry records.
 const (
 	Main     Purpose = iota
-	Spare            // for requests that any broker takes, while main lanes are stuck
-	Fetch            // parked sub-fetches
-	Overflow         // a second sub-fetch, while the first is parked
-	Share            // a share session, which ends with its connection
+	Spare            // for requests that any broker takes, while main lanes are busy
+	Fetch            // for parked sub-fetches
+	Overflow         // for a second sub-fetch, while the first is parked
+	Share            // for a share session, which ends with its connection
 )
 
 // Pool is the lanes of one client.
 type Pool struct {
-	Config
-	// Changed is called when Any may have a different answer.
-	Changed func()
-
+	config   Config
 	lanes    []*Lane
 	running  sync.WaitGroup
 	watchdog *serial.Task
-	spread   uint32
 
-	nextRace    time.Time // before it, Any starts nothing new
-	failedOpens int       // in a row
+	era      context.Context // This is the era of the first lane, or nil before it.
+	leaveEra func() bool
+	barred   error
+
+	failedOpens int           // So many dials or pings have failed in a row.
+	dialTook    time.Duration // The latest dial that succeeded took so long.
+	choice      choice
 }
 
 // NewPool returns a Pool without lanes.
 func NewPool(config Config) *Pool {
-	p := &Pool{Config: config, spread: rand.Uint32()}
-	p.watchdog = p.Lock.NewTask(func() {
+	p := &Pool{config: config, choice: choice{spread: rand.Uint32()}}
+	p.watchdog = config.Lock.NewTask(serial.Watching, func() {
 		for _, l := range p.lanes {
 			l.watch()
 		}
 	})
 	return p
 }
+
+func (p *Pool) now() time.Time { return p.config.Lock.Now() }
 
 // Existing returns the lane to a broker for a purpose, or nil.
 func (p *Pool) Existing(broker int32, purpose Purpose) *Lane {
@@ -104,67 +111,60 @@ func (p *Pool) Lane(broker *topology.Broker, purpose Purpose) *Lane {
 	l := p.Existing(broker.ID, purpose)
 	if l == nil {
 		l = newLane(p, broker, purpose)
+		if p.barred != nil {
+			l.cancel(p.barred) // Each attempt would be one more failed login.
+		}
 		p.lanes = append(p.lanes, l)
 		p.running.Add(1)
-		go l.run()
+		go l.run(*p.config.Identity, p.patience())
 		l.watch()
 	}
 	return l
 }
 
-// Any returns a lane that can take a request now. If there is none, it sets
-// about getting one and says when to ask again, at which time it tries a
-// further broker. So only dials and pings race, never the request.
-func (p *Pool) Any(repeatable bool) (lane *Lane, again time.Time) {
-	for _, l := range p.lanes {
-		if l.takesAny() && l.Ready(repeatable) && (lane == nil || l.Load() < lane.Load()) {
-			lane = l
-		}
-	}
-	if now := p.Lock.Now(); lane == nil && !now.Before(p.nextRace) {
-		p.nextRace = now.Add(RaceAfter)
-		p.race()
-	}
-	return lane, p.nextRace
-}
-
-// takesAny rules out a seed's lane once a listed broker answers. No probe
-// watches the seed from then on, so its silence would go unnoticed.
-func (l *Lane) takesAny() bool {
-	return l.purpose <= Spare && (!l.broker.IsSeed() || !l.pool.Topology.Snapshot().ListedUp())
-}
-
-func (p *Pool) race() {
-	for _, l := range p.lanes {
-		if l.takesAny() && l.Warm() {
-			return
-		}
-	}
-	candidates := p.Topology.Snapshot().Candidates(p.spread)
-	for _, seeds := range []bool{false, true} {
-		for _, purpose := range []Purpose{Main, Spare} {
-			for _, b := range candidates {
-				// A seed that has not just answered a probe is the last resort.
-				if (b.IsSeed() && b.Health != topology.Up) == seeds && p.Existing(b.ID, purpose) == nil {
-					p.Lane(b, purpose)
-					return
-				}
-			}
-		}
-	}
+// patience is how long a dial or a ping may take. It grows after failures, so
+// that a slow broker is reached in the end and is not dialled over and over.
+func (p *Pool) patience() time.Duration {
+	const maxDoublings = 3
+	return max(p.config.Timeout<<min(p.failedOpens, maxDoublings), 2*p.dialTook)
 }
 
 // settled notes the end of a dial or a ping. One failure is followed up at
 // once; a run of them at the pace of the race.
 func (p *Pool) settled(ok bool) {
-	if p.failedOpens++; ok {
+	p.failedOpens++
+	if ok {
 		p.failedOpens = 0
 	}
 	if p.failedOpens <= 1 {
-		p.nextRace = time.Time{}
+		p.choice.nextRace = time.Time{}
 	}
-	p.Changed()
+	p.config.Changed()
 }
+
+// joinEra ties the client to the cluster of its first lane. What it knows of
+// offsets, groups and producer ids means nothing in another.
+func (p *Pool) joinEra(clusterID string) error {
+	now := p.config.Topology.Snapshot()
+	if p.era == nil {
+		p.era = now.Era
+		p.leaveEra = context.AfterFunc(p.era, func() { p.config.Lock.Do(func() { p.bar(errReplaced) }) })
+	}
+	if p.era != now.Era || clusterID != "" && clusterID != now.ClusterID {
+		return errReplaced
+	}
+	return nil
+}
+
+func (p *Pool) bar(cause error) {
+	if p.barred == nil {
+		p.barred = cause
+		p.config.Barred(cause)
+	}
+}
+
+// Barred reports whether the client can open no further lane.
+func (p *Pool) Barred() bool { return p.barred != nil }
 
 // Close closes all lanes and waits for their goroutines. Nothing may be sent
 // from then on.
@@ -172,5 +172,8 @@ func (p *Pool) Close() {
 	for _, l := range p.lanes {
 		l.Retire()
 	}
-	p.Lock.Outside(p.running.Wait)
+	p.config.Lock.Outside(p.running.Wait)
+	if p.leaveEra != nil {
+		p.leaveEra()
+	}
 }

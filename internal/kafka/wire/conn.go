@@ -17,6 +17,10 @@ import (
 // alert appears to announce, so that a TLS listener is recognised as one.
 const MaxResponseBytes = 320 << 20
 
+// LoginTime bounds one step of a login at a broker. It is as long as clients
+// wait, since a token's issuer can be slow and a broker may delay a refusal.
+const LoginTime = 30 * time.Second
+
 // Conn is a broker connection that carries one request at a time, for
 // handshakes, logins and probes. It is not safe for concurrent use.
 type Conn struct {
@@ -37,6 +41,44 @@ func NewConn(conn net.Conn, address, clientID string) *Conn {
 	c := &Conn{Address: address, ClientID: clientID, Reader: buffer.NewReader(conn), Writer: buffer.NewWriter(conn, 0)}
 	c.Reader.MaxBytes = MaxResponseBytes
 	return c
+}
+
+// Dial opens a connection to a broker.
+type Dial = func(ctx context.Context, address string) (net.Conn, error)
+
+// Identity is how a connection describes itself to a broker.
+type Identity struct {
+	ClientID string
+	Software Software
+}
+
+// Connect dials a broker and asks for its versions.
+func Connect(ctx context.Context, dial Dial, address string, as Identity) (*Conn, error) {
+	socket, err := dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	conn := NewConn(socket, address, as.ClientID)
+	if err := conn.Handshake(ctx, as.Software); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Mechanisms returns the SASL mechanisms of a broker that wants a login, and
+// otherwise nil. Such a broker lists them when it is offered one that does not exist.
+func Mechanisms(ctx context.Context, dial Dial, address string, as Identity) []string {
+	conn, err := Connect(ctx, dial, address, as)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	resp, err := conn.Ask(ctx, &kmsg.SASLHandshakeRequest{Mechanism: "CULVERT-PROBE"})
+	if offer, ok := resp.(*kmsg.SASLHandshakeResponse); err == nil && ok && offer.ErrorCode == kerr.UnsupportedSaslMechanism.Code {
+		return offer.SupportedMechanisms
+	}
+	return nil
 }
 
 // WithTimeout returns a context for a Request, whose error says how long the
@@ -77,10 +119,21 @@ func (c *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, er
 
 // Ask is Request in the newest version that the broker shares with us.
 func (c *Conn) Ask(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	if !Negotiate(c.Versions, req) {
+	version, ok := Negotiate(c.Versions, req)
+	if !ok {
 		return nil, fmt.Errorf("%s offers no usable version of %s", c.Address, kmsg.NameForKey(req.Key()))
 	}
+	req.SetVersion(version)
 	return c.Request(ctx, req)
+}
+
+// Brokers asks for the cluster's id and its brokers, which needs no permission.
+func (c *Conn) Brokers(ctx context.Context) (*kmsg.MetadataResponse, error) {
+	resp, err := c.Ask(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+	if err != nil {
+		return nil, err
+	}
+	return resp.(*kmsg.MetadataResponse), nil
 }
 
 // Software is what a client says about itself in ApiVersions. The zero value
@@ -140,10 +193,10 @@ func Range(versions *kmsg.ApiVersionsResponse, key int16) (oldest, newest int16,
 	return 0, 0, false
 }
 
-// Negotiate gives req the newest version that is offered and that kmsg knows.
-// It reports whether there is one.
-func Negotiate(versions *kmsg.ApiVersionsResponse, req kmsg.Request) bool {
+// Negotiate returns the newest version of req that is offered and that kmsg
+// knows, and whether there is one.
+func Negotiate(versions *kmsg.ApiVersionsResponse, req kmsg.Request) (version int16, ok bool) {
 	oldest, newest, ok := Range(versions, req.Key())
-	req.SetVersion(min(newest, req.MaxVersion()))
-	return ok && req.GetVersion() >= oldest
+	version = min(newest, req.MaxVersion())
+	return version, ok && version >= oldest
 }

@@ -52,7 +52,32 @@ func (e encoder) noTags() {
 	}
 }
 
-func (e encoder) splice(f *buffer.Frame, s Span) { e.AppendSpan(f, s.From, s.To) }
+func (e encoder) span(f *buffer.Frame, s Span) { e.AppendSpan(f, s.From, s.To) }
+
+// leader appends a leader hint (KIP-951) as a tagged field.
+func (e encoder) leader(tag int, leader Leader) {
+	e.tag(tag, 4+4+1)
+	e.int32(leader.ID)
+	e.int32(leader.Epoch)
+	e.noTags()
+}
+
+// endpoints appends a response's last tags, which say where its hints lead.
+func (e encoder) endpoints(endpoints []Endpoint) {
+	if len(endpoints) == 0 {
+		e.noTags()
+		return
+	}
+	field := kbin.AppendCompactArrayLen(nil, len(endpoints))
+	for _, endpoint := range endpoints {
+		field = kbin.AppendCompactString(kbin.AppendInt32(field, endpoint.ID), endpoint.Host)
+		field = kbin.AppendCompactNullableString(kbin.AppendInt32(field, endpoint.Port), Optional(endpoint.Rack))
+		field = append(field, 0) // It has no tags.
+	}
+	e.uvarint(1)
+	e.tag(0, len(field))
+	e.B = append(e.B, field...)
+}
 
 // partitions appends n partitions as an array of topics, starting a new topic
 // wherever topicOf changes. put appends one partition, tags included.

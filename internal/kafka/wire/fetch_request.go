@@ -22,8 +22,7 @@ type FetchRequest struct {
 	SessionEpoch  int32
 	Partitions    []FetchPartition
 	Forgotten     []TopicPartition
-	// Rack is written but not read, since the client's rack is not ours.
-	Rack string
+	Rack          string
 }
 
 // FetchPartition is where and how much a Fetch wants to read of one partition.
@@ -74,7 +73,8 @@ func (r *FetchRequest) Scan(body Body) error {
 		})
 	}
 	if version >= 11 {
-		s.string()
+		rack := s.string()
+		r.Rack = string(body.Frame.Bytes(rack.From, rack.To))
 	}
 	s.tags(func(tag int) {
 		if tag == 1 && version >= 15 {
@@ -84,7 +84,7 @@ func (r *FetchRequest) Scan(body Body) error {
 	return s.err()
 }
 
-// Append appends the request as a consumer's, outside any session.
+// Append appends the request as a consumer's.
 func (r *FetchRequest) Append(m *buffer.Message, api API) {
 	e, version := encoder{m, api.flexible()}, api.Version
 	if version <= 14 {
@@ -99,8 +99,8 @@ func (r *FetchRequest) Append(m *buffer.Message, api API) {
 		e.int8(r.Isolation)
 	}
 	if version >= 7 {
-		e.int32(0)
-		e.int32(-1)
+		e.int32(r.SessionID)
+		e.int32(r.SessionEpoch)
 	}
 	e.partitions(version >= fetchByID, len(r.Partitions), func(i int) *Topic { return &r.Partitions[i].Topic }, func(i int) {
 		p := &r.Partitions[i]
@@ -119,7 +119,9 @@ func (r *FetchRequest) Append(m *buffer.Message, api API) {
 		e.noTags()
 	})
 	if version >= 7 {
-		e.count(0)
+		e.partitions(version >= fetchByID, len(r.Forgotten),
+			func(i int) *Topic { return &r.Forgotten[i].Topic },
+			func(i int) { e.int32(r.Forgotten[i].Partition) })
 	}
 	if version >= 11 {
 		e.string(r.Rack)

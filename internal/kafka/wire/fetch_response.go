@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"github.com/twmb/franz-go/pkg/kbin"
-
 	"culvert/internal/buffer"
 )
 
@@ -77,7 +75,8 @@ func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error)
 		if version >= 11 {
 			p.Preferred = s.int32()
 		}
-		if p.Records = s.bytes(); p.Records.Len() > 0 {
+		p.Records = s.bytes()
+		if p.Records.Len() > 0 {
 			p.Frame = body.Frame
 		}
 		s.tags(func(tag int) {
@@ -94,13 +93,6 @@ func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error)
 	return header, dst, s.err()
 }
 
-// Endpoint is the address of a broker that a leader hint names.
-type Endpoint struct {
-	ID   int32
-	Host string
-	Port int32
-}
-
 // AppendFetchResponse appends a response. Partitions with records must have
 // been scanned from a version with the same encoding, classic or flexible.
 func AppendFetchResponse(m *buffer.Message, api API, header FetchHeader, partitions []Fetched, endpoints []Endpoint) {
@@ -115,18 +107,10 @@ func AppendFetchResponse(m *buffer.Message, api API, header FetchHeader, partiti
 	e.partitions(version >= fetchByID, len(partitions),
 		func(i int) *Topic { return &partitions[i].Topic },
 		func(i int) { e.fetched(version, &partitions[i]) })
-	if version < 16 || len(endpoints) == 0 {
-		e.noTags()
-		return
+	if version < 16 {
+		endpoints = nil
 	}
-	field := kbin.AppendCompactArrayLen(nil, len(endpoints))
-	for _, endpoint := range endpoints {
-		field = kbin.AppendCompactString(kbin.AppendInt32(field, endpoint.ID), endpoint.Host)
-		field = append(kbin.AppendInt32(field, endpoint.Port), 0, 0) // no rack, no tags
-	}
-	e.uvarint(1)
-	e.tag(0, len(field))
-	e.B = append(e.B, field...)
+	e.endpoints(endpoints)
 }
 
 func (e encoder) fetched(version int16, p *Fetched) {
@@ -148,7 +132,7 @@ func (e encoder) fetched(version int16, p *Fetched) {
 		e.int32(-1)
 	}
 	e.count(p.Records.Len())
-	e.splice(p.Frame, p.Records)
+	e.span(p.Frame, p.Records)
 	if !e.flexible {
 		return
 	}
@@ -163,10 +147,7 @@ func (e encoder) fetched(version int16, p *Fetched) {
 	}
 	if p.Leader != NoLeader {
 		e.B[tags]++
-		e.tag(1, 4+4+1)
-		e.int32(p.Leader.ID)
-		e.int32(p.Leader.Epoch)
-		e.noTags()
+		e.leader(1, p.Leader)
 	}
 }
 
@@ -179,7 +160,8 @@ func (p *Fetched) NextOffset() int64 {
 		base, end := s.int64(), int(s.int32())
 		end += s.offset
 		s.int32() // the leader's epoch
-		if magic := s.int8(); magic < 2 || end > p.Records.To || end < s.offset+10 {
+		magic := s.int8()
+		if magic < 2 || end > p.Records.To || end < s.offset+10 {
 			break
 		}
 		s.skip(6) // the checksum and the attributes

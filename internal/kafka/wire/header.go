@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,6 +44,22 @@ type Leader struct{ ID, Epoch int32 }
 // NoLeader is the Leader of a response that gives no hint.
 var NoLeader = Leader{ID: -1, Epoch: -1}
 
+// Endpoint is a broker as a client is told of it.
+type Endpoint struct {
+	ID   int32
+	Host string
+	Port int32
+	Rack string
+}
+
+// WithEndpoint adds an endpoint to those that lack it.
+func WithEndpoint(endpoints []Endpoint, e Endpoint) []Endpoint {
+	if slices.Contains(endpoints, e) {
+		return endpoints
+	}
+	return append(endpoints, e)
+}
+
 // API is one version of one kind of request.
 type API struct{ Key, Version int16 }
 
@@ -65,7 +83,8 @@ var flexibleFrom = func() (from [kmsg.MaxKey + 1]int16) {
 		from[key] = math.MaxInt16
 		if r := kmsg.RequestForKey(int16(key)); r != nil {
 			for v := r.MaxVersion(); v >= 0; v-- {
-				if r.SetVersion(v); r.IsFlexible() {
+				r.SetVersion(v)
+				if r.IsFlexible() {
 					from[key] = v
 				}
 			}
@@ -109,7 +128,8 @@ func ReadRequest(f *buffer.Frame) (Request, error) {
 	}
 	id := s.string()
 	s.flexible = r.flexible()
-	if s.tags(nil); s.bad {
+	s.tags(nil)
+	if s.bad {
 		return r, fmt.Errorf("request header: %w; this is probably no Kafka client", ErrMalformed)
 	}
 	r.ClientID, r.Offset = f.Bytes(id.From, id.To), s.offset
@@ -120,7 +140,8 @@ func ReadRequest(f *buffer.Frame) (Request, error) {
 func ReadResponse(f *buffer.Frame, api API, correlation int32) (Body, error) {
 	s := scanner{frame: f, flexible: api.taggedResponse()}
 	s.skip(buffer.PrefixBytes)
-	if got := s.int32(); got != correlation && !s.bad {
+	got := s.int32()
+	if got != correlation && !s.bad {
 		return Body{}, fmt.Errorf("response to request %d where %d was due", got, correlation)
 	}
 	s.tags(nil)
@@ -140,7 +161,9 @@ func (b Body) DecodeRequest() (kmsg.Request, error) {
 // DecodeResponse decodes a copy of the body, so the result outlives the frame.
 func (b Body) DecodeResponse() (kmsg.Response, error) {
 	r := kmsg.ResponseForKey(b.Key)
-	if s := b.scanner(); b.Key == kmsg.ApiVersions.Int16() && s.int16() != 0 {
+	s := b.scanner()
+	code := s.int16()
+	if b.Key == kmsg.ApiVersions.Int16() && code != 0 {
 		// A broker that refuses the version answers in version 0 (KIP-511). Any
 		// other refusal is of no more use than its code.
 		r.SetVersion(0)
@@ -197,3 +220,14 @@ func Text(s *string) string {
 	}
 	return *s
 }
+
+// Optional is the inverse of Text.
+func Optional(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// Millis converts a time on the wire, in which a negative one means none.
+func Millis(ms int32) time.Duration { return time.Duration(max(ms, 0)) * time.Millisecond }

@@ -6,8 +6,8 @@ import (
 	"culvert/internal/buffer"
 )
 
-// produceByID is the first version of Produce that names topics by id.
-const produceByID = 13
+// ProduceByID is the first version of Produce that names topics by id.
+const ProduceByID = 13
 
 // ProduceRequest is the outline of a Produce request. Its spans point into the
 // body's frame.
@@ -24,12 +24,24 @@ type ProduceRequest struct {
 // Batch is what a Produce request holds for one partition.
 type Batch struct {
 	TopicPartition
-	// Idempotent tells that the records carry a producer id, so that a broker
-	// recognises them if they come again.
-	Idempotent bool
+	Producer ProducerKind
 
 	entry Span
 }
+
+// ProducerKind is what a batch's header tells about its producer.
+type ProducerKind uint8
+
+// The kinds of producer.
+const (
+	// Plain batches are stored again if they come again.
+	Plain ProducerKind = iota
+	// Idempotent batches carry a producer id, so a broker recognises a repeat.
+	Idempotent
+	// KafkaJS marks the plain batches of that library. It sends no name, but
+	// it alone gives them the epoch 0 in place of -1.
+	KafkaJS
+)
 
 // Scan reads the outline of body, reusing the memory of Batches.
 func (r *ProduceRequest) Scan(body Body) error {
@@ -41,13 +53,13 @@ func (r *ProduceRequest) Scan(body Body) error {
 	r.transaction = Span{body.Offset, s.offset}
 	r.Acks, r.TimeoutMillis = s.int16(), s.int32()
 	r.topics.From = s.offset
-	s.partitions(body.Version >= produceByID, func(topic Topic) {
+	s.partitions(body.Version >= ProduceByID, func(topic Topic) {
 		from := s.offset
 		partition, records := s.int32(), s.bytes()
 		s.tags(nil)
 		r.Batches = append(r.Batches, Batch{
 			TopicPartition: TopicPartition{topic, partition},
-			Idempotent:     hasProducerID(body.Frame, records),
+			Producer:       producerOf(body, records),
 			entry:          Span{from, s.offset},
 		})
 	})
@@ -56,27 +68,34 @@ func (r *ProduceRequest) Scan(body Body) error {
 	return s.err()
 }
 
-// hasProducerID looks at two fields in the header of the record batch.
-func hasProducerID(f *buffer.Frame, records Span) bool {
-	const magicAt, producerIDAt, headerBytes = 16, 43, 61
-	if records.Len() < headerBytes {
-		return false
+// producerOf reads the header of a record batch.
+func producerOf(body Body, records Span) ProducerKind {
+	const magicAt, producerAt, headerBytes, newestOfKafkaJS = 16, 43, 61, 7
+	if records.Len() < headerBytes || body.Frame.At(records.From + magicAt)[0] < 2 {
+		return Plain
 	}
-	magic, id := f.At(records.From + magicAt)[0], records.From+producerIDAt
-	return magic >= 2 && int64(binary.BigEndian.Uint64(f.Bytes(id, id+8))) >= 0
+	producer := body.Frame.Bytes(records.From+producerAt, records.From+producerAt+8+2)
+	id, epoch := int64(binary.BigEndian.Uint64(producer)), binary.BigEndian.Uint16(producer[8:])
+	switch {
+	case id >= 0:
+		return Idempotent
+	case epoch == 0 && body.Version <= newestOfKafkaJS:
+		return KafkaJS
+	}
+	return Plain
 }
 
 // AppendWhole appends the request with all of its topics as they came.
 func (r *ProduceRequest) AppendWhole(m *buffer.Message) {
-	r.appendSettings(m).splice(r.Frame, r.topics)
+	r.appendSettings(m).span(r.Frame, r.topics)
 }
 
 // AppendSome appends the request with only the batches at the given indexes.
 func (r *ProduceRequest) AppendSome(m *buffer.Message, indexes []int) {
 	e := r.appendSettings(m)
-	e.partitions(r.Version >= produceByID, len(indexes),
+	e.partitions(r.Version >= ProduceByID, len(indexes),
 		func(i int) *Topic { return &r.Batches[indexes[i]].Topic },
-		func(i int) { e.splice(r.Frame, r.Batches[indexes[i]].entry) })
+		func(i int) { e.span(r.Frame, r.Batches[indexes[i]].entry) })
 	e.noTags()
 }
 
@@ -92,7 +111,7 @@ func (r *ProduceRequest) appendSettings(m *buffer.Message) encoder {
 type Produced struct {
 	TopicPartition
 	Code int16
-	// Leader is the broker's hint (KIP-951). It is never written out again.
+	// Leader is the broker's hint (KIP-951).
 	Leader Leader
 	// Details is the encoded offsets, times and messages. Nil stands for none.
 	Details []byte
@@ -102,7 +121,7 @@ type Produced struct {
 // into the frame, and returns the throttle.
 func ScanProduceResponse(body Body, visit func(Produced)) (throttleMillis int32, err error) {
 	s, version := body.scanner(), body.Version
-	s.partitions(version >= produceByID, func(topic Topic) {
+	s.partitions(version >= ProduceByID, func(topic Topic) {
 		p := Produced{TopicPartition: TopicPartition{topic, s.int32()}, Code: s.int16(), Leader: NoLeader}
 		from := s.offset
 		s.skip(8 * produceNumbers(version))
@@ -146,14 +165,16 @@ func produceNumbers(version int16) int {
 	return 1
 }
 
-// AppendProduceResponse appends a response that has no tagged fields.
-func AppendProduceResponse(m *buffer.Message, api API, results []Produced, throttleMillis int32) {
-	e := encoder{m, api.flexible()}
-	e.partitions(api.Version >= produceByID, len(results), func(i int) *Topic { return &results[i].Topic }, func(i int) {
+// AppendProduceResponse appends a response. It has leader hints only with the
+// endpoints that they lead to.
+func AppendProduceResponse(dst []byte, api API, results []Produced, throttleMillis int32, endpoints []Endpoint) []byte {
+	e := encoder{&buffer.Message{B: dst}, api.flexible()}
+	e.partitions(api.Version >= ProduceByID, len(results), func(i int) *Topic { return &results[i].Topic }, func(i int) {
 		p := &results[i]
 		e.int32(p.Partition)
 		e.int16(p.Code)
-		if e.B = append(e.B, p.Details...); p.Details == nil {
+		e.B = append(e.B, p.Details...)
+		if p.Details == nil {
 			for range produceNumbers(api.Version) {
 				e.int64(-1)
 			}
@@ -162,10 +183,16 @@ func AppendProduceResponse(m *buffer.Message, api API, results []Produced, throt
 				e.stringLen(-1)
 			}
 		}
-		e.noTags()
+		if len(endpoints) > 0 && p.Code != 0 && p.Leader.ID >= 0 {
+			e.uvarint(1)
+			e.leader(0, p.Leader)
+		} else {
+			e.noTags()
+		}
 	})
 	if api.Version >= 1 {
 		e.int32(throttleMillis)
 	}
-	e.noTags()
+	e.endpoints(endpoints)
+	return e.B
 }

@@ -60,7 +60,8 @@ func (s *scanner) fixed(n int) []byte {
 		s.offset, s.window = s.offset+n, b[n:]
 		return b
 	}
-	if span := s.skip(n); !s.bad {
+	span := s.skip(n)
+	if !s.bad {
 		return s.frame.Bytes(span.From, span.To)
 	}
 	return zeros[:]
@@ -75,7 +76,8 @@ func (s *scanner) uvarint() int {
 	var v uint64
 	for shift := 0; shift < 35; shift += 7 {
 		b := s.fixed(1)[0]
-		if v |= uint64(b&0x7f) << shift; b < 0x80 && v < 1<<31 {
+		v |= uint64(b&0x7f) << shift
+		if b < 0x80 && v < 1<<31 {
 			return int(v)
 		}
 	}
@@ -145,7 +147,8 @@ func (s *scanner) partitions(byID bool, visit func(Topic)) {
 	for topics := s.count(); topics > 0 && !s.bad; topics-- {
 		topic := s.topic(byID)
 		n := s.count()
-		if seen += n; seen > MaxPartitions {
+		seen += n
+		if seen > MaxPartitions {
 			s.fail()
 		}
 		for ; n > 0 && !s.bad; n-- {

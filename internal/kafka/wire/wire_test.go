@@ -118,7 +118,7 @@ func TestProduceRequest(t *testing.T) {
 			topic.Partitions = nil
 			for _, p := range all {
 				want := p.Records[16] == 2 && int64(binary.BigEndian.Uint64(p.Records[43:])) >= 0
-				if scanned.Batches[next].Idempotent != want {
+				if (scanned.Batches[next].Producer == Idempotent) != want {
 					t.Fatalf("batch %d: idempotent is not %v", next, want)
 				}
 				if d.IntN(2) == 0 {
@@ -156,7 +156,7 @@ func TestProduceResponseLosesOnlyItsTags(t *testing.T) {
 			t.Fatalf("the hint is %v, want %v", results[1].Leader, want)
 		}
 		results[1].Details = nil
-		expect(t, written(func(m *buffer.Message) { AppendProduceResponse(m, APIOf(clean), results, throttle) }), clean)
+		expect(t, written(func(m *buffer.Message) { m.B = AppendProduceResponse(m.B, APIOf(clean), results, throttle, nil) }), clean)
 	})
 }
 
@@ -188,7 +188,7 @@ func TestFetchRequest(t *testing.T) {
 		if scanned.ReplicaID != 4 || version >= 7 && (scanned.SessionID != 77 || scanned.SessionEpoch != 3 || len(scanned.Forgotten) != 2) {
 			t.Fatalf("scanned %+v", scanned)
 		}
-		scanned.Rack, plain.Rack = "ours", "ours"
+		plain.Rack, plain.SessionID, plain.SessionEpoch, plain.ForgottenTopics = rich.Rack, 77, 3, rich.ForgottenTopics
 		expect(t, written(func(m *buffer.Message) { scanned.Append(m, APIOf(plain)) }), plain)
 	})
 }

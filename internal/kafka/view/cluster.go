@@ -1,10 +1,10 @@
-// Package virtual is the cluster that clients see: which virtual brokers exist,
-// where they are, and which of them stands for a real broker.
+// Package view is the cluster as clients see it, and holds every rewrite of
+// what brokers say about themselves.
 //
-// By default there is one, with the id 0. There can be several at one address,
-// or one for each instance of Culvert. The choice only spreads clients'
-// connections: every virtual broker serves every request.
-package virtual
+// The real view shows the brokers' own ids, all at Culvert's address. The
+// virtual view shows ids of Culvert's own: one, several at one address, or one
+// for each instance. Either way, any connection serves any request.
+package view
 
 import (
 	"cmp"
@@ -17,6 +17,7 @@ import (
 
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
 
@@ -27,12 +28,24 @@ const (
 	MaxBrokers = 256
 )
 
-// Options configures a Cluster. The zero value is one virtual broker.
+// IDs says which clients get the real view.
+type IDs string
+
+// The choices.
+const (
+	Auto IDs = "auto" // those whose library is known to cope with it
+	Real IDs = "real" // all
+	One  IDs = "one"  // none
+)
+
+// Options configures a Cluster. The zero value shows real ids where that is safe.
 type Options struct {
 	// Advertise is the host:port that clients are given. When it is empty, each
 	// is given the address that it connected to.
 	Advertise string
-	// Brokers is the number of ids at that address. Zero means one.
+	// IDs is Auto when it is empty.
+	IDs IDs
+	// Brokers, if not zero, is the number of virtual ids to show in place of the real ones.
 	Brokers int
 	// Instances lists every instance of Culvert, this one included, and
 	// InstanceID tells which one this is. It excludes Advertise and Brokers.
@@ -51,20 +64,16 @@ type Instance struct {
 	Rack string
 }
 
-// Broker is a virtual broker.
-type Broker struct {
-	wire.Endpoint
-	Rack string
-}
-
-// Cluster is the virtual cluster of one listener.
+// Cluster makes the views of one listener.
 type Cluster struct {
 	options  Options
 	topology *topology.Topology
 	log      *slog.Logger
-	// local are the brokers that this process is. Their Host is empty when it
+	// clientLog is for lines that a client can cause at will.
+	clientLog *slog.Logger
+	// local are the virtual brokers that this process is. Their Host is empty when it
 	// depends on the connection.
-	local []Broker
+	local []wire.Endpoint
 
 	mu     sync.Mutex // guards the peers' misses, and serialises changes to the roster
 	peers  []*peer
@@ -78,7 +87,7 @@ func (o Options) Check() error {
 }
 
 // brokers returns all the virtual brokers, by id.
-func (o Options) brokers() ([]Broker, error) {
+func (o Options) brokers() ([]wire.Endpoint, error) {
 	if len(o.Instances) > 0 {
 		return o.instances()
 	}
@@ -89,15 +98,15 @@ func (o Options) brokers() ([]Broker, error) {
 	if o.Advertise != "" && err != nil {
 		return nil, fmt.Errorf("advertised address: %w", err)
 	}
-	brokers := make([]Broker, max(o.Brokers, 1))
+	brokers := make([]wire.Endpoint, max(o.Brokers, 1))
 	for i := range brokers {
 		at.ID = ID + int32(i)
-		brokers[i].Endpoint = at
+		brokers[i] = at
 	}
 	return brokers, nil
 }
 
-func (o Options) instances() ([]Broker, error) {
+func (o Options) instances() ([]wire.Endpoint, error) {
 	switch {
 	case o.Brokers > 1:
 		return nil, errors.New("each instance is one virtual broker, so a list of instances excludes several at one address")
@@ -106,7 +115,7 @@ func (o Options) instances() ([]Broker, error) {
 	case !slices.ContainsFunc(o.Instances, func(i Instance) bool { return i.ID == o.InstanceID }):
 		return nil, fmt.Errorf("this instance's id, %d, is not in the list of instances", o.InstanceID)
 	}
-	var brokers []Broker
+	var brokers []wire.Endpoint
 	for i, instance := range o.Instances {
 		at, err := endpoint(instance.Address)
 		switch {
@@ -119,10 +128,10 @@ func (o Options) instances() ([]Broker, error) {
 		case instance.ID == o.InstanceID && o.Advertise != "" && o.Advertise != instance.Address:
 			return nil, fmt.Errorf("instance %d is listed at %s, and cannot also be advertised at %s", instance.ID, instance.Address, o.Advertise)
 		}
-		at.ID = instance.ID
-		brokers = append(brokers, Broker{Endpoint: at, Rack: instance.Rack})
+		at.ID, at.Rack = instance.ID, instance.Rack
+		brokers = append(brokers, at)
 	}
-	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(brokers, func(a, b wire.Endpoint) int { return cmp.Compare(a.ID, b.ID) })
 	return brokers, nil
 }
 
@@ -135,7 +144,7 @@ func endpoint(address string) (wire.Endpoint, error) {
 	return wire.Endpoint{Host: host, Port: int32(port)}, nil
 }
 
-// New returns the virtual cluster that stands for a real one.
+// New returns the Cluster that stands for a real one.
 func New(options Options, actual *topology.Topology, dial transport.Dial, log *slog.Logger) (*Cluster, error) {
 	brokers, err := options.brokers()
 	if err != nil {
@@ -144,14 +153,15 @@ func New(options Options, actual *topology.Topology, dial transport.Dial, log *s
 	if options.DialPeer == nil {
 		options.DialPeer = dial
 	}
-	c := &Cluster{options: options, topology: actual, log: log}
+	c := &Cluster{options: options, topology: actual, log: log, clientLog: observe.NewLimitedLog(log)}
 	if len(options.Instances) == 0 {
 		c.local = brokers
 		return c, nil
 	}
 	for _, b := range brokers {
-		if c.peers = append(c.peers, &peer{Broker: b}); b.ID == options.InstanceID {
-			c.local = []Broker{b}
+		c.peers = append(c.peers, &peer{Endpoint: b})
+		if b.ID == options.InstanceID {
+			c.local = []wire.Endpoint{b}
 		}
 	}
 	c.publish()

@@ -1,4 +1,4 @@
-package virtual_test
+package view_test
 
 import (
 	"fmt"
@@ -13,8 +13,7 @@ import (
 
 	"culvert/internal/kafka"
 	"culvert/internal/kafka/kafkatest"
-	"culvert/internal/kafka/virtual"
-	"culvert/internal/kafka/wire"
+	"culvert/internal/kafka/view"
 )
 
 func equal[T any](t *testing.T, what string, got, want T) {
@@ -57,15 +56,15 @@ func listGroups(clients ...*kafkatest.Client) (groups []string) {
 }
 
 func TestOptions(t *testing.T) {
-	a, b := virtual.Instance{ID: 0, Address: "a:1"}, virtual.Instance{ID: 1, Address: "b:1"}
-	for want, options := range map[string]virtual.Options{
+	a, b := view.Instance{ID: 0, Address: "a:1"}, view.Instance{ID: 1, Address: "b:1"}
+	for want, options := range map[string]view.Options{
 		"is not HOST:PORT":         {Advertise: "a:65536"},
-		"not between 1 and":        {Brokers: virtual.MaxBrokers + 1},
-		"excludes several":         {Instances: []virtual.Instance{a}, Brokers: 2},
-		"not in the list":          {Instances: []virtual.Instance{b}},
-		"repeats the id":           {Instances: []virtual.Instance{a, b, b}},
-		"cannot be negative":       {Instances: []virtual.Instance{a, {ID: -1, Address: "c:1"}}},
-		"cannot also be advertise": {Instances: []virtual.Instance{a}, Advertise: "c:1"},
+		"not between 1 and":        {Brokers: view.MaxBrokers + 1},
+		"excludes several":         {Instances: []view.Instance{a}, Brokers: 2},
+		"not in the list":          {Instances: []view.Instance{b}},
+		"repeats the id":           {Instances: []view.Instance{a, b, b}},
+		"cannot be negative":       {Instances: []view.Instance{a, {ID: -1, Address: "c:1"}}},
+		"cannot also be advertise": {Instances: []view.Instance{a}, Advertise: "c:1"},
 	} {
 		if err := options.Check(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", options, err, want)
@@ -99,8 +98,8 @@ func TestHostOverride(t *testing.T) {
 func TestSeveralIDsAtOneAddress(t *testing.T) {
 	kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
 		topic := c.CreateTopic("t", 6)
-		groups, proxy := createGroups(c, topic), c.Proxy(kafka.Options{Advertise: "one:1", Virtual: virtual.Options{Brokers: 4}})
-		client := proxy.Connect()
+		groups, proxy := createGroups(c, topic), c.Proxy(kafka.Options{Advertise: "one:1", View: view.Options{Brokers: 4}})
+		client := proxy.ConnectJava()
 		brokers, leaders := layout(client, topic)
 		equal(t, "brokers", brokers, []string{"0=one:1", "1=one:1", "2=one:1", "3=one:1"})
 		equal(t, "leaders", leaders, []int32{0, 1, 2, 0, 1, 2})
@@ -108,10 +107,7 @@ func TestSeveralIDsAtOneAddress(t *testing.T) {
 
 		var clients []*kafkatest.Client
 		for id := range int32(4) {
-			hello := wire.Software{}.VersionsRequest(5)
-			hello.ClusterID, hello.NodeID = kafkatest.Ask[*kmsg.MetadataResponse](client, topic.Metadata()).ClusterID, id
-			clients = append(clients, proxy.Connect())
-			clients[id].Do(hello)
+			clients = append(clients, proxy.ConnectFor(id))
 		}
 		equal(t, "the listings of one that does", listGroups(clients...), groups)
 		dirs := kafkatest.Ask[*kmsg.DescribeLogDirsResponse](clients[3], &kmsg.DescribeLogDirsRequest{Version: 4}).Dirs
@@ -122,7 +118,7 @@ func TestSeveralIDsAtOneAddress(t *testing.T) {
 func TestFranzNamesTheIDThatItMeans(t *testing.T) {
 	kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
 		createGroups(c, c.CreateTopic("t", 1))
-		proxy := c.Proxy(kafka.Options{Virtual: virtual.Options{Brokers: 3}})
+		proxy := c.Proxy(kafka.Options{View: view.Options{Brokers: 3}})
 		var counts []int
 		for _, shard := range proxy.Franz(proxy.Address).RequestSharded(t.Context(), kmsg.NewPtrListGroupsRequest()) {
 			counts = append(counts, len(shard.Resp.(*kmsg.ListGroupsResponse).Groups))
@@ -133,12 +129,12 @@ func TestFranzNamesTheIDThatItMeans(t *testing.T) {
 
 // startInstances starts one instance for each rack, with ids from 1.
 func startInstances(c *kafkatest.Cluster, racks ...string) (proxies []*kafkatest.Proxy, clients []*kafkatest.Client) {
-	var list []virtual.Instance
+	var list []view.Instance
 	for i, rack := range racks {
-		list = append(list, virtual.Instance{ID: int32(i + 1), Address: fmt.Sprintf("10.2.0.%d:9092", i+1), Rack: rack})
+		list = append(list, view.Instance{ID: int32(i + 1), Address: fmt.Sprintf("10.2.0.%d:9092", i+1), Rack: rack})
 	}
 	for _, instance := range list {
-		proxy := c.Proxy(kafka.Options{Virtual: virtual.Options{Instances: list, InstanceID: instance.ID}})
+		proxy := c.Proxy(kafka.Options{View: view.Options{Instances: list, InstanceID: instance.ID}})
 		proxies, clients = append(proxies, proxy), append(clients, proxy.Connect())
 	}
 	time.Sleep(2 * time.Second)

@@ -1,4 +1,4 @@
-package virtual
+package view
 
 import (
 	"context"
@@ -22,28 +22,28 @@ const (
 
 // peer is an instance from the list. Each is taken to answer until a probe fails.
 type peer struct {
-	Broker
+	wire.Endpoint
 	misses int
 }
 
 // roster is the instances at one moment, by id. This one is always in it.
 type roster struct {
 	// listed are those that clients are told of.
-	listed []Broker
+	listed []wire.Endpoint
 	// steady are those that answered their latest probe, and share out the
 	// listings. An instance leaves steady well before it leaves any instance's
 	// listed, so while instances disagree a listing can repeat but not omit.
-	steady []Broker
+	steady []wire.Endpoint
 }
 
 func (c *Cluster) publish() {
 	var r roster
 	for _, p := range c.peers {
 		if p.misses < maxMisses {
-			r.listed = append(r.listed, p.Broker)
+			r.listed = append(r.listed, p.Endpoint)
 		}
 		if p.misses == 0 {
-			r.steady = append(r.steady, p.Broker)
+			r.steady = append(r.steady, p.Endpoint)
 		}
 	}
 	c.roster.Store(&r)
@@ -64,7 +64,8 @@ func (c *Cluster) Run(ctx context.Context) {
 func (c *Cluster) watch(ctx context.Context, p *peer) {
 	address := net.JoinHostPort(p.Host, strconv.Itoa(int(p.Port)))
 	for ctx.Err() == nil {
-		if err := c.probe(ctx, address); ctx.Err() == nil {
+		err := c.probe(ctx, address)
+		if ctx.Err() == nil {
 			c.note(p, address, err)
 		}
 		select {
@@ -79,13 +80,11 @@ func (c *Cluster) watch(ctx context.Context, p *peer) {
 func (c *Cluster) probe(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	socket, err := c.options.DialPeer(ctx, address)
-	if err != nil {
-		return err
+	conn, err := wire.Connect(ctx, c.options.DialPeer, address, wire.Identity{ClientID: peerClientID})
+	if err == nil {
+		conn.Close()
 	}
-	conn := wire.NewConn(socket, address, peerClientID)
-	defer conn.Close()
-	return conn.Handshake(ctx, wire.Software{})
+	return err
 }
 
 // note records the outcome of a probe.
@@ -99,7 +98,8 @@ func (c *Cluster) note(p *peer, address string, err error) {
 		}
 		p.misses = 0
 	case p.misses < maxMisses:
-		if p.misses++; p.misses == maxMisses {
+		p.misses++
+		if p.misses == maxMisses {
 			c.log.Warn("an instance does not answer, and leaves the metadata", "instance", p.ID, "address", address, "error", err)
 		}
 	}

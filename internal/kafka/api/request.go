@@ -1,0 +1,91 @@
+package api
+
+import (
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/buffer"
+	"culvert/internal/kafka/library"
+	"culvert/internal/kafka/wire"
+)
+
+// Client is who is at the other end of a connection. It changes only between requests.
+type Client struct {
+	wire.Identity
+	Source net.Addr
+	// Principal is whom the client has logged in as, if Culvert can tell.
+	Principal string
+	Library   library.Library
+	View      View
+}
+
+// Request is one request of a client, from its frame to its answer. Each stage
+// fills in its own fields.
+type Request struct {
+	// The body's frame is valid until Start returns. Whoever needs it for longer retains it.
+	wire.Request
+	Client  *Client
+	Arrived time.Time
+
+	Descriptor *Descriptor
+	// Decoded is nil for an API that is Scanned. A filter may edit it.
+	Decoded kmsg.Request
+	// Refusal is set by a filter, and keeps the request from the brokers.
+	Refusal Failure
+	// Plan is set for a Routed request.
+	Plan Plan
+
+	// Broker is where the request went, in the terms of observe.Request.
+	Broker int32
+	// Code is the first error code in the answer.
+	Code int16
+	// Response is the answer, unless that holds records and stands in Message.
+	Response Response
+	Message  *buffer.Message
+	// Unanswerable, if not nil, closes the connection in the answer's place.
+	Unanswerable error
+	// Written, if not nil, is called once the answer is on its way to the client.
+	Written func()
+
+	// Finished is called by Done. The request's maker sets it.
+	Finished func(*Request)
+	isDone   bool
+}
+
+// Response is the body of an answer, before it is encoded.
+type Response interface {
+	AppendTo([]byte) []byte
+}
+
+// Sender carries requests out. If Start fails, the connection is closed.
+// Otherwise the Sender calls Done once, perhaps before Start returns.
+type Sender interface {
+	Start(*Request) error
+}
+
+// Done tells that the request has its final outcome.
+func (r *Request) Done(code int16) {
+	r.Code, r.isDone = code, true
+	r.Finished(r)
+}
+
+// IsDone reports whether Done has been called.
+func (r *Request) IsDone() bool { return r.isDone }
+
+// WantsAnswer reports whether the client expects a response.
+func (r *Request) WantsAnswer() bool { return r.Plan == nil || !r.Plan.Outline().Unanswered }
+
+// Release frees what the request holds.
+func (r *Request) Release() {
+	if r.Written != nil {
+		r.Written()
+	}
+	if r.Plan != nil {
+		r.Plan.Release()
+	}
+	if r.Message != nil {
+		r.Message.Release()
+	}
+}

@@ -1,0 +1,148 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/serial"
+	"culvert/internal/kafka/wire"
+)
+
+// This file closes a connection without costing its client an answer or a record.
+
+const (
+	// lastRequests is how long a drain waits for a pause in a client's requests.
+	// Those that arrive later are dropped unread, so the client can repeat them.
+	lastRequests = time.Second
+	// longestFarewell bounds how long writes without acks are still taken after
+	// the client has been told to go. A pause of farewell ends that sooner.
+	longestFarewell = 30 * time.Second
+)
+
+// phase is how far a connection is on its way out.
+type phase uint8
+
+const (
+	serving    phase = iota
+	lastCall         // It takes requests until it is idle, or its time is up.
+	answering        // It takes only writes without acks, and gives the answers that it owes.
+	flushing         // It owes nothing, and waits until the client has taken that.
+	halfClosed       // The client has been told, and may have writes without acks under way.
+)
+
+// departure is the reason and the times of a connection's way out.
+type departure struct {
+	task    *serial.Task
+	cause   error
+	until   time.Time // The phases lastCall and halfClosed end then.
+	closing sync.WaitGroup
+}
+
+// leave closes the client at the first moment when it is owed no answer. It
+// takes further requests for no longer than patience.
+func (s *session) leave(cause error, patience time.Duration) {
+	if s.phase == serving {
+		s.phase, s.departure.cause, s.departure.until = lastCall, cause, s.lock.Now().Add(patience)
+		s.departure.task.RunSoon()
+	}
+}
+
+// depart takes the connection from one phase to the next.
+func (s *session) depart() {
+	d, now := &s.departure, s.lock.Now()
+	s.hurryPolls(0)
+	if s.phase == lastCall && (s.answers.idle() && !s.handling || !now.Before(d.until)) {
+		s.phase = answering
+	}
+	switch {
+	case s.phase == answering && s.answers.noneDue() && !s.handling:
+		s.phase = flushing
+		d.closing.Go(s.halfClose)
+	case s.phase == halfClosed && (s.handling || !s.hasRoom()):
+		d.until = now.Add(farewell) // The pause is ours.
+		d.task.RunAt(d.until)
+	case s.phase == halfClosed && !now.Before(d.until):
+		s.cancel(d.cause)
+	case s.phase == halfClosed, s.phase == lastCall:
+		d.task.RunAt(d.until)
+	}
+}
+
+func (s *session) halfClose() {
+	_ = s.writer.WaitBelow(0)
+	s.lock.Do(func() {
+		s.phase, s.departure.until = halfClosed, s.lock.Now().Add(farewell)
+		s.departure.task.RunAt(s.departure.until)
+	})
+	s.conn.HalfClose(s.ctx.Done(), longestFarewell)
+	s.cancel(s.departure.cause)
+}
+
+// isTooLate reports whether a request is dropped because the connection is on
+// its way out. One without an answer never is, since its client would not know
+// to repeat it.
+func (s *session) isTooLate(r *api.Request) bool {
+	unanswered := r.Descriptor.Unanswered
+	return s.stopped || s.phase >= answering && (unanswered == nil || !unanswered(r.Body))
+}
+
+// signalFailure hangs up on a client whose write without acks has failed. That
+// is what a broker does, and the only way to make it refresh its metadata.
+func (s *session) signalFailure(r *api.Request) {
+	if r.Code != 0 {
+		s.hangUp(wire.ErrorName(r.Code))
+	}
+}
+
+func (s *session) hangUp(why string) {
+	if s.phase == serving {
+		s.leave(fmt.Errorf("%w: %s", errUnacknowledged, why), 0)
+	}
+}
+
+var errUnacknowledged = errors.New("a write with acks=0 could not be stored, and a close is the only way to say so")
+
+// drain has the connection leave when its client's turn has come.
+func (s *session) drain() {
+	var client string
+	s.lock.Do(func() { client = s.client.ClientID })
+	select {
+	case <-time.After(s.proxy.drainTurns.take(s.conn.Source, client, s.conn.DrainTimeout/4)):
+		s.lock.Do(func() { s.leave(context.Canceled, lastRequests) })
+	case <-s.ctx.Done():
+	}
+}
+
+// drainGap is the time that a client gets to replace one connection before it
+// loses the next. One that has none left starts afresh, and a consumer then
+// gives up its partitions.
+const drainGap = 500 * time.Millisecond
+
+// drainTurns spaces the closes of each client's connections. A client is a
+// host and a client id.
+type drainTurns struct {
+	mu   sync.Mutex
+	next map[[2]string]time.Time
+}
+
+// take returns how long a connection waits for its turn, which is at most longest.
+func (d *drainTurns) take(source net.Addr, clientID string, longest time.Duration) time.Duration {
+	host, _, _ := net.SplitHostPort(source.String())
+	client := [2]string{host, clientID}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	wait := max(time.Until(d.next[client]), 0)
+	if wait > longest {
+		return 0 // So many are no single client, and the listener spreads those.
+	}
+	if d.next == nil {
+		d.next = map[[2]string]time.Time{}
+	}
+	d.next[client] = time.Now().Add(wait + drainGap)
+	return wait
+}

@@ -1,0 +1,174 @@
+package route
+
+import (
+	"slices"
+	"time"
+
+	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/upstream"
+)
+
+// This file decides how long a request waits. The rule is that it waits as long
+// as its client would have, unless its connection breaks or its leader moves.
+// An early error is given only where it frees other brokers' work on the same
+// connection, and cannot double or reorder a record.
+
+const (
+	// A call is looked at from the age of reviewAfter on, every reviewEvery.
+	reviewAfter = time.Second
+	reviewEvery = 250 * time.Millisecond
+	// usualTimeout is how long, beyond its own wait, clients wait for a request
+	// that states no timeout.
+	usualTimeout = 30 * time.Second
+	// lastResort is how long beyond that timeout a request is kept at all.
+	lastResort = 5 * time.Minute
+)
+
+// ahead records how far the client's later work has got while earlier work waits.
+type ahead struct {
+	calls    uint64 // This is the number of the latest call.
+	answered uint64 // A broker has answered an item of this call.
+	stored   uint64 // A broker has stored a PlainBatch of this call.
+}
+
+func (a *ahead) note(it *item) {
+	a.answered = max(a.answered, it.call.number)
+	if it.Effect == api.PlainBatch && it.Code == 0 {
+		a.stored = max(a.stored, it.call.number)
+	}
+}
+
+// isHarmless reports whether the client can repeat the item after any error,
+// with no trace in the cluster.
+func (it *item) isHarmless() bool { return it.Effect == api.Read || it.Effect == api.IdempotentBatch }
+
+// failsEarly reports whether an item whose broker is down gets an error now.
+func (e *Engine) failsEarly(it *item, at Location) bool {
+	switch {
+	case it.call.outline.Unanswered:
+		return e.Pool.Barred() // Its client would never know to send it again.
+	case e.clientLeft || e.Pool.Barred():
+		return true // The client sends it again on its next connection.
+	case at.Broker == nil:
+		// The client must learn that there is no leader, and then holds its records itself.
+		return !it.HasRecords() || e.Topology.Snapshot().Ready()
+	case it.isHarmless() && e.locator.Shared() && e.Topology.Snapshot().Ready():
+		return true
+	}
+	// A direct client keeps its records back while it cannot connect, which uses
+	// up no retry and keeps their order. Its other requests fail.
+	return at.Broker.Health != topology.Silent && !it.HasRecords()
+}
+
+// holdOrFail deals with an unsent item whose broker is down.
+func (e *Engine) holdOrFail(it *item, at Location) {
+	why := "it has no leader or coordinator"
+	if at.Broker != nil {
+		it.broker, why = at.Broker.ID, "its broker is down"
+	}
+	if e.failsEarly(it, at) {
+		e.giveUp(it, why)
+	} else if at.Broker == nil && it.call.outline.Unanswered {
+		e.hangUp(why)
+	}
+}
+
+// review looks at the calls that take long.
+func (e *Engine) review() {
+	if len(e.calls) == 0 {
+		return
+	}
+	if due := e.calls[0].request.Arrived.Add(reviewAfter); e.now().Before(due) {
+		e.reviewer.RunAt(due)
+		return
+	}
+	for _, c := range slices.Clone(e.calls) {
+		if c.open > 0 {
+			e.reviewNeeds(c)
+			e.reviewDeadline(c)
+		}
+	}
+	e.reviewer.RunAt(e.now().Add(reviewEvery))
+}
+
+// reviewNeeds tells the stuck lanes which parts they need not wait for.
+func (e *Engine) reviewNeeds(c *call) {
+	for i := range c.items {
+		if it := &c.items[i]; it.state == flying {
+			it.part.Need = upstream.Expendable
+		}
+	}
+	for i := range c.items {
+		it := &c.items[i]
+		if it.state != flying {
+			continue
+		}
+		at := Location{Outcome: Pending}
+		if it.isLocated() && it.part.lane.Stuck() {
+			at = e.locator.Locate(it.Target, upstream.Main, &it.search, e.reviewer)
+		}
+		if !e.isExpendable(it, at) {
+			it.part.Need = upstream.Needed
+		}
+	}
+}
+
+// isExpendable reports whether it would be right to stop waiting for the answer
+// to an item, on a lane that is stuck.
+func (e *Engine) isExpendable(it *item, at Location) bool {
+	switch {
+	case e.clientLeft && !it.call.outline.Unanswered:
+		return true
+	case !it.isLocated():
+		return it.Repeatable || it.Target.Route == api.Sticky // Only telemetry is sticky.
+	case at.Outcome == Found:
+		return at.Broker.ID != it.broker
+	case at.Outcome == Down:
+		return it.Effect != api.PlainBatch && e.failsEarly(it, at)
+	}
+	return at.Outcome == Refused
+}
+
+// isUnreachable reports whether an item waits for a broker that turns connections away.
+func (e *Engine) isUnreachable(it *item) bool {
+	b := e.Topology.Snapshot().Broker(it.broker)
+	return it.state == waiting && it.isLocated() && b != nil && b.Health > topology.Silent
+}
+
+// reviewDeadline answers a call just before its client would drop the
+// connection over it, if that would cost the answers of other brokers, or if a
+// direct client would have failed to connect.
+func (e *Engine) reviewDeadline(c *call) {
+	since, harmless, unreachable := c.request.Arrived, true, true
+	for i := range c.items {
+		it := &c.items[i]
+		harmless = harmless && (it.state == done || it.isHarmless())
+		unreachable = unreachable && (it.state == done || e.isUnreachable(it))
+		if it.state == flying && it.part.lane.MutedUntil().After(since) {
+			since = it.part.lane.MutedUntil()
+		}
+	}
+	timeout := c.outline.Timeout
+	if timeout == 0 {
+		timeout = c.outline.Wait + usualTimeout
+	}
+	deadline := since.Add(timeout + lastResort)
+	switch {
+	case c.own || c.outline.Unanswered:
+	case e.clientLeft:
+		deadline = since.Add(timeout)
+	case unreachable, e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
+		deadline = since.Add(timeout - min(timeout, usualTimeout)/20)
+	}
+	if e.now().Before(deadline) {
+		e.reviewer.RunAt(deadline)
+		return
+	}
+	for i := range c.items {
+		if it := &c.items[i]; it.state == flying {
+			it.part.lane.Retire() // Or else the next request would wait behind this one.
+		}
+	}
+	e.failCall(c, "no answer in time")
+}
