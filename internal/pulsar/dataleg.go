@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"culvert/internal/observe"
@@ -35,9 +36,13 @@ type dataLeg struct {
 	pinged    chan struct{} // The broker has sent a PING.
 	confirmed chan struct{} // The broker has answered one of Culvert's own closes.
 
+	// unflushed counts the frames since the last flush. Only the client's reader uses it.
+	unflushed int
+
 	// The relay's lock guards the rest.
+	surcharges []surcharge // The oldest is first.
 	awaitsPong bool
-	unclosed   int // Culvert's own closes that await their answer
+	unclosed   int // It counts Culvert's own closes that await their answer.
 }
 
 // start adds a leg. Unless it is given one that is open, it opens one in the
@@ -116,6 +121,7 @@ func (r *relay) lose(broker target.Address, leg *dataLeg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.legs, broker)
+	leg.refund(math.MaxInt64)
 	switch {
 	case r.closing || r.ctx.Err() != nil:
 		return

@@ -1,11 +1,9 @@
 package pulsar
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"culvert/internal/pulsar/cluster"
@@ -60,12 +58,15 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	}
 	if err != nil {
 		refusal := refusalFor(err)
-		s.count(wire.Connect, start, refusal)
+		s.observed.Request(outcome(wire.Connect, start, refusal))
 		s.client.Send(refusal.Reply(wire.Connect, wire.Handshake))
 		s.client.Flush(farewellTimeout)
 		return nil, false, err
 	}
-	s.count(wire.Connect, start, nil)
+	answered := outcome(wire.Connect, start, nil)
+	s.observed.SetPrincipal(s.credentials.Role)
+	s.observed.Request(answered)
+	s.observed.PartAt(leg.Address.String(), answered)
 
 	s.client.Limit(wire.FrameLimit(leg.Greeting.Body))
 	s.client.Charge(&s.account.Requests)
@@ -76,22 +77,13 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	if !stated {
 		s.cadence = new(keepalive.Cadence)
 	}
-	s.observed.SetPrincipal(s.credentials.Role)
 	return leg, connect.Body.Has(wire.ConnectBroker), nil
-}
-
-// sniff takes a connection's first bytes, which tell its protocol.
-func (s *session) sniff() (first [4]byte, err error) {
-	deadline, cancel := s.loginDeadline()
-	defer cancel()
-	_, err = io.ReadFull(s.peer.Conn, first[:])
-	return first, cmp.Or(context.Cause(deadline), err)
 }
 
 // loginDeadline closes the client when its time is up, unless it is cancelled first.
 func (s *session) loginDeadline() (context.Context, context.CancelFunc) {
 	deadline, cancel := context.WithTimeoutCause(s.ctx, s.loginTime(), link.BadInput(fmt.Errorf("no login within %v", s.loginTime())))
-	stop := context.AfterFunc(deadline, s.client.Close)
+	stop := context.AfterFunc(deadline, s.hangUp)
 	return deadline, func() {
 		stop()
 		cancel()
@@ -130,7 +122,7 @@ func (s *session) withPatience(ctx context.Context) (context.Context, context.Ca
 
 // logIn returns a leg whose Greeting is CONNECTED.
 func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
-	identity, err := h.options.Login.Admit(connect, login.CertificateOf(h.peer.Conn))
+	identity, err := h.options.Login.Admit(connect, h.certificate)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +134,7 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 		if err != nil {
 			return nil, link.BadInput(fmt.Errorf("proxy_to_broker_url: %w", err))
 		}
+		h.observed.SetBroker(broker.String())
 	}
 	ctx, cancel := h.whileClientWaits()
 	defer cancel()

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/keepalive"
+	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
@@ -49,23 +51,30 @@ func (l *lookups) call(ctx context.Context, broker target.Address, request wire.
 		delete(ll.calls, id)
 	}()
 
-	for ready := ll.ready; ; {
-		select {
-		case <-ready:
-			ready = nil
-			l.trackWatcher(ll, request)
-			ll.leg.Send(request)
-		case reply := <-replied:
-			return reply, nil
-		case <-ll.life.Done():
-			if len(replied) > 0 {
-				return <-replied, nil
-			}
-			return wire.Command{}, blame(broker, context.Cause(ll.life))
-		case <-ctx.Done():
-			return wire.Command{}, context.Cause(ctx)
-		}
+	select {
+	case <-ll.ready:
+	case <-ll.life.Done():
+		return wire.Command{}, blame(broker, context.Cause(ll.life))
+	case <-ctx.Done():
+		return wire.Command{}, context.Cause(ctx)
 	}
+	sent := time.Now()
+	l.trackWatcher(ll, request)
+	ll.leg.Send(request)
+
+	var reply wire.Command
+	select {
+	case reply = <-replied:
+	case <-ll.life.Done():
+		if len(replied) == 0 {
+			return wire.Command{}, blame(ll.leg.Address, context.Cause(ll.life))
+		}
+		reply = <-replied
+	case <-ctx.Done():
+		return wire.Command{}, context.Cause(ctx)
+	}
+	l.observed.PartAt(ll.leg.Address.String(), lookupOutcome(request, sent, reply.Refusal()))
+	return reply, nil
 }
 
 func (l *lookups) trackWatcher(ll *lookupLeg, request wire.Command) {
@@ -120,7 +129,7 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 		leg.Close()
 	})
 	l.mu.Lock()
-	if l.legs[leg.Address] == nil { // so that a redirect to the home broker finds this leg
+	if l.legs[leg.Address] == nil { // A redirect to the home broker then finds this leg.
 		l.legs[leg.Address] = ll
 	}
 	l.mu.Unlock()
@@ -136,19 +145,17 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 		case p.Type == wire.AuthChallenge:
 			l.credentials.challenge(p.Command, leg.Link)
 		case p.Type.ReplyField() != 0:
-			l.deliver(ll, p.Keep())
+			l.deliver(ll, p)
 		case p.Type != wire.Pong:
-			l.client.Send(p.Command)
+			l.client.Relay(p)
 		}
-		if !leg.Buffered() {
-			leg.Yield(l.client)
-		}
+		leg.Yield(l.client)
 	}
 }
 
 // deliver passes a reply on from the leg's own goroutine, which keeps a
 // watcher's first list ahead of its updates.
-func (l *lookups) deliver(ll *lookupLeg, reply wire.Command) {
+func (l *lookups) deliver(ll *lookupLeg, reply link.Packet) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	waiting, ok := ll.calls[reply.ReplyID()]
@@ -157,7 +164,11 @@ func (l *lookups) deliver(ll *lookupLeg, reply wire.Command) {
 	}
 	delete(ll.calls, reply.ReplyID())
 	if waiting.kind != wire.Lookup {
-		l.client.Send(reply)
+		l.client.Relay(reply)
 	}
-	waiting.replied <- reply
+	kept := wire.Command{Type: reply.Type} // A list of topics can be very long, and the caller has no use for it.
+	if waiting.kind == wire.Lookup || reply.Refusal() != nil {
+		kept = reply.Keep()
+	}
+	waiting.replied <- kept
 }

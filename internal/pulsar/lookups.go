@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/target"
@@ -16,9 +17,8 @@ import (
 )
 
 const (
-	// With this much open, a connection is not read until some is answered.
-	maxLookups     = 5000
-	maxLookupBytes = 8 << 20
+	// With so many open, or with its memory used up, a connection is not read until one is answered.
+	maxLookups = 5000
 
 	// maxRedirects is what the Java, Go and C++ clients allow.
 	maxRedirects = 20
@@ -38,10 +38,9 @@ type lookups struct {
 	freed chan struct{}
 	ownID atomic.Uint64
 
-	mu       sync.Mutex // guards what follows, and the state of the legs
+	mu       sync.Mutex // It guards what follows, and the state of the legs.
 	legs     map[target.Address]*lookupLeg
 	requests int
-	bytes    int
 }
 
 func newLookups(s *session) *lookups {
@@ -77,21 +76,26 @@ func (l *lookups) accept(request wire.Command) {
 	if l.active.Err() != nil {
 		return
 	}
-	since, bytes := time.Now(), len(request.Body)
+	since := time.Now()
 	l.note(request)
-	l.tally(1, bytes)
+	request = l.vet(request)
+	var hold memory.Hold
+	l.account.Requests.Charge(&hold, goroutineBytes+2*len(request.Body)) // A copy may wait in a leg.
+	l.tally(1)
 	l.tasks.Go(func() {
-		defer l.tally(-1, -bytes)
-		l.answer(l.vet(request), since)
+		defer l.tally(-1)
+		defer hold.Release()
+		l.answer(request, since)
 		l.client.Throttle()
 	})
 }
 
 func (l *lookups) answer(request wire.Command, since time.Time) {
 	reply, broker, err := l.resolve(request, nil)
-	switch refusal := cluster.Refused(err); {
+	refusal := cluster.Refused(err)
+	switch {
 	case err == nil:
-		l.count(request.Type, since, reply.Refusal())
+		l.observed.Request(lookupOutcome(request, since, reply.Refusal()))
 		if broker != home {
 			reply.Body = l.name(reply.Body, wire.FoundURL, wire.FoundTLSURL, broker).
 				WithBool(wire.FoundAuthoritative, true).WithBool(wire.FoundThroughProxy, true)
@@ -118,10 +122,10 @@ func (l *lookups) locate(topic string, notice wire.Message) (target.Address, err
 	return broker, err
 }
 
-func (l *lookups) tally(requests, bytes int) {
+func (l *lookups) tally(requests int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.requests, l.bytes = l.requests+requests, l.bytes+bytes
+	l.requests += requests
 	notify(l.freed)
 	notify(l.answered)
 }
@@ -129,7 +133,7 @@ func (l *lookups) tally(requests, bytes int) {
 func (l *lookups) full() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.requests >= maxLookups || l.bytes >= maxLookupBytes
+	return l.requests >= maxLookups || l.requests > 0 && l.account.Requests.Exhausted()
 }
 
 func (l *lookups) idle() bool {
@@ -145,14 +149,16 @@ func (l *lookups) note(request wire.Command) {
 		l.owners.AskedPartitions(l.process, request.Body.Text(wire.LookupTopic))
 	case wire.Lookup:
 		l.owners.LookedUp(l.process, request.Body.Text(wire.LookupTopic))
+		l.observed.Topic(wire.FullTopic(request.Body.Text(wire.LookupTopic)))
 	default:
 	}
 }
 
 func (l *lookups) fail(request wire.Command, since time.Time, refusal *wire.Refusal) {
 	l.log.Warn("failed a request on a lookup connection", "request", request.Type.String(), "error", refusal)
-	l.observed.Fault(observe.Fault{Kind: observe.Surfaced, Detail: refusal.Error()})
-	l.count(request.Type, since, refusal)
+	failed := lookupOutcome(request, since, refusal)
+	l.observed.Fault(observe.Fault{Kind: observe.Surfaced, Topic: failed.Topic, Detail: refusal.Error()})
+	l.observed.Request(failed)
 	l.client.Send(refusal.Reply(request.Type, request.RequestID()))
 }
 
@@ -165,7 +171,6 @@ func (l *lookups) vet(request wire.Command) wire.Command {
 		if name := l.options.BrokerListener; name != "" {
 			request.Body = request.Body.WithText(wire.LookupListener, name)
 		}
-		l.observed.Topic(request.Body.Text(wire.LookupTopic))
 	case wire.PartitionedMetadata:
 		request.Body = request.Body.Without(wire.PartitionsOriginalPrincipal, wire.PartitionsOriginalAuthData, wire.PartitionsOriginalMethod)
 	default:

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 
 	"culvert/internal/memory"
@@ -51,6 +52,9 @@ type Options struct {
 	WebDial    transport.Dial
 	// ProxyHeader starts each connection to a broker with a PROXY header that names the client.
 	ProxyHeader bool
+	// Intercept, unless nil, wraps the connection of each client of the binary
+	// protocol. The wrapper reads it from its first byte on.
+	Intercept func(net.Conn, *observe.Client) net.Conn
 	// Budgets bound the frames in memory. Nil means default budgets of its own.
 	Budgets  *memory.Budgets
 	Observer *observe.Listener

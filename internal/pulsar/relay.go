@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"math"
 	"sync"
 
 	"culvert/internal/pulsar/cluster"
@@ -17,7 +17,7 @@ import (
 
 // relay carries a client's producers, consumers and transactions. Frames pass
 // between the client and a broker as they came, and only the few commands that
-// say who holds what are read; those are in requests.go.
+// say who holds what are read; those are in requests.go and replies.go.
 //
 // Most clients name the one broker of their connection. For the others, and
 // for a topic that has migrated, routes.go finds the broker of each subject.
@@ -28,7 +28,7 @@ type relay struct {
 	reading sync.WaitGroup
 	// unflushed are the legs that have been given frames since the client's last
 	// read. Only the client's reader uses it.
-	unflushed []*link.Link
+	unflushed []*dataLeg
 
 	// mu guards what follows, and orders the writes to the brokers against the
 	// closes that end the connection.
@@ -36,21 +36,22 @@ type relay struct {
 	// named is the leg to the broker that the client has named, or nil.
 	named *dataLeg
 	legs  map[target.Address]*dataLeg
-	// routed is false as long as every frame goes to the named leg, unread.
+	// routed is false as long as every frame goes to the named leg, unread. Only
+	// the client's reader changes it.
 	routed bool
 	routes map[wire.Subject]route
 	// migrated holds the notice of each subject whose topic has left the cluster.
 	migrated map[wire.Subject]wire.Message
 	requests map[uint64]*request
 	// held are the requests that wait for a route or a rival, and those behind them.
-	held      map[wire.Subject][]*request
-	heldBytes int
-	closing   bool
+	held         map[wire.Subject][]*request
+	requestBytes int // The open requests cost so much.
+	closing      bool
 }
 
 func newRelay(s *session) *relay {
 	return &relay{
-		session: s, owner: s.owners.Join(s.process, s.credentials.Identity, s.watch), routed: true,
+		session: s, owner: s.owners.Join(s.process, s.credentials.Identity, s.watch, &s.account.Requests), routed: true,
 		legs: map[target.Address]*dataLeg{}, routes: map[wire.Subject]route{}, migrated: map[wire.Subject]wire.Message{},
 		requests: map[uint64]*request{}, held: map[wire.Subject][]*request{},
 	}
@@ -100,21 +101,6 @@ func errNeedsBroker(t wire.Type) error {
 	return fmt.Errorf("%v needs a connection that names its broker in proxy_to_broker_url", t)
 }
 
-// queue gives a frame to a leg. It leaves with the next flush.
-func (r *relay) queue(leg *dataLeg, p link.Packet) {
-	leg.Relay(p)
-	if !slices.Contains(r.unflushed, leg.Link) {
-		r.unflushed = append(r.unflushed, leg.Link)
-	}
-}
-
-// flush sends the queued frames, and pauses the client while a broker is behind.
-func (r *relay) flush() {
-	r.client.Yield(r.unflushed...)
-	clear(r.unflushed)
-	r.unflushed = r.unflushed[:0]
-}
-
 // passPong gives the client's PONG to each broker that waits for one. The caller holds r.mu.
 func (r *relay) passPong() {
 	for _, leg := range r.legs {
@@ -128,11 +114,14 @@ func (r *relay) passPong() {
 func (r *relay) fromBroker(leg *dataLeg, p link.Packet) {
 	switch {
 	case p.Type.ReplyField() != 0:
-		r.reply(leg, p.Command)
+		r.reply(leg, p)
 	case p.Type == wire.CloseProducer || p.Type == wire.CloseConsumer:
 		r.brokerClosed(leg, p.Command)
 	case p.Type == wire.TopicMigrated:
 		r.migrate(leg, p.Keep())
+	case p.Type == wire.SendError:
+		r.countSendError(p.Command)
+		r.client.Relay(p)
 	case p.Type == wire.AuthChallenge:
 		r.credentials.challenge(p.Command, leg.Link)
 	case p.Type == wire.Ping:
@@ -187,6 +176,18 @@ func (r *relay) close() {
 	r.client.Flush(farewellTimeout) // Otherwise a reader that waits for the client would not end.
 	r.reading.Wait()
 	r.owner.Leave()
+}
+
+// release returns the memory of what was still open, once the session's goroutines have ended.
+func (r *relay) release() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, req := range r.requests {
+		r.forget(req)
+	}
+	for _, leg := range r.legs {
+		leg.refund(math.MaxInt64)
+	}
 }
 
 // leave closes a leg once its broker has confirmed the closes, or is too slow.

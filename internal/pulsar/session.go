@@ -3,7 +3,9 @@ package pulsar
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -12,15 +14,12 @@ import (
 	"syscall"
 	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/owners"
-	"culvert/internal/pulsar/target"
-	"culvert/internal/pulsar/web"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/transport"
 )
@@ -39,7 +38,7 @@ const (
 
 var errDrained = errors.New("the listener is draining")
 
-// brokerError is the loss of, or the failure to reach, the broker that a session needs.
+// brokerError says that the broker which a session needs is lost or cannot be reached.
 type brokerError struct {
 	broker string
 	err    error
@@ -50,11 +49,14 @@ func (e *brokerError) Error() string { return e.err.Error() }
 // session is one client connection.
 type session struct {
 	*Proxy
-	peer     *transport.Client
-	client   *link.Link
-	observed *observe.Client
-	account  *memory.Account
-	log      *slog.Logger
+	peer *transport.Client
+	// socket is peer.Conn as it was before Options.Intercept, and certificate the verified one of its client.
+	socket      net.Conn
+	certificate *x509.Certificate
+	client      *link.Link // It is nil unless the client speaks the binary protocol.
+	observed    *observe.Client
+	account     *memory.Account
+	log         *slog.Logger
 
 	// active is done once the connection has been asked to end. cancel asks for
 	// that, and its argument is the reason that is logged.
@@ -81,16 +83,13 @@ type session struct {
 
 func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session {
 	s := &session{
-		Proxy: p, peer: peer, observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
+		Proxy: p, peer: peer, socket: peer.Conn, certificate: login.CertificateOf(peer.Conn),
+		observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}), answered: make(chan struct{}, 1),
 	}
-	// A client that takes nothing for this long is closed, even if it goes on sending.
-	stall := 2 * p.longestInterval()
-	// A client draws on the budget only once it has logged in. Until then transport.LoginBytes bounds it.
-	s.client = link.New(peer.Conn, nil, s.observed, stall)
 	s.ctx, s.free = context.WithCancel(ctx)
 	s.active, s.cancel = context.WithCancelCause(s.ctx)
-	context.AfterFunc(s.ctx, s.client.Close)
+	context.AfterFunc(s.ctx, s.hangUp)
 	return s
 }
 
@@ -102,19 +101,11 @@ func (p *Proxy) longestInterval() time.Duration {
 // client waits for it, so this only ends the waits that clients have given up.
 func (p *Proxy) patience() time.Duration { return max(p.longestInterval(), minPatience) }
 
-// serve returns the reason why the connection ends.
-func (s *session) serve() error {
-	if s.web != nil {
-		begin, err := s.sniff()
-		if err != nil {
-			return err
-		}
-		if web.Begins(begin) {
-			s.web.Serve(s.ctx, s.peer, begin[:], s.observed)
-			return io.EOF
-		}
-		s.client.Unread(begin[:])
-	}
+// serveBinary speaks Pulsar's own protocol, and returns the reason why the connection ends.
+func (s *session) serveBinary(sniffed []byte) error {
+	s.client = s.newLink(sniffed)
+	defer s.client.Close()
+	context.AfterFunc(s.ctx, s.client.Close)
 	first, named, err := s.handshake()
 	if err != nil {
 		return err
@@ -175,6 +166,9 @@ func (s *session) dispatch(p link.Packet) error {
 	case wire.Connect:
 		return link.BadInput(errors.New("a second CONNECT"))
 	case wire.AuthResponse:
+		if p.Len() > wire.MaxLoginFrameBytes { // The credential is kept for as long as the connection lasts.
+			return link.BadInput(fmt.Errorf("an AUTH_RESPONSE of %d bytes exceeds the limit of %d", p.Len(), wire.MaxLoginFrameBytes))
+		}
 		return s.credentials.answer(p.Keep())
 	case wire.Ping:
 		s.observeCadence()
@@ -255,62 +249,10 @@ func (s *session) farewell() {
 // close frees the connection and waits for its goroutines.
 func (s *session) close() {
 	s.free()
-	s.client.Close()
+	s.hangUp()
 	s.tasks.Wait()
+	if s.relay != nil {
+		s.relay.release()
+	}
 	s.observed.Close()
-}
-
-// count reports an answered request.
-func (s *session) count(request wire.Type, since time.Time, refusal *wire.Refusal) {
-	r := observe.Request{API: request.String(), Broker: observe.NoBroker, Duration: time.Since(since)}
-	if refusal != nil {
-		r.Code = int16(refusal.Code)
-		if r.Code == 0 {
-			r.Code = -1 // Pulsar numbers UnknownError zero
-		}
-	}
-	s.observed.Request(r)
-}
-
-// report logs and counts the reason why the connection ended.
-func (s *session) report(err error) {
-	fault := observe.Fault{Detail: err.Error()}
-	broker, lost := errors.AsType[*brokerError](err)
-	_, bad := errors.AsType[*link.InputError](err)
-	_, refused := errors.AsType[*wire.Refusal](err)
-	switch {
-	case lost && errors.Is(broker.err, target.ErrForbidden):
-		fault.Kind = observe.Surfaced
-		s.log.Warn("refused to dial the broker that a client asked for", "error", err,
-			"hint", "normal once after a restart; replicas behind one address need --allow-brokers")
-	case lost:
-		fault.Kind, fault.Broker = observe.Surfaced, broker.broker
-		s.log.Warn("closed a client for want of its broker", "error", err)
-	case errors.Is(err, login.ErrOwnToken):
-		fault.Kind = observe.Surfaced
-		s.log.Error("cannot log in for a client", "error", err)
-	case bad:
-		fault.Kind = observe.BadInput
-		log := s.log
-		if size, ok := errors.AsType[*buffer.SizeError](err); ok && s.web == nil && web.Begins(size.Prefix) {
-			log = log.With("hint", "add --broker-http to serve the admin API and http:// service URLs on this port")
-		}
-		log.Warn("closed a client for bad input", "error", err)
-	case refused:
-		fault.Kind = observe.LoginRefused
-		s.log.Warn("refused a login", "error", err)
-	case errors.Is(err, keepalive.ErrGhost):
-		fault.Kind = observe.GhostEvicted
-		s.log.Info("evicted a ghost", "reason", err)
-	case errors.Is(err, memory.ErrHoarding):
-		fault.Kind = observe.Surfaced
-		s.log.Warn("closed a client", "error", err)
-	case errors.Is(err, keepalive.ErrExpired):
-		fault.Kind = observe.KeepAliveExpired
-		s.log.Info("closed a silent client", "keep_alive", s.watch.Interval())
-	default:
-		s.log.Debug("client left", "reason", err)
-		return
-	}
-	s.observed.Fault(fault)
 }

@@ -129,6 +129,9 @@ func (l *Link) RelayTo(to *Link) {
 	})
 }
 
+// StopRelaying takes that promise back.
+func (l *Link) StopRelaying() { l.reader.StopRelaying() }
+
 // Release gives up the last packet. A reader that stops before Next has failed calls it.
 func (l *Link) Release() {
 	if l.frame != nil {
@@ -143,9 +146,6 @@ func (l *Link) Relay(p Packet) {
 	l.writer.Forward(p.frame)
 }
 
-// StopRelaying takes that promise back.
-func (l *Link) StopRelaying() { l.reader.StopRelaying() }
-
 // Unread hands back the bytes that were taken from the connection before the first Next.
 func (l *Link) Unread(first []byte) { l.reader.Unread(first) }
 
@@ -153,22 +153,23 @@ func (l *Link) Unread(first []byte) { l.reader.Unread(first) }
 // relayed are gathered until it is false, and then sent together with Yield.
 func (l *Link) Buffered() bool { return l.reader.Buffered() }
 
-// Yield sends what has been relayed to other links, and pauses reading for as
-// long as one of them is behind.
-func (l *Link) Yield(to ...*Link) {
+// Push starts to write what has been relayed to this link.
+func (l *Link) Push() { l.writer.Flush() }
+
+// Pending returns the bytes that are queued and still to be written.
+func (l *Link) Pending() int { return l.writer.Pending() }
+
+// Yield sends what has been relayed to another link, and pauses reading for as
+// long as that is behind.
+func (l *Link) Yield(to *Link) {
 	l.Release()
-	for _, other := range to {
-		other.writer.Flush()
+	to.Push()
+	pending, allowed := to.Pending(), backlogBytes
+	if pending > 0 && l.reader.Ledger.Exhausted() {
+		allowed = 0 // Small frames never wait for memory, so it is the backlog that bounds them.
 	}
-	// Small frames never wait for memory, so it is the backlog that bounds them.
-	allowed := backlogBytes
-	if l.reader.Ledger.Exhausted() {
-		allowed = 0
-	}
-	for _, other := range to {
-		if other.writer.Pending() > allowed {
-			l.Pause(func() { _ = other.writer.WaitBelow(allowed) }) // Its own reader reports a broken connection.
-		}
+	if pending > allowed {
+		l.Pause(func() { _ = to.writer.WaitBelow(allowed) }) // Its own reader reports a broken connection.
 	}
 }
 

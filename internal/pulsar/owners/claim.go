@@ -30,6 +30,19 @@ type Claim struct {
 	hasTopicEpoch bool
 }
 
+// MaxRanges is the number of hash slots, and so the most ranges that a sticky consumer can own.
+const MaxRanges = 1 << 16
+
+// Ranges counts the hash ranges of a SUBSCRIBE without decoding them.
+func Ranges(cmd wire.Command) (count int) {
+	if cmd.Type == wire.Subscribe {
+		for range cmd.Body.Message(wire.SubscribeKeyShared).List(wire.KeySharedRanges) {
+			count++
+		}
+	}
+	return count
+}
+
 // ClaimOf reads a PRODUCER or SUBSCRIBE.
 func ClaimOf(cmd wire.Command) Claim {
 	body := cmd.Body
@@ -57,6 +70,9 @@ func (c *Claim) Topic() string { return c.topic }
 // Name returns the name of the producer or consumer, which may be empty.
 func (c *Claim) Name() string { return c.name }
 
+// Subscription returns a consumer's subscription, and nothing for a producer.
+func (c *Claim) Subscription() string { return c.subscription }
+
 // RequestID returns the id under which the claim is answered.
 func (c *Claim) RequestID() uint64 { return c.requestID }
 
@@ -64,8 +80,10 @@ func (c *Claim) exclusiveProducer() bool {
 	return c.Role == wire.OfProducer && c.mode != wire.AccessShared
 }
 
+// bytes estimates what a registration costs. The relay keeps a second copy of the topic.
 func (c *Claim) bytes() int {
-	return len(c.topic) + len(c.subscription) + len(c.name) + 8*len(c.sticky)
+	const entryBytes, rangeBytes = 768, 8
+	return entryBytes + 2*len(c.topic) + len(c.subscription) + len(c.name) + rangeBytes*cap(c.sticky)
 }
 
 // blockedBy reports whether a broker would refuse or queue c because of held.

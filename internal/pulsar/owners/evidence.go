@@ -62,9 +62,13 @@ func (r *Registry) LookedUp(client Client, topic string) {
 }
 
 // isNew reports whether a claim follows the first lookup of a new producer or consumer.
+// An HTTP lookup is known only by its host.
 func (r *Registry) isNew(e *Entry) bool {
-	lookup, _ := r.lookups.get(e.owner.client.about(e.topic))
-	return e.epoch == 0 && lookup.value && time.Since(lookup.at) < claimWithin
+	followsFirstLookup := func(client Client) bool {
+		lookup, _ := r.lookups.get(client.about(e.topic))
+		return lookup.value && time.Since(lookup.at) < claimWithin
+	}
+	return e.epoch == 0 && (followsFirstLookup(e.owner.client) || followsFirstLookup(Client{Host: e.owner.client.Host}))
 }
 
 // progress is how far a client's counters had come. Both only grow within a

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/wire"
@@ -24,13 +25,15 @@ const verdictTimeout = 10 * time.Second
 
 // Registry holds the registrations of one listener. The zero value is empty.
 type Registry struct {
-	mu     sync.Mutex // guards these, and what changes in an Owner or an Entry
+	mu     sync.Mutex // It guards the fields below, and what changes in an Owner or an Entry.
 	scopes map[scope]map[*Entry]struct{}
 
-	partitions recent[struct{}]  // by client and topic: it asked for the partitions
-	lookups    recent[bool]      // by client and topic: whether its latest lookup was a first one
-	departures recent[progress]  // by claimant: it lost its place, and so may come back
-	graces     recent[time.Time] // by claimant: since when its refusals are softened
+	// These two are keyed by client and topic.
+	partitions recent[struct{}] // The client has asked for the topic's partitions.
+	lookups    recent[bool]     // The value says whether its latest lookup was a first one.
+	// These two are keyed by claimant.
+	departures recent[progress]  // The claimant has lost its place, and so may come back.
+	graces     recent[time.Time] // Its refusals have been softened since then.
 }
 
 // Owner is one client connection.
@@ -39,17 +42,21 @@ type Owner struct {
 	client   Client
 	identity *login.Identity
 	watch    *keepalive.Watch
+	ledger   *memory.Ledger
 	gone     chan struct{}
 
 	entries       map[wire.Subject]*Entry
-	bytes         int    // of the entries
-	lastRequestID uint64 // the highest among its claims
+	bytes         int    // The entries cost so much.
+	lastRequestID uint64 // It is the highest among the connection's claims.
+	// reclaimedTopic and reclaimedName are those of the latest entry whose client seemed to be back.
+	reclaimedTopic, reclaimedName string
 }
 
 // Entry is a claim that a broker has granted or has yet to answer.
 type Entry struct {
 	Claim
 	owner  *Owner
+	hold   memory.Hold
 	rivals []rival
 	// isNew is set for a producer or consumer that has never been connected.
 	isNew bool
@@ -64,9 +71,12 @@ type rival struct {
 	answered, gone <-chan struct{}
 }
 
-// Join adds a connection, whose watch must run until it calls Leave.
-func (r *Registry) Join(client Client, identity *login.Identity, watch *keepalive.Watch) *Owner {
-	return &Owner{registry: r, client: client, identity: identity, watch: watch, gone: make(chan struct{}), entries: map[wire.Subject]*Entry{}}
+// Join adds a connection, whose watch must run until it calls Leave. The ledger pays for its entries.
+func (r *Registry) Join(client Client, identity *login.Identity, watch *keepalive.Watch, ledger *memory.Ledger) *Owner {
+	return &Owner{
+		registry: r, client: client, identity: identity, watch: watch, ledger: ledger,
+		gone: make(chan struct{}), entries: map[wire.Subject]*Entry{},
+	}
 }
 
 // Claim records a request, and probes the connection that its client seems to have left behind.
@@ -82,6 +92,7 @@ func (o *Owner) Claim(claim Claim) *Entry {
 		switch {
 		case held == former:
 			held.succeeded = true
+			other.reclaimedTopic, other.reclaimedName = held.topic, held.name
 			answered := other.watch.Probe(e.terms(held))
 			if blocked {
 				e.rivals = append(e.rivals, rival{answered, other.gone})
@@ -175,7 +186,14 @@ func (o *Owner) Displace(s wire.Subject) {
 	o.displace(s)
 }
 
-// Size returns the number of the connection's registrations, and the bytes of their names and ranges.
+// Reclaimed returns the topic and the name of the producer or consumer for which the connection was probed last.
+func (o *Owner) Reclaimed() (topic, name string) {
+	o.registry.mu.Lock()
+	defer o.registry.mu.Unlock()
+	return o.reclaimedTopic, o.reclaimedName
+}
+
+// Size returns the number of the connection's registrations, and what they cost.
 func (o *Owner) Size() (entries, bytes int) {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
@@ -217,7 +235,8 @@ func (o *Owner) insert(e *Entry) {
 		r.scopes[e.scope] = map[*Entry]struct{}{}
 	}
 	r.scopes[e.scope][e], o.entries[e.Subject] = struct{}{}, e
-	o.bytes += e.bytes()
+	o.ledger.Charge(&e.hold, e.bytes())
+	o.bytes += e.hold.Bytes()
 }
 
 func (o *Owner) remove(s wire.Subject) {
@@ -226,7 +245,8 @@ func (o *Owner) remove(s wire.Subject) {
 		return
 	}
 	delete(o.entries, s)
-	o.bytes -= e.bytes()
+	o.bytes -= e.hold.Bytes()
+	e.hold.Release()
 	peers := o.registry.scopes[e.scope]
 	delete(peers, e)
 	if len(peers) == 0 {

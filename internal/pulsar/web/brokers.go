@@ -45,8 +45,8 @@ type brokers struct {
 	transport *http.Transport
 	// preferred is the seed that requests start at. It moves on when that one fails.
 	preferred atomic.Int32
-	// spooled counts the bytes of all bodies that are kept for a redirect.
-	spooled spoolSpace
+	// filed counts the bytes of all bodies that are kept in files for a redirect.
+	filed atomic.Int64
 }
 
 func newBrokers(options Options) *brokers {
@@ -82,13 +82,8 @@ func (b *brokers) permit(ctx context.Context, hostPort string) (context.Context,
 	return transport.WithAddressCheck(ctx, approve), err
 }
 
-// send returns the answer of the broker that a request is for.
-func (b *brokers) send(request *http.Request) (*http.Response, error) {
-	var body *spool
-	if request.Body != nil {
-		body = newSpool(request.Body, &b.spooled)
-		context.AfterFunc(request.Context(), body.free)
-	}
+// send returns the answer of the broker that a request is for. body is nil if it has none.
+func (b *brokers) send(request *http.Request, body *spool) (*http.Response, error) {
 	response, err := b.start(request, body)
 	for range maxRedirects {
 		if err != nil || response.StatusCode != http.StatusTemporaryRedirect && response.StatusCode != http.StatusPermanentRedirect {

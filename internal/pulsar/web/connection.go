@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/socket"
 	"culvert/internal/transport"
@@ -23,12 +24,24 @@ const (
 	maxHeaderBytes = 256 << 10
 )
 
+// Client is a connection that has begun with HTTP.
+type Client struct {
+	*transport.Client
+	// First holds the bytes that have already been read from it.
+	First    []byte
+	Observed *observe.Client
+	// Memory pays for the uploads that are kept for a redirect.
+	Memory *memory.Ledger
+	// These two hear of the questions that come before a new producer or consumer.
+	AskedPartitions, LookedUp func(topic string)
+}
+
 // connection is one client's connection. It is also the listener of an
 // http.Server that serves nothing else.
 type connection struct {
 	*Proxy
 	net.Conn
-	client   *transport.Client
+	client   Client
 	observed *observe.Client
 	log      *slog.Logger
 
@@ -38,12 +51,11 @@ type connection struct {
 	closing  sync.Once
 }
 
-// Serve handles a client until its connection is closed. first holds the bytes
-// that have already been read from it.
-func (p *Proxy) Serve(ctx context.Context, client *transport.Client, first []byte, observed *observe.Client) {
+// Serve handles a client until its connection is closed.
+func (p *Proxy) Serve(ctx context.Context, client Client) {
 	c := &connection{
-		Proxy: p, Conn: client.Conn, client: client, observed: observed, log: p.options.Log.With("client", client.Source.String()),
-		input: io.MultiReader(bytes.NewReader(first), client.Conn), closed: make(chan struct{}),
+		Proxy: p, Conn: client.Conn, client: client, observed: client.Observed, log: p.options.Log.With("client", client.Source.String()),
+		input: io.MultiReader(bytes.NewReader(client.First), client.Conn), closed: make(chan struct{}),
 	}
 	var handling sync.Mutex // It is held while a request is served.
 	server := &http.Server{

@@ -19,6 +19,25 @@ var lookupPath = regexp.MustCompile(`^/+lookup/+v2/+(topic(/+[^/]+){4}|destinati
 
 func isLookup(r *http.Request) bool { return lookupPath.MatchString(r.URL.EscapedPath()) }
 
+// questionPath matches the two questions that a client asks about a topic before it uses it.
+var questionPath = regexp.MustCompile(`^/+(lookup/v2/topic|admin/v2)/((?:non-)?persistent)/([^/]+/[^/]+/[^/]+)(/partitions)?$`)
+
+// noteQuestion passes on what sets a new producer or consumer apart from one that reconnects.
+func (c *connection) noteQuestion(r *http.Request) {
+	parts := questionPath.FindStringSubmatch(r.URL.Path)
+	if parts == nil || r.Method != http.MethodGet {
+		return
+	}
+	topic := parts[2] + "://" + parts[3]
+	switch {
+	case isLookup(r):
+		c.client.LookedUp(topic)
+		c.observed.Topic(topic)
+	case parts[4] != "":
+		c.client.AskedPartitions(topic)
+	}
+}
+
 // prepareLookup asks for Culvert's listener in place of the client's.
 func (c *connection) prepareLookup(r *http.Request) {
 	query := r.URL.Query()

@@ -7,41 +7,37 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+
+	"culvert/internal/memory"
 )
 
 const (
-	// A body is kept in memory up to maxMemoryBytes, and otherwise in a temporary file.
+	// A body is kept in memory up to maxMemoryBytes while there is room, and otherwise in a temporary file.
 	maxMemoryBytes = 1 << 20
-	// What all the bodies of one listener may take.
-	maxTotalMemoryBytes = 16 << 20
-	maxTotalFileBytes   = 4 << 30
+	// maxTotalFileBytes is what the files of one listener may take.
+	maxTotalFileBytes = 4 << 30
 )
 
 var errSpoolFull = fmt.Errorf("the uploads in progress take more than %d GiB", maxTotalFileBytes>>30)
-
-// spoolSpace counts what spools hold.
-type spoolSpace struct{ memory, files atomic.Int64 }
 
 // spool streams a request's body and keeps a copy, because a broker may read
 // all of it before it redirects. A body that cannot be kept still streams, and
 // only a redirect then fails.
 type spool struct {
-	space *spoolSpace
+	ledger   *memory.Ledger
+	allFiled *atomic.Int64 // It counts the bytes in the files of all spools.
 
 	// reading is held across a read of source, which an abandoned attempt may still be in.
 	reading sync.Mutex
 	source  io.Reader
 
-	mu     sync.Mutex // guards what follows
-	size   int64      // the bytes taken from source
-	memory []byte     // the first of them
-	file   *os.File   // the rest
+	mu     sync.Mutex // It guards the fields below.
+	size   int64      // So many bytes have been taken from source.
+	memory []byte     // The first of them are here,
+	file   *os.File   // and the rest here.
+	hold   memory.Hold
 	filed  int64
-	lost   error // why the copy is incomplete
-}
-
-func newSpool(source io.Reader, space *spoolSpace) *spool {
-	return &spool{source: source, space: space}
+	lost   error // It says why the copy is incomplete.
 }
 
 // open returns a reader of the whole body.
@@ -103,9 +99,9 @@ func (s *spool) keep(p []byte) {
 	s.size += int64(len(p))
 	switch {
 	case s.lost != nil || len(p) == 0:
-	case s.file == nil && s.size <= maxMemoryBytes && s.space.memory.Load() < maxTotalMemoryBytes:
+	case s.file == nil && s.size <= maxMemoryBytes && s.ledger.HasRoom(&s.hold, len(p)):
 		s.memory = append(s.memory, p...)
-		s.space.memory.Add(int64(len(p)))
+		s.ledger.Charge(&s.hold, len(p))
 	default:
 		err := s.write(p)
 		if err != nil {
@@ -115,7 +111,7 @@ func (s *spool) keep(p []byte) {
 }
 
 func (s *spool) write(p []byte) (err error) {
-	if s.space.files.Load() >= maxTotalFileBytes {
+	if s.allFiled.Load() >= maxTotalFileBytes {
 		return errSpoolFull
 	}
 	if s.file == nil {
@@ -127,7 +123,7 @@ func (s *spool) write(p []byte) (err error) {
 	}
 	n, err := s.file.Write(p)
 	s.filed += int64(n)
-	s.space.files.Add(int64(n))
+	s.allFiled.Add(int64(n))
 	return err
 }
 
@@ -143,7 +139,7 @@ func (s *spool) drop(reason error) {
 		_ = s.file.Close()
 		_ = os.Remove(s.file.Name())
 	}
-	s.space.memory.Add(-int64(len(s.memory)))
-	s.space.files.Add(-s.filed)
+	s.hold.Release()
+	s.allFiled.Add(-s.filed)
 	s.memory, s.file, s.filed, s.lost = nil, nil, 0, reason
 }

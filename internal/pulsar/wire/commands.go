@@ -21,6 +21,7 @@ type Code uint64
 // The codes that Culvert sends or reacts to.
 const (
 	MetadataError       Code = 1
+	PersistenceError    Code = 2
 	AuthenticationError Code = 3
 	AuthorizationError  Code = 4
 	ConsumerBusy        Code = 5

@@ -86,6 +86,9 @@ const (
 	SchemaMessage Bytes  = 3
 )
 
+// SendErrorCode is a field of SEND_ERROR.
+const SendErrorCode Varint = 3
+
 // NewSchemaTopic is a field of GET_OR_CREATE_SCHEMA.
 const NewSchemaTopic Bytes = 2
 

@@ -17,6 +17,7 @@ const (
 	Producer                    Type = 5
 	Send                        Type = 6
 	SendReceipt                 Type = 7
+	SendError                   Type = 8
 	Delivery                    Type = 9 // MESSAGE
 	Ack                         Type = 10
 	Flow                        Type = 11
@@ -70,6 +71,7 @@ var kinds = [...]kind{
 	Producer:                    {name: "PRODUCER", request: 3, role: OfProducer, subject: 2, last: 11, lists: []Bytes{6}},
 	Send:                        {name: "SEND", role: OfProducer, subject: 1},
 	SendReceipt:                 {name: "SEND_RECEIPT"},
+	SendError:                   {name: "SEND_ERROR", role: OfProducer, subject: 1},
 	Delivery:                    {name: "MESSAGE"},
 	Ack:                         {name: "ACK", role: OfConsumer, subject: 1},
 	Flow:                        {name: "FLOW", role: OfConsumer, subject: 1},
