@@ -130,6 +130,7 @@ func TestPulsarKeysAndMistakes(t *testing.T) {
 		`brokers: a, keep-alive-for: billing=5s`:         "only with role-claim",
 		`brokers: a, keep-alive-for: 10.0.0.1=5`:         "WHO=DURATION",
 		`brokers: a, keep-alive-max: 500ms`:              "below keep-alive-min",
+		`brokers: a, rules: [principal=x deny]`:          "goes by principal",
 		`brokers: a, token-public-key: der`:              "only in this mode",
 		`brokers: a, proxy-role: true`:                   "a login of its own",
 		proxyRole:                                        "could verify no client",

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"culvert/internal/pulsar/login"
+	"culvert/internal/rule"
 )
 
 // PulsarLogin says how clients of a Pulsar listener log in.
@@ -25,8 +26,19 @@ type PulsarLogin struct {
 	key any
 }
 
+// checkRulePrincipals refuses a rule that could never tell clients apart.
+func (p *Pulsar) checkRulePrincipals() error {
+	for _, r := range p.Rules {
+		if !p.ProxyRole && p.RoleClaim == "" && (len(r.Principal) > 0 || r.Limits.Per == rule.PerPrincipal) {
+			return problem("rules", "%q goes by principal, and Culvert knows a Pulsar client's role only with --role-claim or --proxy-role", r.Text)
+		}
+	}
+	return nil
+}
+
 func (p *Pulsar) checkLogin() error {
-	switch keyed := p.TokenSecretKey != "" || p.TokenPublicKey != ""; {
+	keyed := p.TokenSecretKey != "" || p.TokenPublicKey != ""
+	switch {
 	case !p.ProxyRole && (keyed || p.ProxyTokenFile != "" || p.TokenAudience != ""):
 		return problem("proxy-role", "token files and keys are used only in this mode; turn it on, or remove them to pass credentials through")
 	case !p.ProxyRole && p.AnonymousRole != "":

@@ -12,6 +12,7 @@ import (
 	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 )
 
 const (
@@ -81,15 +82,18 @@ func (r *relay) serveLeg(leg *dataLeg) {
 	r.tasks.Go(func() { fail(keepalive.NewWatch(leg.Link, r.brokerInterval, legPrecision).Run(leg.life)) })
 	r.tasks.Go(func() { r.standIn(leg) })
 	leg.RelayTo(r.client)
-	for {
+	for bytes := 0; ; {
 		p, err := leg.Next(leg.life)
 		if err != nil {
 			fail(err)
 			return
 		}
+		bytes += p.Len()
 		r.fromBroker(leg, p)
 		if !leg.Buffered() {
 			leg.Yield(r.client)
+			r.pace(leg.Link, rule.Out, bytes)
+			bytes = 0
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -23,6 +24,9 @@ var unreachable = &wire.Refusal{Code: wire.ServiceNotReady, Message: "Culvert ca
 func refusalFor(err error) *wire.Refusal {
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 		return refusal
+	}
+	if refusal, ok := errors.AsType[*rule.Refusal](err); ok {
+		return &wire.Refusal{Code: wire.NotAllowedError, Message: "a rule of Culvert's " + refusal.Reason}
 	}
 	_, lost := errors.AsType[*brokerError](err)
 	if bad, ok := errors.AsType[*link.InputError](err); ok && !lost {
@@ -37,7 +41,7 @@ func refusalFor(err error) *wire.Refusal {
 // handshake is a session until a broker has accepted its client.
 type handshake struct {
 	*session
-	allowance int // of bytes from the client
+	allowance int // The client may send so many more bytes.
 }
 
 // handshake logs the client in at a broker. It returns the leg to that broker,
@@ -64,7 +68,6 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 		return nil, false, err
 	}
 	answered := outcome(wire.Connect, start, nil)
-	s.observed.SetPrincipal(s.credentials.Role)
 	s.observed.Request(answered)
 	s.observed.PartAt(leg.Address.String(), answered)
 
@@ -142,7 +145,12 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 	if err != nil {
 		return nil, blame(broker, err)
 	}
-	if err := h.finish(ctx, leg); err != nil {
+	err = h.finish(ctx, leg)
+	if err == nil {
+		h.observed.SetPrincipal(identity.Role)
+		err = h.obeyRules()
+	}
+	if err != nil {
 		leg.Close()
 		return nil, err
 	}

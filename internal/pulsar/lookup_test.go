@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"culvert/internal/memnet"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/pulsartest"
@@ -182,7 +183,7 @@ func TestLostWatcherClosesTheClient(t *testing.T) {
 func TestLookupsAreBounded(t *testing.T) {
 	ignore := pulsartest.Settings{Intercept: func(_ *pulsartest.Peer, cmd wire.Command) bool { return cmd.Type == wire.Lookup }}
 	scripted(t, ignore, func(r *rig) {
-		client, big := r.proxy(pulsar.Options{}).connect(hello("c")), lookup(strings.Repeat("t", 3<<20))
+		client, big := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(64 << 20)}).connect(hello("c")), lookup(strings.Repeat("t", 3<<20))
 		first := client.Start(big)
 		for range 4 {
 			client.Start(big)

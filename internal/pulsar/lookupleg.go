@@ -121,11 +121,8 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 	ctx, lose := context.WithCancelCause(ll.life)
 	l.tasks.Go(func() { lose(keepalive.NewWatch(leg.Link, l.brokerInterval, legPrecision).Run(ctx)) })
 	l.tasks.Go(func() {
-		select {
-		case <-leg.Fell:
-			lose(errBrokerDown)
-		case <-ctx.Done():
-		}
+		l.awaitMove(ctx, ll)
+		lose(errBrokerDown)
 		leg.Close()
 	})
 	l.mu.Lock()
@@ -151,6 +148,36 @@ func (l *lookups) serveLeg(ll *lookupLeg) error {
 		}
 		leg.Yield(l.client)
 	}
+}
+
+// awaitMove returns when the leg's requests should start over at another broker,
+// or when ctx ends. A broker that is only overloaded counts as down too, so each
+// move needs credit: a login for every client would make the overload spread.
+func (l *lookups) awaitMove(ctx context.Context, ll *lookupLeg) {
+	for ctx.Err() == nil {
+		var again <-chan time.Time
+		fallen, next := ll.leg.Fallen()
+		if fallen {
+			again = time.After(creditPause)
+		}
+		if fallen && l.inUse(ll) {
+			granted := l.options.Extra.Connections.Spend()
+			if granted {
+				return
+			}
+		}
+		select {
+		case <-again:
+		case <-next:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (l *lookups) inUse(ll *lookupLeg) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(ll.calls)+len(ll.watchers) > 0
 }
 
 // deliver passes a reply on from the leg's own goroutine, which keeps a

@@ -184,6 +184,7 @@ func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply w
 	ctx, cancel := l.withPatience(l.active)
 	defer cancel()
 	start := time.Now()
+	l.options.Extra.Requests.Earn()
 	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, max(retryPause, time.Since(start)/10)) {
 		first := home
 		if migration != nil {
@@ -197,12 +198,11 @@ func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply w
 		if !ok || errors.Is(lost.err, target.ErrForbidden) {
 			return reply, owner, err
 		}
-		select {
-		case <-ctx.Done():
+		awaitCredit(ctx, l.options.Extra.Requests, pause)
+		if ctx.Err() != nil {
 			return reply, home, err
-		case <-time.After(pause):
-			l.observed.Fault(observe.Fault{Kind: observe.Resent, Broker: lost.broker, Detail: err.Error()})
 		}
+		l.observed.Fault(observe.Fault{Kind: observe.Resent, Broker: lost.broker, Detail: err.Error()})
 	}
 }
 

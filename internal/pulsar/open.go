@@ -9,15 +9,20 @@ import (
 
 	"github.com/pires/go-proxyproto"
 
+	"culvert/internal/extra"
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
-// refusedRenewal is how long a client whose credential a broker has refused is
-// asked for another. It covers a cache that is a little behind.
-const refusedRenewal = 3 * time.Second
+const (
+	// refusedRenewal is how long a client whose credential a broker has refused is
+	// asked for another. It covers a cache that is a little behind.
+	refusedRenewal = 3 * time.Second
+	// creditPause is how often an extra attempt that has been refused asks again.
+	creditPause = 250 * time.Millisecond
+)
 
 // open sends the client's login to a broker, or to any of ours for the zero address.
 func (s *session) open(ctx context.Context, broker target.Address) (*cluster.Leg, error) {
@@ -53,6 +58,7 @@ func (s *session) reopen(broker target.Address) (*cluster.Leg, error) {
 		if err := s.credentials.renew(ctx, renewals, refusedRenewal); err != nil {
 			return nil, refusal
 		}
+		awaitCredit(ctx, s.options.Extra.Connections, 0)
 		leg, err = s.open(ctx, broker)
 	}
 	if err != nil {
@@ -65,9 +71,22 @@ func (s *session) reopen(broker target.Address) (*cluster.Leg, error) {
 	return leg, nil
 }
 
+// awaitCredit pauses, and then waits until the budget has paid for an extra attempt or ctx has ended.
+func awaitCredit(ctx context.Context, budget *extra.Budget, pause time.Duration) {
+	for granted := false; !granted; pause = max(pause, creditPause) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+			granted = budget.Spend()
+		}
+	}
+}
+
 // blame puts a failure down to the broker, unless it lies with the client or with Culvert.
 func blame(broker target.Address, err error) error {
-	switch refusal := cluster.Refused(err); {
+	refusal := cluster.Refused(err)
+	switch {
 	case refusal != nil:
 		return refusal
 	case errors.Is(err, login.ErrOwnToken) || errors.Is(err, errLeft):

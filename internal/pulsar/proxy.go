@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/url"
 
+	"culvert/internal/extra"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
@@ -56,7 +57,9 @@ type Options struct {
 	// protocol. The wrapper reads it from its first byte on.
 	Intercept func(net.Conn, *observe.Client) net.Conn
 	// Budgets bound the frames in memory. Nil means default budgets of its own.
-	Budgets  *memory.Budgets
+	Budgets *memory.Budgets
+	// Extra bounds the attempts beyond those that clients ask for. The zero value grants them all.
+	Extra    extra.Budgets
 	Observer *observe.Listener
 	Log      *slog.Logger
 }
@@ -64,10 +67,10 @@ type Options struct {
 // Proxy is a transport.Service for Pulsar.
 type Proxy struct {
 	options Options
-	log     *slog.Logger // rate-limited, since strangers cause its lines
+	log     *slog.Logger // It is rate-limited, since strangers cause its lines.
 	cluster *cluster.Cluster
 	owners  owners.Registry
-	web     *web.Proxy // nil unless HTTP is served
+	web     *web.Proxy // It is nil unless HTTP is served.
 }
 
 // New returns a proxy. It dials nothing before Run or Serve.
@@ -88,14 +91,14 @@ func New(options Options) (*Proxy, error) {
 	options.Observer.SetCodes(wire.Codes)
 	p := &Proxy{options: options, log: observe.NewLimitedLog(options.Log)}
 	p.cluster = cluster.New(cluster.Options{
-		Seeds: seeds, Allowed: options.Allowed, Dial: options.Dial,
+		Seeds: seeds, Allowed: options.Allowed, Dial: options.Dial, Extra: options.Extra.Connections,
 		Ledger: &options.Budgets.NewAccount().Responses, Observer: options.Observer, Log: p.log,
 	})
 	options.Observer.SetState(p.cluster.State)
 	if len(options.WebBrokers) > 0 {
 		p.web = web.New(web.Options{
 			Brokers: options.WebBrokers, Dial: options.WebDial, Allowed: options.Allowed, BrokerListener: options.BrokerListener,
-			Advertise: options.Advertise, Login: options.Login, Stall: p.patience(), Log: p.log,
+			Advertise: options.Advertise, Login: options.Login, Stall: p.patience(), Extra: options.Extra.Requests, Log: p.log,
 		})
 	}
 	return p, nil

@@ -14,6 +14,7 @@ import (
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/web"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 )
 
 // outcome describes a request that has just been answered.
@@ -79,6 +80,7 @@ func (s *session) report(err error) {
 	broker, lost := errors.AsType[*brokerError](err)
 	_, bad := errors.AsType[*link.InputError](err)
 	_, refused := errors.AsType[*wire.Refusal](err)
+	_, ruled := errors.AsType[*rule.Refusal](err)
 	switch {
 	case lost && errors.Is(broker.err, target.ErrForbidden):
 		fault.Kind = observe.Surfaced
@@ -97,7 +99,7 @@ func (s *session) report(err error) {
 			log = log.With("hint", "add --broker-http to serve the admin API and http:// service URLs on this port")
 		}
 		log.Warn("closed a client for bad input", "error", err)
-	case refused:
+	case refused || ruled:
 		fault.Kind = observe.LoginRefused
 		s.log.Warn("refused a login", "error", err)
 	case errors.Is(err, keepalive.ErrGhost):

@@ -10,12 +10,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/memnet"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -46,6 +48,7 @@ type proxy struct {
 	address  string
 	server   *transport.Server
 	observer *observe.Listener
+	rules    rule.Live
 
 	mu  sync.Mutex
 	log strings.Builder
@@ -63,11 +66,12 @@ func (r *rig) proxy(options pulsar.Options) *proxy {
 	if options.Dial == nil {
 		options.Dial = r.network.From("10.1.0.1")
 	}
-	options.Observer, options.Budgets = p.observer, cmp.Or(options.Budgets, memory.NewBudgets(0))
+	options.Observer, options.Budgets, options.Extra = p.observer, cmp.Or(options.Budgets, memory.NewBudgets(0)), extra.NewBudgets()
 	options.Log = slog.New(slog.NewTextHandler(p, nil))
 	service, err := pulsar.New(options)
 	r.check(err)
-	p.server = transport.Start(listener, transport.Options{Service: service, DrainTimeout: time.Minute})
+	p.rules.Replace(nil)
+	p.server = transport.Start(listener, transport.Options{Service: service, Rules: &p.rules, DrainTimeout: time.Minute})
 	r.Cleanup(func() {
 		p.server.Close()
 		if held := options.Budgets.Used(); held != 0 {

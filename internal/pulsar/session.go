@@ -21,6 +21,7 @@ import (
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/owners"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -71,12 +72,12 @@ type session struct {
 	// answered gets a signal whenever a request has been answered.
 	answered chan struct{}
 
-	// Set by the handshake.
+	// The handshake sets the rest.
 	process     owners.Client
-	interval    atomic.Int64 // of the keep-alive
+	interval    atomic.Int64 // It is that of the keep-alive.
 	credentials *credentials
 	watch       *keepalive.Watch
-	cadence     *keepalive.Cadence // nil if the interval was stated
+	cadence     *keepalive.Cadence // It is nil if the interval was stated.
 	lookups     *lookups
 	relay       *relay
 }
@@ -147,8 +148,12 @@ func (s *session) serveBinary(sniffed []byte) error {
 func (s *session) read() error {
 	defer close(s.hungUp)
 	defer s.client.Release()
-	for {
+	for bytes := 0; ; {
 		p, err := s.client.Next(s.ctx)
+		if err == nil {
+			bytes += p.Len()
+			err = s.obeyRules()
+		}
 		if err == nil {
 			err = s.dispatch(p)
 		}
@@ -157,6 +162,8 @@ func (s *session) read() error {
 		}
 		if !s.client.Buffered() {
 			s.relay.flush()
+			s.pace(s.client, rule.In, bytes)
+			bytes = 0
 		}
 	}
 }

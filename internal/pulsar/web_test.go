@@ -85,6 +85,21 @@ func (r *rig) fetch(status int, method, address, path string, body io.Reader, he
 	return string(text)
 }
 
+func TestPausedConsumerSurvivesATwinThatLooksUpOverHTTP(t *testing.T) {
+	scripted(t, usualBrokers, func(r *rig) {
+		r.serveWeb(web0, describing)
+		p := r.webProxy(pulsar.Options{}, web0)
+		create := func(requestID uint64) *pulsartest.Peer {
+			r.fetch(http.StatusOK, http.MethodGet, p.address, "/admin/v2/persistent/public/default/t/partitions?checkAllowAutoCreation=true", nil)
+			r.fetch(http.StatusOK, http.MethodGet, p.address, "/lookup/v2/topic/persistent/public/default/t", nil)
+			client := p.connect(hello("app"))
+			r.granted(client.StartAs(requestID, consumer(pulsartest.SubShared))())
+			return client
+		}
+		p.survivesPause(create(1), func() { create(40) })
+	})
+}
+
 func TestRedirectIsFollowedWithTheBody(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	scripted(t, pulsartest.Settings{}, func(r *rig) {

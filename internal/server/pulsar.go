@@ -24,6 +24,7 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 		KeepAlive:      settings.Policy(),
 		Login:          settings.Login(),
 		Budgets:        env.budgets,
+		Extra:          env.extra,
 		Observer:       env.observer,
 		Log:            env.log,
 	})

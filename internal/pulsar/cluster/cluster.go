@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/keepalive"
@@ -26,13 +27,15 @@ const (
 	forgetAfter = time.Hour
 )
 
-// Options describes a cluster. All but Allowed and Ledger must be set.
+// Options describes a cluster. All but Allowed, Extra and Ledger must be set.
 type Options struct {
 	Seeds []target.Address
 	// Allowed brokers may be dialled without the cluster having named them,
 	// and then no others may.
 	Allowed target.Rules
 	Dial    transport.Dial
+	// Extra pays for raced and repeated dials.
+	Extra *extra.Budget
 	// Ledger pays for the answers to health checks.
 	Ledger   *memory.Ledger
 	Observer *observe.Listener
@@ -45,7 +48,7 @@ type Cluster struct {
 	interval atomic.Int64
 	added    chan struct{}
 
-	mu      sync.Mutex // guards the map and the fields of its brokers
+	mu      sync.Mutex // It guards the map and the fields of its brokers.
 	brokers map[target.Address]*broker
 }
 
@@ -65,7 +68,7 @@ type broker struct {
 	// Only those are monitored, and serve clients that name no broker.
 	ours   bool
 	named  time.Time
-	forget context.CancelFunc // ends its monitor; nil until that starts
+	forget context.CancelFunc // It ends the monitor, and is nil until that starts.
 
 	health  health
 	since   time.Time

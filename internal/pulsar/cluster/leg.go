@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/memory"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/target"
@@ -41,9 +42,6 @@ type Leg struct {
 	Address target.Address
 	// Greeting is the broker's first answer.
 	Greeting wire.Command
-	// Fell is closed when the broker is next found to be down. That never
-	// happens to a broker that is not ours.
-	Fell <-chan struct{}
 
 	cluster *Cluster
 	opened  time.Time
@@ -53,6 +51,11 @@ type Leg struct {
 // Open dials a broker, if that is allowed, sends hello and awaits the answer for
 // as long as ctx lasts. A refusal is returned as a *wire.Refusal.
 func (c *Cluster) Open(ctx context.Context, address target.Address, hello Hello) (*Leg, error) {
+	c.Extra.Earn()
+	return c.open(ctx, address, hello)
+}
+
+func (c *Cluster) open(ctx context.Context, address target.Address, hello Hello) (*Leg, error) {
 	leg := &Leg{Address: address, cluster: c}
 	if err := leg.open(ctx, hello); err != nil {
 		return nil, fmt.Errorf("broker %v: %w", address, err)
@@ -96,6 +99,10 @@ func (l *Leg) dial(ctx context.Context) (net.Conn, error) {
 		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return conn, err
 		}
+		granted := l.cluster.Extra.Spend()
+		if !granted {
+			return nil, err
+		}
 	}
 }
 
@@ -104,9 +111,6 @@ func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.brokers[l.Address]
-	if b != nil {
-		l.Fell = b.fell
-	}
 	switch {
 	case b != nil && b.seed:
 		return func(netip.AddrPort) error { return nil }, nil
@@ -114,6 +118,20 @@ func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
 		return nil, target.ErrForbidden
 	}
 	return c.Allowed.Check(l.Address)
+}
+
+// Fallen reports whether the broker has gone down since the leg was opened, and
+// is down still. next is closed when it next goes down. Neither happens to a
+// broker that is not ours.
+func (l *Leg) Fallen() (fallen bool, next <-chan struct{}) {
+	c := l.cluster
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.brokers[l.Address]
+	if b == nil {
+		return false, nil
+	}
+	return b.health == down && !b.since.Before(l.opened), b.fell
 }
 
 // OpenAny is Open for whichever of our brokers answers first.
@@ -124,13 +142,13 @@ func (c *Cluster) OpenAny(ctx context.Context, hello Hello) (*Leg, error) {
 		refusal error
 	}
 	attempt := func(ctx context.Context, address target.Address) (answer, error) {
-		leg, err := c.Open(ctx, address, hello)
+		leg, err := c.open(ctx, address, hello)
 		if Refused(err) != nil {
 			return answer{refusal: err}, nil
 		}
 		return answer{leg: leg}, err
 	}
-	first, err := transport.Race(ctx, c.candidates(), headStart, attempt, func(late answer) {
+	first, err := extra.Race(ctx, c.Extra, c.candidates(), headStart, attempt, func(late answer) {
 		if late.leg != nil {
 			late.leg.Close()
 		}

@@ -47,7 +47,7 @@ func (c *Cluster) monitor(ctx context.Context, b *broker) {
 // attend checks a broker for as long as one connection lasts.
 func (c *Cluster) attend(ctx context.Context, b *broker, hello wire.Command) (answered bool, err error) {
 	check, cancel := context.WithTimeoutCause(ctx, checkTimeout, errSilent)
-	leg, err := c.Open(check, b.address, Hello{Command: hello, Ledger: c.Ledger})
+	leg, err := c.open(check, b.address, Hello{Command: hello, Ledger: c.Ledger})
 	cancel()
 	if err != nil {
 		return false, err

@@ -49,6 +49,9 @@ func (o Options) AdmitHTTP(r *http.Request, certificate *x509.Certificate, scope
 			return role, o.ProxyRole.delegate(r.Header, role, method == methodToken)
 		}
 	}
+	if o.ProxyRole == nil && o.RoleClaim != "" && method == methodToken {
+		role = unverifiedRole(token, o.RoleClaim)
+	}
 	if !o.OwnCertificate {
 		return role, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/transport"
 )
@@ -42,6 +43,7 @@ func (e dialError) Unwrap() error { return e.error }
 type brokers struct {
 	seeds     []*url.URL
 	allowed   target.Rules
+	extra     *extra.Budget
 	transport *http.Transport
 	// preferred is the seed that requests start at. It moves on when that one fails.
 	preferred atomic.Int32
@@ -50,7 +52,7 @@ type brokers struct {
 }
 
 func newBrokers(options Options) *brokers {
-	b := &brokers{seeds: options.Brokers, allowed: options.Allowed}
+	b := &brokers{seeds: options.Brokers, allowed: options.Allowed, extra: options.Extra}
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		ctx, err := b.permit(ctx, address)
 		if err != nil {
@@ -100,8 +102,15 @@ func (b *brokers) send(request *http.Request, body *spool) (*http.Response, erro
 
 // start tries the seeds in turn, as long as that cannot make a change twice.
 func (b *brokers) start(request *http.Request, body *spool) (response *http.Response, err error) {
+	b.extra.Earn()
 	first := int(b.preferred.Load())
 	for i := range b.seeds {
+		if i > 0 {
+			granted := b.extra.Spend()
+			if !granted {
+				break
+			}
+		}
 		n := (first + i) % len(b.seeds)
 		to := *request.URL
 		to.Scheme, to.Host = b.seeds[n].Scheme, b.seeds[n].Host

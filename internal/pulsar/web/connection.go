@@ -12,6 +12,7 @@ import (
 
 	"culvert/internal/memory"
 	"culvert/internal/observe"
+	"culvert/internal/rule"
 	"culvert/internal/socket"
 	"culvert/internal/transport"
 )
@@ -83,6 +84,7 @@ func (p *Proxy) Serve(ctx context.Context, client Client) {
 func (c *connection) Read(p []byte) (int, error) {
 	n, err := c.input.Read(p)
 	c.observed.Bytes(n, 0)
+	c.pace(rule.In, n)
 	return n, err
 }
 
@@ -90,7 +92,19 @@ func (c *connection) Write(p []byte) (int, error) {
 	_ = c.SetWriteDeadline(time.Now().Add(c.options.Stall)) // It fails only on a closed connection, which the write reports.
 	n, err := c.Conn.Write(p)
 	c.observed.Bytes(0, n)
+	c.pace(rule.Out, n)
 	return n, err
+}
+
+// pace waits for as long as a rule's rate demands after so many bytes.
+func (c *connection) pace(direction rule.Direction, bytes int) {
+	pause := c.client.Pass.Charge(direction, bytes)
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-c.closed:
+		}
+	}
 }
 
 // CloseWrite lets the server end an early answer without a reset.

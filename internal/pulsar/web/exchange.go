@@ -11,6 +11,7 @@ import (
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
 )
 
 // exchange is one request on its way through Culvert.
@@ -50,6 +51,9 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	var role string
 	role, x.refusal = x.options.Login.AdmitHTTP(pr.Out, login.CertificateOf(x.client.Conn), x.scope)
 	x.observed.SetPrincipal(role)
+	if pass := x.client.Pass; x.refusal == nil && x.scope != login.Public && pass.Outdated(role, x.request.UserAgent()) {
+		x.refusal = pass.Identify(x.request.Context(), role, x.request.UserAgent())
+	}
 	if isLookup(x.request) {
 		x.prepareLookup(pr.Out)
 	}
@@ -80,12 +84,22 @@ func (x *exchange) answer(w http.ResponseWriter, status int, text string) {
 	http.Error(w, text, status)
 }
 
+func (x *exchange) refuse(w http.ResponseWriter) {
+	refusal, ruled := errors.AsType[*rule.Refusal](x.refusal)
+	if !ruled {
+		x.answer(w, http.StatusUnauthorized, x.refusal.Error())
+		return
+	}
+	w.Header().Set("Connection", "close") // A Pass judges only once under the same rules.
+	x.answer(w, http.StatusForbidden, "a rule of Culvert's "+refusal.Reason)
+}
+
 // fail answers a request that no broker has. It leaves the cause to the log, since that may name a broker.
 func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if x.refusal != nil && !errors.Is(x.refusal, login.ErrOwnToken) {
 		x.log.Warn("refused a login", "error", err)
 		x.observed.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: err.Error()})
-		x.answer(w, http.StatusUnauthorized, err.Error())
+		x.refuse(w)
 		return
 	}
 	if r.Context().Err() != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/transport"
@@ -33,6 +34,8 @@ type Options struct {
 	Login     login.Options
 	// Stall is how long a client may make no progress within a request.
 	Stall time.Duration
+	// Extra pays for the requests that are repeated at another broker.
+	Extra *extra.Budget
 	Log   *slog.Logger
 }
 

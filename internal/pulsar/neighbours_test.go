@@ -1,0 +1,211 @@
+package pulsar_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"culvert/internal/memnet"
+	"culvert/internal/memory"
+	"culvert/internal/pulsar"
+	"culvert/internal/pulsar/pulsartest"
+	"culvert/internal/pulsar/wire"
+)
+
+func message(kind wire.Type, id uint64, bytes int) []byte {
+	return pulsartest.FrameWith(about(kind, id), make([]byte, bytes))
+}
+
+func TestNeighboursDelayNobody(t *testing.T) {
+	const budget, crowd = 128 << 20, 80
+	large := map[wire.Type][]byte{wire.Send: message(wire.Send, 1, 1<<20), wire.Delivery: message(wire.Delivery, 1, 1<<20)}
+	for name, misbehave := range map[string]func(client, broker *pulsartest.Peer){
+		"producers on a slow broker": func(client, broker *pulsartest.Peer) {
+			memnet.LinkOf(broker.Conn).Up.StallAfter(0)
+			for range 5 {
+				client.SendRaw(large[wire.Send])
+			}
+		},
+		"consumers that stop reading": func(client, broker *pulsartest.Peer) {
+			memnet.LinkOf(client.Conn).Down.StallAfter(0)
+			for range 5 {
+				broker.SendRaw(large[wire.Delivery])
+			}
+		},
+		"clients lost in mid-frame": func(client, _ *pulsartest.Peer) {
+			client.SendRaw(large[wire.Send][:1<<20-1])
+			synctest.Wait()
+			cut(client)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, pulsartest.Settings{}, func(r *rig) {
+				budgets := memory.NewBudgets(budget)
+				p := r.proxy(pulsar.Options{Budgets: budgets})
+				for n := range crowd {
+					name := fmt.Sprint("neighbour ", n)
+					misbehave(p.connect(data(name, 600)), r.PeersOf(name)[0])
+				}
+				time.Sleep(time.Second)
+				if used := budgets.Used(); used < budget/4 || used > budget/2+2<<20+crowd*128<<10 {
+					r.Errorf("the neighbours hold %d KiB", used>>10)
+				}
+
+				client := p.connect(data("c", 0))
+				r.takes(0, 0, func() {
+					r.granted(client.Call(producer("p", wire.AccessShared)))
+					client.SendRaw(message(wire.Send, 1, 100<<10))
+					r.granted(client.First(wire.SendReceipt))
+					r.PeersOf("c")[0].SendRaw(message(wire.Delivery, 1, 100<<10))
+					r.granted(client.First(wire.Delivery))
+				})
+			})
+		})
+	}
+}
+
+func TestClientsLostInMidFrameMakeWayForALargeMessage(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20)}), message(wire.Send, 1, 5<<20)
+		for range 3 {
+			lost := p.connect(data("lost", 600))
+			lost.SendRaw(large[:len(large)-1])
+			synctest.Wait()
+			cut(lost)
+		}
+		client := p.connect(data("c", 0))
+		client.SendRaw(large)
+		r.takes(0, 3*(memory.Patience+time.Second), func() { r.granted(client.First(wire.SendReceipt)) })
+		if !strings.Contains(p.logged(), "holds memory that others wait for") {
+			r.Error("the log names nobody")
+		}
+	})
+}
+
+func TestSlowBrokerHoldsUpNoOtherOfARoutedClient(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		client := r.routed()
+		slow := memnet.LinkOf(r.legWith(broker0, wire.Producer).Conn)
+		slow.Up.StallAfter(0)
+		for range 200 {
+			client.SendRaw(message(wire.Send, 1, 100<<10))
+		}
+		client.Send(about(wire.Send, 2))
+		r.takes(0, 0, func() { r.granted(client.First(wire.SendReceipt)) })
+		slow.Thaw()
+		if got := len(r.at(broker0, wire.Send)); got != 200 {
+			r.Errorf("the slow broker got %d messages in the end", got)
+		}
+	})
+}
+
+func TestTinyFramesForASlowBrokerPayForTheirOverhead(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20)})
+		client := p.connect(hello("c"))
+		r.granted(client.Call(producerOf("t0", 1)))
+		r.granted(client.Call(producerOf("t1", 2)))
+		memnet.LinkOf(r.legWith(broker0, wire.Producer).Conn).Up.StallAfter(0)
+		client.SendRaw([]byte(strings.Repeat(string(about(wire.Send, 1).Frame()), 200_000)))
+		synctest.Wait()
+		if taken := p.observer.Traffic().BytesIn; taken > 1<<20 {
+			r.Errorf("%d KiB of tiny frames were taken", taken>>10)
+		}
+	})
+}
+
+func TestRegistrationsDrawOnTheBudget(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		budgets := memory.NewBudgets(16 << 20)
+		p := r.proxy(pulsar.Options{Budgets: budgets})
+		greedy, name := p.connect(data("greedy", 0)), strings.Repeat("t", 50<<10)
+		var granted uint64
+		for ; granted < 200; granted++ {
+			reply := greedy.Call(producerOf(fmt.Sprint(name, granted), granted))
+			if reply.Refusal() != nil {
+				r.refused(reply, wire.TooManyRequests)
+				break
+			}
+		}
+		if used := budgets.Used(); used < int64(granted)*50<<10 || used > 5<<20 {
+			r.Errorf("%d registrations hold %d KiB", granted, used>>10)
+		}
+		r.granted(p.connect(data("c", 0)).Call(producerOf("t", 1)))
+		for id := range granted {
+			r.granted(greedy.Call(about(wire.CloseProducer, id)))
+		}
+		r.granted(greedy.Call(producerOf(name, 0)))
+	})
+}
+
+func TestCountsAreRefusedBeforeTheyReachABroker(t *testing.T) {
+	scripted(t, pulsartest.Settings{StoreDelay: time.Minute}, func(r *rig) {
+		client, claim := r.proxy(pulsar.Options{}).connect(data("c", 0)), consumer(wire.SubKeyShared)
+		ranges := strings.Repeat(string(wire.Message{}.WithMessage(wire.KeySharedRanges, nil)), 1<<16+1)
+		claim.Body = claim.Body.WithText(wire.SubscribeKeyShared, ranges)
+		r.refused(client.Call(claim), wire.NotAllowedError)
+
+		client.StartAs(0, about(wire.CloseProducer, 1))
+		r.refused(client.StartAs(0, about(wire.CloseProducer, 2))(), wire.NotAllowedError)
+		if len(r.at(broker0, wire.Subscribe)) != 0 || len(r.at(broker0, wire.CloseProducer)) != 1 {
+			r.Error("a refused request was sent on")
+		}
+	})
+}
+
+func TestOverloadAddsATenthOfLoginsAtMost(t *testing.T) {
+	const crowd, delay = 2000, 4 * time.Second
+	// Over that time, the budget gives a quiet listener this much.
+	const allowance = 50 + 10*int(delay/time.Second)
+	logins := func(r *rig) int { synctest.Wait(); return len(r.PeersOf("c")) }
+
+	t.Run("newcomers at slow brokers", func(t *testing.T) {
+		slow := pulsartest.Settings{Intercept: func(from *pulsartest.Peer, cmd wire.Command) bool {
+			late := cmd.Type == wire.Connect && cmd.Body.Text(wire.ConnectClientVersion) == "c"
+			if late {
+				time.AfterFunc(delay, func() { from.Send(pulsartest.Connected()) })
+			}
+			return late
+		}}
+		scripted(t, slow, func(r *rig) {
+			p := r.proxy(pulsar.Options{Seeds: pulsartest.Brokers})
+			clients := make([]*pulsartest.Peer, crowd)
+			for i := range clients {
+				clients[i] = p.dial()
+				clients[i].Send(wire.NewConnect("c", "", ""))
+			}
+			r.takes(delay, delay, func() {
+				for _, client := range clients {
+					r.granted(client.First(wire.Connected))
+				}
+			})
+			if n := logins(r); n > crowd+crowd/10+allowance {
+				r.Errorf("%d clients logged in %d times", crowd, n)
+			}
+		})
+	})
+
+	t.Run("lookups at a broker that counts as down", func(t *testing.T) {
+		scripted(t, pulsartest.Settings{}, func(r *rig) {
+			p := r.proxy(pulsar.Options{})
+			clients := make([]*pulsartest.Peer, crowd)
+			for i := range clients {
+				clients[i] = p.connect(hello("c"))
+			}
+			r.network.At(broker0).Freeze()
+			time.AfterFunc(2*delay, r.network.At(broker0).Restore)
+			var answers []func() wire.Command
+			for _, client := range clients {
+				answers = append(answers, client.Start(lookup("t")))
+			}
+			for _, answer := range answers {
+				r.granted(answer())
+			}
+			if n := logins(r); n == crowd || n > crowd+crowd/10+allowance {
+				r.Errorf("%d clients logged in %d times", crowd, n)
+			}
+		})
+	})
+}
