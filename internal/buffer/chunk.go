@@ -12,6 +12,9 @@ const (
 	chunkClasses  = 8
 	minChunkBytes = 2 << 10
 	maxChunkBytes = minChunkBytes << (chunkClasses - 1)
+	// scarceChunkBytes is the largest while memory is scarce, since nobody pays
+	// for what a paused reader has read ahead.
+	scarceChunkBytes = 32 << 10
 )
 
 // chunk is pooled memory, held by the reader that fills it and by every frame

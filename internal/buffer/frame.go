@@ -111,6 +111,10 @@ func (f *Frame) Copy(from, to int) []byte {
 	return out
 }
 
+// Memory returns what pays for the frame. Whoever keeps a copy of its bytes may
+// take that over, while nobody else holds the frame.
+func (f *Frame) Memory() *memory.Hold { return &f.hold }
+
 // Retain adds a holder.
 func (f *Frame) Retain() { f.holders.Add(1) }
 

@@ -3,6 +3,7 @@ package buffer
 import (
 	"sync"
 
+	"culvert/internal/memory"
 	"culvert/internal/socket"
 )
 
@@ -11,6 +12,8 @@ import (
 type Message struct {
 	// B is our own bytes. Append to it freely; a span lands at its current end.
 	B []byte
+	// Memory pays for B, and is released with the message.
+	Memory memory.Hold
 
 	spans     []span
 	spanBytes int
@@ -88,6 +91,7 @@ func (m *Message) Release() {
 		s.frame.Release()
 	}
 	clear(m.spans)
+	m.Memory.Release()
 	m.B, m.spans, m.spanBytes, m.tail = m.B[:0], m.spans[:0], 0, nil
 	if cap(m.B) > maxPooledBytes {
 		m.B = nil

@@ -20,6 +20,9 @@ import (
 // Its owner bounds how many of them a connection holds, by Ledger.Exhausted.
 const SmallFrameBytes = 64 << 10
 
+// tinyFrameBytes takes its place under Reader.Swell.
+const tinyFrameBytes = 1 << 10
+
 // ErrStalled means that the peer stopped in the middle of a frame, or stopped
 // taking what we write.
 var ErrStalled = errors.New("peer stalled in mid-frame")
@@ -70,6 +73,13 @@ type Reader struct {
 	// the charge grows with the bytes that arrive, and a peer that hoards memory
 	// in mid-frame is closed with memory.ErrHoarding.
 	Trusted bool
+	// Swell, if not zero, is for a Trusted peer whose frames are decoded. A large one
+	// is charged at so many times its size. Only tiny ones never wait, since the
+	// owner cannot tell from its requests how much will come.
+	Swell int
+	// Preview, if not nil, sees the first SmallFrameBytes of a large frame from a
+	// peer that is not Trusted, before memory is asked for the rest.
+	Preview func(start *Frame)
 
 	conn    net.Conn
 	socket  *socketReader   // It is nil unless conn is a plain socket.
@@ -118,7 +128,15 @@ func (r *Reader) Buffered() bool {
 		return false
 	}
 	size := int64(binary.BigEndian.Uint32(r.chunk.bytes[r.start:])) + PrefixBytes
-	return size <= int64(min(r.end-r.start, SmallFrameBytes))
+	return size <= int64(min(r.end-r.start, r.unwaitedBytes()))
+}
+
+// unwaitedBytes is the size up to which a frame never waits for the budget.
+func (r *Reader) unwaitedBytes() int {
+	if r.Swell > 0 {
+		return tinyFrameBytes
+	}
+	return SmallFrameBytes
 }
 
 // Next returns the next frame, which the caller must release. It returns
@@ -169,6 +187,9 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
 	}
 	size += PrefixBytes
+	if r.Swell > 0 {
+		return r.readSwelling(ctx, f, size)
+	}
 	if r.Trusted || size <= SmallFrameBytes {
 		return r.readBody(ctx, f, size)
 	}
@@ -177,9 +198,24 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	return cmp.Or(r.upload.stop(), err)
 }
 
+func (r *Reader) readSwelling(ctx context.Context, f *Frame, size int) error {
+	charge := size
+	if size > SmallFrameBytes {
+		charge *= r.Swell
+	}
+	if err := r.reserve(ctx, &f.hold, charge); err != nil {
+		return err
+	}
+	r.nextChunk = max(r.nextChunk, size)
+	return r.readTo(f, size, size)
+}
+
 // readBody reads the rest of a frame of so many bytes, as fast as memory is granted.
 func (r *Reader) readBody(ctx context.Context, f *Frame, size int) error {
 	for f.hold.Bytes() < size {
+		if r.Preview != nil && f.hold.Bytes() == SmallFrameBytes {
+			r.Preview(f)
+		}
 		if err := r.reserve(ctx, &f.hold, size); err != nil {
 			return err
 		}
@@ -205,7 +241,7 @@ func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 	if !r.Trusted {
 		step = min(rest, max(h.Bytes(), SmallFrameBytes))
 	}
-	if h.Bytes()+step <= SmallFrameBytes || r.Ledger.HasRoom(h, rest) {
+	if h.Bytes()+step <= r.unwaitedBytes() || r.Ledger.HasRoom(h, rest) {
 		r.Ledger.Charge(h, step)
 		return nil
 	}
@@ -290,6 +326,9 @@ func (r *Reader) read(inFrame bool) (int, error) {
 func (r *Reader) room() []byte {
 	if r.chunk == nil || r.end == len(r.chunk.bytes) {
 		r.dropChunk()
+		if r.nextChunk > scarceChunkBytes && r.Ledger.Scarce() {
+			r.nextChunk = scarceChunkBytes
+		}
 		r.chunk = newChunk(r.nextChunk)
 	}
 	return r.chunk.bytes[r.end:]

@@ -3,6 +3,8 @@ package memory
 import (
 	"context"
 	"errors"
+	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -36,14 +38,10 @@ type Ledger struct {
 	held      atomic.Int64 // This leaves out the overdraft.
 	overdraft atomic.Int64
 	waiting   atomic.Int32
-}
 
-// Hold is the memory that one frame has been granted, all from one Ledger. The
-// zero value holds nothing. It is not safe for concurrent use.
-type Hold struct {
-	ledger    *Ledger
-	bytes     int
-	overdraws bool
+	backlog atomic.Pointer[backlog]
+	mu      sync.Mutex // It keeps lent in step with a change of backlog.
+	lent    int64      // This is the loan, as the backlog has counted it.
 }
 
 // Held returns the bytes that are charged to the ledger now.
@@ -57,6 +55,22 @@ func (l *Ledger) Held() int64 {
 // Waiting reports whether one of the ledger's readers waits for memory.
 func (l *Ledger) Waiting() bool { return l != nil && l.waiting.Load() > 0 }
 
+// Borrows reports whether the ledger holds more than its share.
+func (l *Ledger) Borrows() bool { return l != nil && l.Held() > l.share }
+
+// Scarce reports whether so much of the budget is lent that buffers should be small.
+func (l *Ledger) Scarce() bool { return l != nil && l.budget.borrowed.Load() > l.budget.Limit()/4 }
+
+// Room returns by how many bytes the ledger can surely grow now.
+func (l *Ledger) Room() int {
+	if l == nil {
+		return math.MaxInt
+	}
+	held := l.held.Load()
+	owed := max(l.loan(held), l.backlog.Load().size())
+	return int(max(l.share-held, 0) + max(l.budget.free()-owed, 0)/2)
+}
+
 // Exhausted reports whether this ledger has all that it may have for now. Its
 // owner should then start no more work, and drop data that can be fetched again.
 func (l *Ledger) Exhausted() bool {
@@ -66,7 +80,7 @@ func (l *Ledger) Exhausted() bool {
 // Hoards reports whether a client that has made no progress for so long must be
 // closed, because it holds more than its share while another is starved.
 func (l *Ledger) Hoards(stuckFor time.Duration) bool {
-	return l != nil && stuckFor >= Patience && l.Held() > l.share && l.budget.starving.Load()
+	return stuckFor >= Patience && l.Borrows() && l.budget.starving.Load()
 }
 
 // HasRoom reports whether h may grow by so many bytes without waiting.
@@ -83,13 +97,23 @@ func (l *Ledger) Charge(h *Hold, bytes int) {
 	}
 }
 
+// Resize makes h hold so many bytes, whatever the limit. It never waits.
+func (l *Ledger) Resize(h *Hold, bytes int) {
+	if bytes > h.bytes {
+		l.Charge(h, bytes-h.bytes)
+	} else {
+		h.Shrink(bytes)
+	}
+}
+
 // Reserve adds bytes to h, and first waits for room if there is none. Holds
-// that are released only together must not wait for each other: they use Charge.
+// that are released only together must not wait for each other: they use Charge, or Park.
 func (l *Ledger) Reserve(ctx context.Context, h *Hold, bytes int) error {
 	if l.HasRoom(h, bytes) {
 		l.Charge(h, bytes)
 		return nil
 	}
+	h.ledger = l
 	return l.budget.await(ctx, &waiter{ledger: l, hold: h, bytes: bytes, granted: make(chan struct{})})
 }
 
@@ -97,52 +121,42 @@ func (l *Ledger) Reserve(ctx context.Context, h *Hold, bytes int) error {
 func (l *Ledger) loan(held int64) int64 { return max(held-l.share, 0) }
 
 // need returns how much must be free for the ledger to grow by so many bytes:
-// what it would borrow for them, and its whole loan once more.
+// what it would borrow for them, and once more its whole loan, or its broker's backlog.
 func (l *Ledger) need(bytes int) int64 {
 	held := l.held.Load()
 	after := l.loan(held + int64(bytes))
-	return after - l.loan(held) + after
+	if after == 0 {
+		return 0
+	}
+	more := after - l.loan(held)
+	return more + max(after, l.backlog.Load().size()+more)
 }
 
-// add counts bytes, which are negative for a release.
-func (l *Ledger) add(bytes int64, overdraws bool) {
+// add counts bytes, which are negative for a release, and returns the change in the loan.
+func (l *Ledger) add(bytes int64, overdraws bool) (borrowed int64) {
 	l.budget.used.Add(bytes)
 	if overdraws {
 		l.overdraft.Add(bytes)
-		return
+		return 0
 	}
 	held := l.held.Add(bytes)
-	if borrowed := l.loan(held) - l.loan(held-bytes); borrowed != 0 {
+	borrowed = l.loan(held) - l.loan(held-bytes)
+	if borrowed != 0 {
 		l.budget.borrowed.Add(borrowed)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.lent += borrowed
+		l.backlog.Load().add(borrowed)
 	}
+	return borrowed
 }
 
-// beginOverdraft moves what h has so far out of the budget.
-func (l *Ledger) beginOverdraft(h *Hold) {
-	h.overdraws = true
-	l.add(int64(h.bytes), true)
-	l.add(-int64(h.bytes), false)
-}
-
-func (l *Ledger) release(h *Hold) {
-	b, endsOverdraft := l.budget, h.overdraws
-	l.add(-int64(h.bytes), endsOverdraft)
-	// A release lowers the need of the ledger's own waiters, whatever is free.
-	if endsOverdraft || l.Waiting() || b.free() >= b.leastNeed.Load() {
-		b.update(func() { b.overdrawn = b.overdrawn && !endsOverdraft })
+// giveBack releases bytes that are no overdraft, and admits whom that helps.
+func (l *Ledger) giveBack(bytes int) {
+	b, repaid := l.budget, l.add(-int64(bytes), false) != 0
+	// The ledger's own waiters need less now, and so do those for its broker.
+	needsFell := l.Waiting() || repaid && l.backlog.Load() != nil && b.hasWaiters()
+	if needsFell || repaid && b.free() >= b.leastNeed.Load() {
+		b.update(func() {})
 	}
-}
-
-// Bytes returns how much has been granted.
-func (h *Hold) Bytes() int { return h.bytes }
-
-// Overdraws reports whether h has the budget's one permission to overdraw.
-func (h *Hold) Overdraws() bool { return h.overdraws }
-
-// Release returns all that h holds, and leaves it empty.
-func (h *Hold) Release() {
-	if h.ledger != nil {
-		h.ledger.release(h)
-	}
-	*h = Hold{}
 }

@@ -11,11 +11,13 @@
 //	...
 //	hold.Release()
 //
-// Three rules decide who gets memory:
+// Four rules decide who gets memory:
 //   - A ledger has a share of its own, which comes on top of the budget.
 //   - It borrows more from the budget only if as much stays free as it has then
 //     borrowed. So the heaviest stop first, and leave room for any lighter one.
-//   - One Hold at a time may overdraw, outside the budget. So a frame of any size
+//   - Ledgers that wait for the same broker borrow as one, by that rule. So a slow
+//     broker leaves room for the others.
+//   - One ledger at a time may overdraw, outside the budget. So a frame of any size
 //     gets through in the end, and takes nothing from the others.
 //
 // The package counts bytes and allocates none of them.
@@ -38,6 +40,9 @@ const (
 	// A ledger's share is one in sharesPerBudget of the budget, up to maxShare.
 	sharesPerBudget = 1024
 	maxShare        = 128 << 10
+	// Waiters join a parked overdraft until those that have joined add up to the
+	// budget's limit, or to minJoined.
+	minJoined = 64 << 20
 )
 
 // Budgets are the two budgets of a process. They are separate so that requests
@@ -79,9 +84,18 @@ type Budget struct {
 	leastNeed atomic.Int64 // With less than this free, no waiter can be admitted.
 	starving  atomic.Bool  // Some waiter is starved.
 
+	backlogs sync.Map // The key is a broker's name.
+
 	mu        sync.Mutex // It guards the fields below.
 	waiters   []*waiter  // The oldest is first.
-	overdrawn bool       // Some Hold has the permission to overdraw.
+	overdraft overdraft
+}
+
+// overdraft is the one permission to exceed a budget.
+type overdraft struct {
+	ledger        *Ledger // It has the permission while holds is not zero.
+	holds, parked int
+	joined        int64 // So many bytes were granted because a Hold was parked.
 }
 
 // waiter is a charge that waits for room.
@@ -116,6 +130,8 @@ func (b *Budget) Waiting() int {
 }
 
 func (b *Budget) share() int64 { return min(b.Limit()/sharesPerBudget, maxShare) }
+
+func (b *Budget) hasWaiters() bool { return b.leastNeed.Load() != math.MaxInt64 }
 
 func (b *Budget) free() int64 { return max(b.Limit()-b.borrowed.Load(), 0) }
 
@@ -154,23 +170,40 @@ func (b *Budget) update(change func()) {
 }
 
 // admit grants what it can, the lightest first, and returns the least need of
-// those who go on waiting. The overdraft goes by age, so that light waiters
-// cannot pass a heavy one for ever.
+// those who go on waiting.
 func (b *Budget) admit() (leastNeed int64) {
 	for len(b.waiters) > 0 {
 		w := slices.MinFunc(b.waiters, func(x, y *waiter) int { return cmp.Compare(x.need(), y.need()) })
 		need := w.need()
 		if need > b.free() {
-			if b.overdrawn {
+			w = b.nextToOverdraw()
+			if w == nil {
 				return need
 			}
-			w = b.waiters[max(slices.IndexFunc(b.waiters, (*waiter).starved), 0)]
-			b.overdrawn = true
-			w.ledger.beginOverdraft(w.hold)
+			b.overdraft.joined += int64(w.bytes)
+			if b.overdraft.holds == 0 {
+				b.overdraft.joined = 0
+			}
+			w.hold.beginOverdraft()
 		}
 		w.ledger.Charge(w.hold, w.bytes)
 		b.remove(w)
 		close(w.granted)
 	}
 	return math.MaxInt64
+}
+
+// nextToOverdraw may return nil. The overdraft goes by age, so that light waiters
+// cannot pass a heavy one for ever.
+func (b *Budget) nextToOverdraw() *waiter {
+	o := &b.overdraft
+	if o.holds == 0 {
+		return b.waiters[max(slices.IndexFunc(b.waiters, (*waiter).starved), 0)]
+	}
+	if o.parked > 0 && o.joined < max(b.Limit(), minJoined) {
+		if i := slices.IndexFunc(b.waiters, func(w *waiter) bool { return w.ledger == o.ledger }); i >= 0 {
+			return b.waiters[i]
+		}
+	}
+	return nil
 }

@@ -76,6 +76,57 @@ func TestHogsLeaveRoomForALighterClient(t *testing.T) {
 	}
 }
 
+func TestASlowBrokerLeavesRoomForTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets := NewBudgets(0)
+		write := func(broker string, bytes int) *claim {
+			l := &budgets.NewAccount().Requests
+			l.WaitsFor(broker)
+			return ask(t, l, bytes)
+		}
+		first := write("slow", mebibyte)
+		var waiting []*claim
+		for range 200 {
+			c := write("slow", mebibyte)
+			if !c.granted() {
+				waiting = append(waiting, c)
+			}
+		}
+		if backlog := budgets.Requests.Backlogs()["slow"]; backlog > budgets.Requests.Limit()/2 || len(waiting) == 0 {
+			t.Fatalf("%d bytes wait for one broker", backlog)
+		}
+		healthy := write("healthy", 20*mebibyte)
+		if !healthy.granted() {
+			t.Error("a write to another broker waits")
+		}
+		healthy.Release()
+		first.Release()
+		if !waiting[0].granted() || waiting[1].granted() {
+			t.Error("room for one did not admit the oldest, and it alone")
+		}
+	})
+}
+
+func TestAParkedOverdraftAdmitsItsOwnLedgerWithinBounds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budgets, _, first := full(t)
+		stranger, second := ask(t, &budgets.NewAccount().Requests, mebibyte), ask(t, first.ledger, DefaultBytes)
+		if second.granted() {
+			t.Fatal("it joined an overdraft that can end by itself")
+		}
+		first.Park()
+		third := ask(t, first.ledger, mebibyte)
+		if !second.granted() || third.granted() || stranger.granted() {
+			t.Fatal("only the second may join")
+		}
+		first.Take(&second.Hold)
+		first.Shrink(maxShare)
+		if first.Overdraws() || !stranger.granted() {
+			t.Error("what fits in a share still overdraws")
+		}
+	})
+}
+
 // full returns budgets with all borrowed and the overdraft taken.
 func full(t *testing.T) (budgets *Budgets, borrowed *Hold, overdraft *claim) {
 	budgets, borrowed = NewBudgets(0), new(Hold)
@@ -149,10 +200,17 @@ func TestEveryWaitEndsAndTheBudgetIsWholeAfterwards(t *testing.T) {
 						if random.IntN(10) == 0 {
 							time.AfterFunc(time.Millisecond, cancel)
 						}
-						var h Hold
-						for range 2 {
-							_ = l.Reserve(ctx, &h, 1+random.IntN(1<<random.IntN(23))) // Some are cancelled on purpose.
+						var h, part Hold
+						reserve := func(h *Hold) {
+							_ = l.Reserve(ctx, h, 1+random.IntN(1<<random.IntN(23))) // Some are cancelled on purpose.
 						}
+						l.WaitsFor([]string{"", "a", "b"}[random.IntN(3)])
+						reserve(&h)
+						reserve(&h)
+						h.Park()
+						reserve(&part)
+						h.Take(&part)
+						h.Shrink(random.IntN(mebibyte))
 						time.Sleep(time.Duration(random.IntN(2)) * time.Millisecond)
 						h.Release()
 						cancel()
@@ -161,8 +219,8 @@ func TestEveryWaitEndsAndTheBudgetIsWholeAfterwards(t *testing.T) {
 			}
 		}
 		readers.Wait()
-		if b := &budgets.Responses; b.Used() != 0 || b.free() != b.Limit() || b.overdrawn || b.Waited() == 0 {
-			t.Errorf("used %d, free %d, overdrawn %v, waited %v", b.Used(), b.free(), b.overdrawn, b.Waited())
+		if b := &budgets.Responses; b.Used() != 0 || b.free() != b.Limit() || b.overdraft.holds+b.overdraft.parked+len(b.Backlogs()) != 0 || b.Waited() == 0 {
+			t.Errorf("used %d, free %d, overdraft %+v, backlogs %v, waited %v", b.Used(), b.free(), b.overdraft, b.Backlogs(), b.Waited())
 		}
 	})
 }
