@@ -12,8 +12,8 @@ const (
 	chunkClasses  = 8
 	minChunkBytes = 2 << 10
 	maxChunkBytes = minChunkBytes << (chunkClasses - 1)
-	// scarceChunkBytes is the largest while memory is scarce, since nobody pays
-	// for what a paused reader has read ahead.
+	// scarceChunkBytes is the most that is read ahead while memory is scarce,
+	// since nobody pays for that.
 	scarceChunkBytes = 32 << 10
 )
 

@@ -23,6 +23,10 @@ const SmallFrameBytes = 64 << 10
 // tinyFrameBytes takes its place under Reader.Swell.
 const tinyFrameBytes = 1 << 10
 
+// headBytes is how much of a large frame is read before it may have to wait. It
+// is little, or many waiters would use up the room that is left for the light.
+const headBytes = minChunkBytes
+
 // ErrStalled means that the peer stopped in the middle of a frame, or stopped
 // taking what we write.
 var ErrStalled = errors.New("peer stalled in mid-frame")
@@ -77,7 +81,7 @@ type Reader struct {
 	// is charged at so many times its size. Only tiny ones never wait, since the
 	// owner cannot tell from its requests how much will come.
 	Swell int
-	// Preview, if not nil, sees the first SmallFrameBytes of a large frame from a
+	// Preview, if not nil, sees the head of a large frame from a
 	// peer that is not Trusted, before memory is asked for the rest.
 	Preview func(start *Frame)
 
@@ -93,6 +97,7 @@ type Reader struct {
 	chunk      *chunk
 	start, end int // The bytes between them are read, but not yet in a frame.
 	nextChunk  int // The size of the next chunk follows recent traffic.
+	granted    int // So many of the bytes to come are paid for.
 	deadline   time.Time
 	upload     uploadWatch
 
@@ -213,7 +218,7 @@ func (r *Reader) readSwelling(ctx context.Context, f *Frame, size int) error {
 // readBody reads the rest of a frame of so many bytes, as fast as memory is granted.
 func (r *Reader) readBody(ctx context.Context, f *Frame, size int) error {
 	for f.hold.Bytes() < size {
-		if r.Preview != nil && f.hold.Bytes() == SmallFrameBytes {
+		if r.Preview != nil && size > SmallFrameBytes && f.hold.Bytes() == headBytes {
 			r.Preview(f)
 		}
 		if err := r.reserve(ctx, &f.hold, size); err != nil {
@@ -238,10 +243,15 @@ func (r *Reader) allows(size int) bool { return size >= 0 && (r.MaxBytes == 0 ||
 func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 	rest := size - h.Bytes()
 	step := rest
-	if !r.Trusted {
-		step = min(rest, max(h.Bytes(), SmallFrameBytes))
+	switch {
+	case r.Trusted || size <= SmallFrameBytes:
+	case h.Bytes() == 0:
+		r.Ledger.Charge(h, headBytes)
+		return nil
+	default:
+		step = min(rest, max(h.Bytes(), SmallFrameBytes-headBytes))
 	}
-	if h.Bytes()+step <= r.unwaitedBytes() || r.Ledger.HasRoom(h, rest) {
+	if size <= r.unwaitedBytes() || r.Ledger.HasRoom(h, rest) {
 		r.Ledger.Charge(h, step)
 		return nil
 	}
@@ -254,6 +264,7 @@ func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 func (r *Reader) readTo(f *Frame, bytes, size int) error {
 	for f.Len() < bytes {
 		if r.start == r.end {
+			r.granted = bytes - f.Len()
 			piped, err := r.pipeRest(f, size)
 			if !piped && err == nil {
 				err = r.fill(f.size > 0)
@@ -326,10 +337,11 @@ func (r *Reader) read(inFrame bool) (int, error) {
 func (r *Reader) room() []byte {
 	if r.chunk == nil || r.end == len(r.chunk.bytes) {
 		r.dropChunk()
-		if r.nextChunk > scarceChunkBytes && r.Ledger.Scarce() {
-			r.nextChunk = scarceChunkBytes
+		size := r.nextChunk
+		if size > scarceChunkBytes && r.Ledger.Scarce() {
+			size = min(size, max(r.granted/2, scarceChunkBytes))
 		}
-		r.chunk = newChunk(r.nextChunk)
+		r.chunk = newChunk(size)
 	}
 	return r.chunk.bytes[r.end:]
 }

@@ -8,13 +8,9 @@ import (
 	"culvert/internal/memory"
 )
 
-const (
-	// progressBytes is the least that counts as progress within a frame.
-	progressBytes = 64 << 10
-	uploadLook    = time.Second
-)
+const uploadLook = time.Second
 
-var errSlowUpload = fmt.Errorf("%w: less than %d KiB of its request came in %v", memory.ErrHoarding, progressBytes>>10, memory.Patience)
+var errSlowUpload = fmt.Errorf("%w: less than %d KiB of its request came in %v", memory.ErrHoarding, memory.ProgressBytes>>10, memory.Patience)
 
 // uploadWatch closes a client that trickles a large frame, or has vanished in
 // the middle of one, while others are starved of the memory that it holds.
@@ -56,7 +52,7 @@ func (w *uploadWatch) look() {
 	switch {
 	case w.ledger == nil:
 		return
-	case received-w.received >= progressBytes, w.reader.Paused():
+	case received-w.received >= memory.ProgressBytes, w.reader.Paused():
 		w.received, w.since = received, time.Now()
 	case w.ledger.Hoards(time.Since(w.since)):
 		w.err = errSlowUpload

@@ -3,13 +3,10 @@ package kafka
 import (
 	"fmt"
 	"slices"
-	"time"
 
-	"culvert/internal/buffer"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
-	"culvert/internal/memory"
 	"culvert/internal/observe"
 )
 
@@ -22,8 +19,6 @@ const (
 	lightWeight      = 16
 	heavyWeight      = 128
 	maxRequestBytes  = 32 << 20
-	// maxUnreadBytes of answers may wait for the client before we stop reading.
-	maxUnreadBytes = 1 << 20
 )
 
 // answerQueue is the requests in progress.
@@ -33,10 +28,8 @@ type answerQueue struct {
 	done          []*api.Request          // These have yet to be merged.
 	weight, bytes int
 
-	finished        func(*api.Request)
-	sender, watcher *serial.Task
-	written         int64     // The client had taken so much when it was last looked at.
-	writtenAt       time.Time // That was first seen then.
+	finished func(*api.Request)
+	sender   *serial.Task
 }
 
 // queued is a request with what it counts for.
@@ -47,7 +40,7 @@ type queued struct {
 
 func (s *session) openAnswers() {
 	q := &s.answers
-	q.sender, q.watcher = s.lock.NewTask(serial.Answering, s.answerDue), s.lock.NewTask(serial.Watching, s.watchUnread)
+	q.sender = s.lock.NewTask(serial.Answering, s.answerDue)
 	q.finished = func(r *api.Request) {
 		q.done = append(q.done, r)
 		q.sender.RunSoon()
@@ -104,14 +97,16 @@ func (s *session) answerDue() {
 			q.release(entry)
 		}
 	}
-	q.done = slices.Delete(q.done, 0, len(q.done))
 	n := 0
 	for ; n < len(q.due) && q.due[n].IsDone(); n++ {
 		s.report(q.due[n].Request)
 		s.write(q.due[n].Request)
 		q.release(q.due[n])
 	}
-	q.due = slices.Delete(q.due, 0, n)
+	for _, r := range q.done {
+		r.AnswerMemory.Park() // If it still has any, it waits for earlier answers.
+	}
+	q.due, q.done = slices.Delete(q.due, 0, n), slices.Delete(q.done, 0, len(q.done))
 	if s.phase != serving {
 		s.departure.task.RunSoon()
 	}
@@ -148,27 +143,13 @@ func (s *session) write(r *api.Request) {
 	m := r.Message
 	r.Message = nil
 	if m == nil {
+		throttleResponse(r)
 		m = wire.NewResponse(r.API, r.Correlation)
 		m.B = r.Response.AppendTo(m.B)
 	}
 	wire.Seal(m)
 	s.observer.Bytes(0, m.Len())
-	if m.Len() > buffer.SmallFrameBytes {
-		s.answers.watcher.RunAt(s.lock.Now().Add(time.Second))
-	}
+	s.throttleAnswer(r, m)
+	s.chargeAnswer(r, m)
 	s.lock.Send(s.writer, m)
-}
-
-// watchUnread closes a client that sits on memory which others are waiting for.
-func (s *session) watchUnread() {
-	q, now := &s.answers, s.lock.Now()
-	if s.writer.Pending() == 0 {
-		return
-	}
-	if written := s.writer.Written(); written != q.written {
-		q.written, q.writtenAt = written, now
-	} else if s.account.Responses.Hoards(now.Sub(q.writtenAt)) {
-		s.cancel(memory.ErrHoarding)
-	}
-	q.watcher.RunAt(now.Add(time.Second))
 }

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/route"
@@ -51,6 +52,8 @@ type Options struct {
 	Auth auth.Options
 
 	Budgets *memory.Budgets
+	// Extra bounds the attempts that no client asked for.
+	Extra extra.Budgets
 	// MaxFrameBytes limits a request.
 	MaxFrameBytes int
 	// BrokerTimeout is how long a probe may take before its broker counts as silent.
@@ -82,6 +85,7 @@ func New(options Options) (*Proxy, error) {
 		options.Dial = new(transport.Dialer).Dial
 	}
 	options.Budgets = cmp.Or(options.Budgets, memory.NewBudgets(0))
+	options.Extra = cmp.Or(options.Extra, extra.NewBudgets())
 	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	options.MaxFrameBytes = cmp.Or(options.MaxFrameBytes, DefaultMaxFrameBytes)
 	options.BrokerTimeout = cmp.Or(options.BrokerTimeout, DefaultBrokerTimeout)
@@ -93,7 +97,7 @@ func New(options Options) (*Proxy, error) {
 		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout, ClusterID: options.ClusterID,
 		Login: ownLogin(options.Auth.Own), Observer: options.Observer, Log: options.Log,
 	})
-	p.logins = auth.New(options.Auth, auth.Cluster{Snapshot: p.topology.Snapshot, Dial: options.Dial})
+	p.logins = auth.New(options.Auth, auth.Cluster{Snapshot: p.topology.Snapshot, Dial: options.Dial, Extra: options.Extra.Connections})
 	var err error
 	p.views, err = view.New(options.View, p.topology, options.Dial, options.Log)
 	if err != nil {

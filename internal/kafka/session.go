@@ -20,6 +20,7 @@ import (
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -60,6 +61,9 @@ type session struct {
 	answers   answerQueue
 	phase     phase
 	departure departure
+	borrowing borrowing
+
+	mutedUntil time.Time // A throttle lasts until then.
 
 	handling bool // A request has been read and is not in line yet.
 	stopped  bool // The listener is stopping, and waits for nothing.
@@ -79,19 +83,24 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
+	s.reader.Preview = s.previewFrame
 	s.introduce(stranger)
 	s.filters = filter.NewChain(p.options.Filters, s.observer)
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
+		Extra:     p.options.Extra.Connections,
 		Responses: &s.account.Responses, Observer: s.observer, Identity: &s.client.Identity,
 		Login:       s.loginLane,
 		Changed:     func() { s.engine.Wake() },
 		Barred:      func(cause error) { s.leave(cause, 0) },
 		CloseClient: s.cancel,
 	})
-	s.engine = route.New(route.Config{Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client}, p.options.Resend, s.hangUp)
+	s.engine = route.New(route.Config{
+		Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client, Extra: p.options.Extra.Requests,
+	}, p.options.Resend, s.hangUp)
 	s.departure.task = s.lock.NewTask(serial.Watching, s.depart)
 	s.openAnswers()
+	s.openBorrowing()
 	s.openLogin()
 	return s
 }
@@ -142,8 +151,7 @@ func (s *session) readAll() {
 			s.close(err)
 			return
 		}
-		// If writing has failed, the requests that did arrive are still read.
-		_ = s.writer.WaitBelow(maxUnreadBytes)
+		s.awaitReading()
 	}
 }
 
@@ -173,6 +181,7 @@ func (s *session) take(frame *buffer.Frame) (err error) {
 		err = s.handle(frame)
 	}
 	s.handling = false
+	s.noteTaken()
 	s.meterLogin(frame.Len())
 	if s.phase == halfClosed {
 		s.departure.until = s.lock.Now().Add(farewell)
@@ -240,6 +249,7 @@ func (s *session) disconnect() {
 func (s *session) logClose(cause error) {
 	_, isBad := errors.AsType[badInput](cause)
 	_, isTooLarge := errors.AsType[*buffer.SizeError](cause)
+	_, isRuledOut := errors.AsType[*rule.Refusal](cause)
 	switch log := s.proxy.clientLog; {
 	case isBad, isTooLarge, errors.Is(cause, buffer.ErrStalled):
 		log.Warn("closed a client for bad input", "client", s.conn.Source, "cause", cause)
@@ -247,6 +257,9 @@ func (s *session) logClose(cause error) {
 	case auth.IsRefusal(cause):
 		log.Warn("refused a login", "client", s.conn.Source, "cause", cause)
 		s.observer.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: cause.Error()})
+	case isRuledOut:
+		log.Warn("refused a client", "client", s.conn.Source, "client_id", s.client.ClientID, "principal", s.client.Principal, "cause", cause)
+		s.observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "connection closed: " + cause.Error()})
 	case isRoutine(cause):
 		log.Debug("client left", "client", s.conn.Source, "cause", cause)
 	default:

@@ -38,9 +38,11 @@ func (s *session) handle(frame *buffer.Frame) error {
 	}
 	err = s.admit(r)
 	if err != nil {
+		r.Release()
 		return err
 	}
 	s.filters.Request(r)
+	s.meterRequest(r)
 	err = plan(r)
 	if err == nil {
 		err = s.senderOf(r).Start(r)
@@ -71,16 +73,25 @@ func (s *session) read(frame *buffer.Frame) (*api.Request, error) {
 	}, nil
 }
 
-// admit checks the client's login, decodes the request and waits for its turn.
+// admit checks the client's login and the rules, pays for the request, decodes it
+// and waits for its turn.
 func (s *session) admit(r *api.Request) error {
 	d := r.Descriptor
 	err := s.awaitCluster()
 	if err == nil && d.Service != api.Login {
 		err = s.login.gate.Admit(r.API)
 	}
+	if err == nil {
+		err = s.identify(r)
+	}
+	if err == nil && r.Version <= d.Max {
+		s.awaitThrottle()
+		err = s.charge(r)
+	}
 	if err != nil {
 		return err
 	}
+	s.proxy.options.Extra.Requests.Earn()
 	if !d.Scanned && r.Version <= d.Max {
 		r.Decoded, err = r.DecodeRequest()
 		if err != nil {
@@ -128,8 +139,8 @@ func (s *session) awaitTurn(r *api.Request) {
 		// So a poll sees the client's own writes, takes its session's next epoch,
 		// and one answer at a time is in memory.
 		s.wait(s.answers.noneDue)
-		if s.writer.Pending() > maxUnreadBytes {
-			s.lock.Outside(func() { _ = s.writer.WaitBelow(maxUnreadBytes) })
+		if s.writer.Pending() > s.unreadAllowed() {
+			s.lock.Outside(s.awaitReading)
 		}
 	case d.Route == api.All, d.Route == api.Named && !s.client.View.Real(), d.Route == api.Meant:
 		renewed := false
@@ -162,13 +173,14 @@ func (s *session) senderOf(r *api.Request) api.Sender {
 	case api.Fetching:
 		if s.fetcher == nil {
 			s.fetcher = fetch.New(s.engine.Config, s.engine.Locator(), fetch.Options{
-				Rack: s.proxy.options.Rack, Responses: &s.account.Responses, Crowded: func() bool { return s.crowded },
+				Rack: s.proxy.options.Rack, Requests: &s.account.Requests, Responses: &s.account.Responses,
+				Crowded: func() bool { return s.crowded }, Quota: s.conn.Pass.BytesPerSecond,
 			})
 		}
 		return s.fetcher
 	case api.Sharing:
 		if s.sharer == nil {
-			s.sharer = share.New(s.engine.Config, s.engine.Locator())
+			s.sharer = share.New(s.engine.Config, s.engine.Locator(), &s.account.Responses)
 		}
 		return s.sharer
 	case api.Greeting:

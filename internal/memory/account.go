@@ -13,6 +13,9 @@ import (
 // while others are starved of it.
 const Patience = 15 * time.Second
 
+// ProgressBytes is the least that counts as progress, in either direction.
+const ProgressBytes = 64 << 10
+
 // ErrHoarding is the reason for closing a client of which Ledger.Hoards is true.
 var ErrHoarding = errors.New("the client holds memory that others wait for, and makes no progress")
 

@@ -26,6 +26,14 @@ func (h *Hold) Release() {
 	*h = Hold{}
 }
 
+// Grow makes h hold at least so many bytes, whatever the limit. An empty Hold
+// has no ledger to charge, and stays empty.
+func (h *Hold) Grow(bytes int) {
+	if h.ledger != nil && bytes > h.bytes {
+		h.ledger.Charge(h, bytes-h.bytes)
+	}
+}
+
 // Shrink returns what h holds beyond so many bytes. If the budget has room for
 // the rest, that stops being an overdraft.
 func (h *Hold) Shrink(bytes int) {

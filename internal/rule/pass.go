@@ -1,8 +1,10 @@
 package rule
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -17,7 +19,8 @@ type Refusal struct {
 func (r *Refusal) Error() string { return fmt.Sprintf("the rule %q %s", r.Rule, r.Reason) }
 
 // Pass is what the rules have granted one connection. Any goroutine may call
-// Charge and Meters, and one at a time the other methods. A nil Pass allows everything.
+// Charge, Meters and BytesPerSecond, and one at a time the other methods.
+// A nil Pass allows everything.
 type Pass struct {
 	live    *Live
 	subject Subject
@@ -152,6 +155,15 @@ func (p *Pass) held() []*tally {
 // Meters reports whether a rule limits the connection's bytes.
 func (p *Pass) Meters() bool {
 	return slices.ContainsFunc(p.held(), func(t *tally) bool { return t.meter.limits.BytesPerSecond > 0 })
+}
+
+// BytesPerSecond returns the lowest rate that holds for the connection, or math.MaxInt.
+func (p *Pass) BytesPerSecond() int {
+	lowest := math.MaxInt
+	for _, t := range p.held() {
+		lowest = min(lowest, cmp.Or(t.meter.limits.BytesPerSecond, lowest))
+	}
+	return lowest
 }
 
 // Charge counts bytes, and returns how long the connection must pause in that

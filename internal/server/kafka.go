@@ -21,6 +21,7 @@ func newKafka(settings *config.Kafka, env environment) (transport.Service, error
 		Filters:       filter.Options{ReadOnly: settings.ReadOnly},
 		Auth:          settings.AuthOptions(),
 		Budgets:       env.budgets,
+		Extra:         env.extra,
 		MaxFrameBytes: int(settings.MaxFrame),
 		BrokerTimeout: settings.BrokerTimeout,
 		Observer:      env.observer,

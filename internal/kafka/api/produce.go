@@ -235,6 +235,10 @@ func (p *producePlan) AppendTo(dst []byte) []byte {
 	return wire.AppendProduceResponse(dst, p.request.API, p.results, p.throttle, endpoints)
 }
 
+// Throttle and SetThrottle are those of kmsg's responses.
+func (p *producePlan) Throttle() (millis int32, afterAnswer bool) { return p.throttle, true }
+func (p *producePlan) SetThrottle(millis int32)                   { p.throttle = millis }
+
 func (p *producePlan) Release() {
 	p.releaseFrame()
 	p.view = nil

@@ -9,6 +9,7 @@ import (
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/library"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 )
 
 // Client is who is at the other end of a connection. It changes only between requests.
@@ -36,6 +37,12 @@ type Request struct {
 	Refusal Failure
 	// Plan is set for a Routed request.
 	Plan Plan
+
+	// Throttle is how long the client is told to pause, and made to. A filter may raise it.
+	Throttle time.Duration
+	// Memory pays for the request beyond its frame, and AnswerMemory for the
+	// brokers' answers once they are decoded.
+	Memory, AnswerMemory memory.Hold
 
 	// Broker is where the request went, in the terms of observe.Request.
 	Broker int32
@@ -65,6 +72,12 @@ type Sender interface {
 	Start(*Request) error
 }
 
+// Keep takes over the memory of a broker's answer that has been decoded for the request.
+func (r *Request) Keep(answer *buffer.Frame) {
+	answer.Memory().Grow(wire.Swell * answer.Len())
+	r.AnswerMemory.Take(answer.Memory())
+}
+
 // Done tells that the request has its final outcome.
 func (r *Request) Done(code int16) {
 	r.Code, r.isDone = code, true
@@ -88,4 +101,6 @@ func (r *Request) Release() {
 	if r.Message != nil {
 		r.Message.Release()
 	}
+	r.Memory.Release()
+	r.AnswerMemory.Release()
 }

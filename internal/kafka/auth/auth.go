@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/transport"
 )
@@ -40,6 +41,8 @@ type Options struct {
 type Cluster struct {
 	Snapshot func() *topology.Snapshot
 	Dial     transport.Dial
+	// Extra pays for logins that are raced. It may be nil.
+	Extra *extra.Budget
 }
 
 // Logins is what the clients of one listener share.

@@ -6,9 +6,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
-	"culvert/internal/transport"
 )
 
 // headStart is how long one broker has before the next is dialled as well.
@@ -24,7 +24,7 @@ func (l *Logins) open(ctx context.Context, client wire.Identity, mechanism strin
 		}
 		return x, err
 	}
-	x, err := transport.Race(ctx, l.cluster.Snapshot().Candidates(rand.Uint32()), headStart, attempt, (*exchange).close)
+	x, err := extra.Race(ctx, l.cluster.Extra, l.cluster.Snapshot().Candidates(rand.Uint32()), headStart, attempt, (*exchange).close)
 	if err != nil {
 		return nil, fmt.Errorf("no broker could check the login: %w", err)
 	}

@@ -169,6 +169,10 @@ func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
 		entry.Leader.ID, endpoints = endpoint.ID, wire.WithEndpoint(endpoints, endpoint)
 	}
 	r := f.poll.request
+	if f.isPressed() {
+		header.SessionID = 0
+		f.handOver(r)
+	}
 	r.Message = wire.NewResponse(r.API, r.Correlation)
 	wire.AppendFetchResponse(r.Message, r.API, header, entries, endpoints)
 	f.poll.request, f.answered = nil, f.now()

@@ -35,8 +35,10 @@ const (
 type Options struct {
 	// Rack, if set, takes the place of the client's own (KIP-392).
 	Rack string
-	// Responses pays for the records that wait in slots.
-	Responses *memory.Ledger
+	// Requests pays for the slots, and Responses for the records that wait in them.
+	Requests, Responses *memory.Ledger
+	// Quota returns the bytes a second that the client may read. An answer holds no more.
+	Quota func() int
 	// Crowded reports whether the connection carries urgent requests too.
 	Crowded func() bool
 }
@@ -63,6 +65,7 @@ type Fetcher struct {
 	noGuessBefore time.Time
 
 	stepper, sweeper *serial.Task
+	footprint        footprint
 
 	// Memory that is reused from one request to the next.
 	incoming, outgoing wire.FetchRequest
@@ -125,14 +128,17 @@ func (f *Fetcher) Start(r *api.Request) error {
 	r.Broker = observe.ManyBrokers
 	f.poll = poll{
 		number: f.poll.number + 1, request: r, rack: cmp.Or(f.options.Rack, req.Rack),
-		maxBytes: min(int(req.MaxBytes), maxAnswerBytes), wait: wait, arrived: now, deadline: now.Add(wait),
+		maxBytes: min(int(req.MaxBytes), maxAnswerBytes, f.options.Quota()), wait: wait, arrived: now, deadline: now.Add(wait),
 		turnaround: now.Sub(f.answered),
 	}
+	f.sweeper.RunAt(now.Add(sweepEvery))
 	if req.ReplicaID >= 0 {
+		f.pay(r)
 		f.refuseReplica(req)
 		return nil
 	}
 	code := f.enrol(req)
+	f.pay(r)
 	if code != 0 {
 		f.finish(wire.FetchHeader{Code: code}, nil)
 		return nil
@@ -140,11 +146,13 @@ func (f *Fetcher) Start(r *api.Request) error {
 	if f.options.Crowded() {
 		f.cutShort(crowdedWait)
 	}
+	if f.isPressed() {
+		f.cutShort(pressedWait)
+	}
 	if len(f.wanted) == 0 {
 		f.cutShort(0)
 	}
 	f.expectReturn()
-	f.sweeper.RunAt(now.Add(sweepEvery))
 	f.step()
 	return nil
 }
@@ -216,6 +224,5 @@ func (f *Fetcher) Close() {
 	if f.poll.request != nil {
 		f.answer()
 	}
-	f.poll.aheadAt = time.Time{}
-	f.changeTerms(terms{})
+	f.shed()
 }

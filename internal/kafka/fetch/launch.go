@@ -13,10 +13,8 @@ import (
 )
 
 const (
-	// maxFlightBytes is what one sub-fetch may ask for, and pressedFlightBytes
-	// the same while the memory budget is exhausted.
-	maxFlightBytes     = 16 << 20
-	pressedFlightBytes = 1 << 20
+	// maxFlightBytes is the most that one sub-fetch asks for.
+	maxFlightBytes = 16 << 20
 	// flightSilence is how long beyond its wait a sub-fetch is given, as by most
 	// clients. It doubles up to maxDoublings times for a broker that needs more.
 	flightSilence = 30 * time.Second
@@ -158,11 +156,8 @@ func (f *Fetcher) send(fl *flight, lane *upstream.Lane) {
 	req := &f.outgoing
 	*req = wire.FetchRequest{
 		MaxWaitMillis: int32(fl.Wait / time.Millisecond), MinBytes: f.terms.minBytes, Isolation: f.terms.isolation,
-		MaxBytes: int32(min(f.poll.maxBytes, maxFlightBytes)), SessionEpoch: finalEpoch,
+		MaxBytes: f.flightBytes(), SessionEpoch: finalEpoch,
 		Partitions: req.Partitions[:0], Forgotten: req.Forgotten[:0],
-	}
-	if f.options.Responses.Exhausted() {
-		req.MaxBytes = min(req.MaxBytes, pressedFlightBytes)
 	}
 	if !now.Before(f.noRackBefore) {
 		req.Rack = f.poll.rack

@@ -67,6 +67,7 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 		f.changeTerms(f.terms)
 		f.endSession()
 		clear(f.slots)
+		f.footprint.slots = 0
 		return kerr.FetchSessionIDNotFound.Code
 	}
 	for _, s := range f.wanted {

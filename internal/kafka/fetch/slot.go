@@ -29,6 +29,7 @@ const (
 // slot is one partition.
 type slot struct {
 	state slotState
+	bytes int // It counts for so many in the footprint.
 	want  wire.FetchPartition
 	poll  uint64    // This is the latest poll that wanted it.
 	asked time.Time // That was then.
@@ -75,7 +76,11 @@ func (f *Fetcher) lookup(p *wire.TopicPartition, likely []*slot, i int) *slot {
 func (f *Fetcher) slotFor(want wire.FetchPartition, previous []*slot, i int) *slot {
 	s := f.lookup(&want.TopicPartition, previous, i)
 	if s == nil {
-		s = &slot{want: want, news: noNews}
+		s = &slot{want: want, news: noNews, bytes: SlotBytes}
+		if i == 0 || want.Topic != f.incoming.Partitions[i-1].Topic {
+			s.bytes += len(want.Topic.Name)
+		}
+		f.footprint.slots += s.bytes
 		f.slots[want.TopicPartition] = s
 		f.locator.NoteTopic(want.Topic)
 	} else if s.want != want {
@@ -142,7 +147,9 @@ func (f *Fetcher) sweep() {
 			s.marks, s.primed = wire.NoWatermarks, false
 		default:
 			s.state, s.flight = dropped, nil
+			f.footprint.slots -= s.bytes
 			delete(f.slots, key)
 		}
 	}
+	f.reviewFootprint()
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
@@ -31,6 +32,8 @@ type Config struct {
 	Pool     *upstream.Pool
 	Observer *observe.Client
 	Client   *api.Client
+	// Extra pays for resends, races and repeated lookups.
+	Extra *extra.Budget
 }
 
 // Engine is the api.Sender of the requests that have a Plan.

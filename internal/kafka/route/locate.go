@@ -103,13 +103,16 @@ func (l *Locator) Locate(target api.Target, purpose upstream.Purpose, s *Search,
 		s.Backoff = Backoff{}
 		task.RunAt(now.Add(checkEvery))
 		if brokers.Ready() && l.isStale(target, s) {
-			l.ask(question{target: target}, s, task)
+			l.askAgain(question{target: target}, s, task)
 		}
 		return Location{Outcome: Down, Broker: broker}
 	case s.confirmed: // Some broker has refused what the lookup found.
 		s.confirmed = false
 		s.Failed(now)
 		task.RunAt(s.NotBefore)
+	case !s.lookedAt.IsZero() && s.pause > 0:
+		l.askAgain(question{target: target, askTwice: true}, s, task)
+		task.RunAt(now.Add(checkEvery))
 	default: // A route to a broker that is down may just be old.
 		l.Ask(target, s, task)
 		task.RunAt(now.Add(checkEvery))

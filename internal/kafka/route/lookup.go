@@ -81,12 +81,15 @@ func (l *Locator) startLookups() {
 
 // conclude hands a lookup's results to those who asked.
 func (l *Locator) conclude(plan *lookup, asked []question) {
-	doubted := false
+	doubted, second := false, unasked
 	for _, q := range asked {
 		code := plan.result(q.target)
 		unhelpful := plan.answered && l.isUnhelpful(q, code)
 		doubted = doubted || unhelpful
-		if unhelpful && q.askTwice {
+		if unhelpful && q.askTwice && second == unasked {
+			second = l.payFare()
+		}
+		if unhelpful && q.askTwice && second == paid {
 			q.askTwice = false
 			l.enqueue(q)
 		} else {
@@ -144,10 +147,11 @@ func (l *Locator) coordinatorRequest(asked []question) (kmsg.Request, []question
 	if req.Version < 4 {
 		return req, asked[:1]
 	}
-	for _, q := range asked {
-		req.CoordinatorKeys = append(req.CoordinatorKeys, q.target.Key)
+	for bytes := 0; len(req.CoordinatorKeys) < len(asked) && bytes < topology.MaxLookupBytes; {
+		key := coordinatorKey(asked[len(req.CoordinatorKeys)].target)
+		req.CoordinatorKeys, bytes = append(req.CoordinatorKeys, key.Key), bytes+key.Bytes()
 	}
-	return req, asked
+	return req, asked[:len(req.CoordinatorKeys)]
 }
 
 // lookup is the api.Plan of a request of our own.

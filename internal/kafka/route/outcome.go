@@ -42,6 +42,9 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
+	if answer.Response != nil && !c.own {
+		c.request.Keep(body.Frame)
+	}
 	p.Handler = nil
 	report := p.report(0)
 	for _, i := range p.items {
@@ -52,6 +55,9 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 		if it.state == flying || p.outrun && it.state != done {
 			e.judge(it, p.lane.Broker())
 		}
+	}
+	if c.open > 0 {
+		c.request.AnswerMemory.Park()
 	}
 	e.Observer.Part(report)
 	return throttle, nil
@@ -106,10 +112,11 @@ func (e *Engine) lose(it *item, loss upstream.Loss) {
 		// is none, and records wait for a connection for as long as their client does.
 		it.search.Forgive()
 	}
-	if it.strikes > maxStrikes || errors.Is(loss.Err, upstream.ErrBarred) || !e.mayResend(it, Facts{Sent: loss.Sent}) {
-		e.giveUp(it, loss.Err.Error())
-	} else {
+	again := it.strikes <= maxStrikes && !errors.Is(loss.Err, upstream.ErrBarred) && e.decideResend(it, Facts{Sent: loss.Sent})
+	if again {
 		e.retry(it, loss.Err.Error())
+	} else {
+		e.giveUp(it, loss.Err.Error())
 	}
 }
 
@@ -130,8 +137,9 @@ func (e *Engine) judge(it *item, broker int32) {
 	if it.deniesRoute() {
 		e.locator.Denied(it.Target, broker, usableHint(it.Hint), &it.search, e.sender)
 	}
+	again := facts.Refused && e.decideResend(it, facts)
 	switch {
-	case facts.Refused && e.mayResend(it, facts):
+	case again:
 		if !it.refused && it.Target.Route == api.Leader {
 			e.fault(observe.LeaderMoved, it.broker, it.call.request.Name())
 		} else if !it.refused && it.isLocated() {

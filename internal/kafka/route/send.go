@@ -22,6 +22,7 @@ type part struct {
 	// outrun tells that the items were offered to another broker too. The first
 	// answer counts.
 	outrun bool
+	fare   fare
 }
 
 // sendWaiting sends whatever can leave now, in order of arrival.
@@ -105,6 +106,11 @@ func (e *Engine) race(c *call) {
 	}
 	if e.now().Before(p.raceAt()) {
 		e.sender.RunAt(p.raceAt())
+		return
+	}
+	granted := e.Extra.Spend()
+	if !granted {
+		e.sender.RunAt(e.now().Add(upstream.RaceAfter))
 		return
 	}
 	p.outrun, p.Need = true, upstream.Expendable

@@ -97,7 +97,7 @@ func (s *Server) launch(c *call) {
 				return
 			}
 		}
-		req.MaxBytes = min(req.MaxBytes, maxFetchBytes)
+		req.MaxBytes = min(req.MaxBytes, s.fetchBytes())
 		req.MinBytes, req.BatchSize = min(req.MinBytes, req.MaxBytes), min(req.BatchSize, req.MaxRecords)
 		req.MaxWaitMillis = int32((wait + time.Millisecond - 1) / time.Millisecond)
 		s.fetchFrom(l, c, &req, assigned[l])
@@ -163,11 +163,12 @@ type haul struct {
 	refusal int16
 	results map[wire.TopicPartition]*result
 	records int64
+	bytes   int // The answer was so long.
 }
 
 // fetched takes a broker's answer, and returns its first error code.
 func (s *Server) fetched(session *session, l *link, resp *kmsg.ShareFetchResponse) (firstCode int16) {
-	h := &haul{link: l, at: s.now(), results: map[wire.TopicPartition]*result{}}
+	h := &haul{link: l, bytes: l.fetching.answerBytes, at: s.now(), results: map[wire.TopicPartition]*result{}}
 	if resp.ErrorCode != 0 {
 		l.restart(s.now())
 		if !lostSession(resp.ErrorCode) {
@@ -244,7 +245,7 @@ func (s *Server) collect(c *call) {
 				c.result(p).ErrorMessage = got.ErrorMessage
 			}
 		}
-		c.records += h.records
+		c.records, c.bytes = c.records+h.records, c.bytes+h.bytes
 		s.release(c, h.link, unwanted)
 	}
 }

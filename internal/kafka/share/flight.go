@@ -26,8 +26,9 @@ type flight struct {
 	// take gets the response, unless that is lost.
 	take func(kmsg.Response) (firstCode int16)
 
-	partitions []wire.TopicPartition // An acknowledgement is for these.
-	maxRecords int32                 // A fetch may acquire so many.
+	partitions  []wire.TopicPartition // An acknowledgement is for these.
+	maxRecords  int32                 // A fetch may acquire so many.
+	answerBytes int
 }
 
 // send sends a request that has its epoch. It is never sent again: the broker's
@@ -47,7 +48,10 @@ func (f *flight) Answered(body wire.Body) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
+	f.answerBytes = body.Frame.Len()
+	f.server.memory.Take(body.Frame.Memory())
 	f.land(f.take(resp))
+	f.server.settle()
 	millis, _ := resp.(kmsg.ThrottleResponse).Throttle()
 	return wire.Millis(millis), nil
 }

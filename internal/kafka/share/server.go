@@ -21,6 +21,7 @@ import (
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 )
 
@@ -48,11 +49,14 @@ type Server struct {
 	sessions map[member]*session
 	call     *call // It is nil between requests.
 	stepper  *serial.Task
+
+	responses *memory.Ledger
+	memory    memory.Hold
 }
 
 // New returns a Server without sessions.
-func New(config route.Config, locator *route.Locator) *Server {
-	s := &Server{Config: config, locator: locator, sessions: map[member]*session{}}
+func New(config route.Config, locator *route.Locator, responses *memory.Ledger) *Server {
+	s := &Server{Config: config, locator: locator, responses: responses, sessions: map[member]*session{}}
 	s.stepper = config.Lock.NewTask(serial.Sending, s.step)
 	return s
 }
@@ -68,6 +72,7 @@ type call struct {
 
 	deadline  time.Time
 	firstTurn uint64 // The session had had so many turns before it.
+	bytes     int    // The answers from which it has records were so long.
 	hurried   bool
 	locating  bool      // Some partition waits for its first route.
 	acks      []*flight // These are its acknowledgements at brokers.
@@ -89,8 +94,12 @@ func (s *Server) Start(r *api.Request) error {
 		c.code = kerr.InvalidRequest.Code
 		delete(s.sessions, c.member)
 	}
+	if c.code == 0 && !s.affords(c.session) {
+		c.code = kerr.ShareSessionLimitReached.Code
+		delete(s.sessions, c.member)
+	}
 	if c.code == 0 {
-		c.firstTurn = c.session.turns
+		c.firstTurn, c.session.widest = c.session.turns, max(c.session.widest, len(c.session.wanted))
 		s.acknowledge(c)
 	}
 	if c.code != 0 || c.epoch == closing || c.renews {
@@ -138,6 +147,7 @@ func (s *Server) Hurry() {
 // step takes what the leaders have brought, asks those that are idle, and
 // answers the client if it is time.
 func (s *Server) step() {
+	defer s.settle()
 	c := s.call
 	if c == nil {
 		return
@@ -192,6 +202,7 @@ func (s *Server) finish(c *call) {
 	resp, code := c.encode(lockMillis, s.throttleMillis(c))
 	s.Client.View.Present(api.Answer{Response: resp})
 	s.call, c.client.Response = nil, resp
+	c.client.AnswerMemory.Take(&s.memory)
 	c.client.Done(code)
 }
 
@@ -214,4 +225,6 @@ func (s *Server) Close() {
 	if s.call != nil {
 		s.finish(s.call)
 	}
+	clear(s.sessions)
+	s.settle()
 }

@@ -17,6 +17,7 @@ type session struct {
 	epoch  int32
 
 	wanted    map[wire.TopicPartition]*want
+	widest    int // It has had so many, and a map does not shrink.
 	links     map[int32]*link
 	delivered map[wire.TopicPartition]*link // This one last gave the client records.
 	held      []*haul                       // There is at most one from each link.

@@ -10,7 +10,7 @@ import (
 	"culvert/internal/kafka/wire"
 )
 
-// maxRoutes bounds the topics, and the coordinator keys, that are remembered.
+// maxRoutes bounds the topics that are remembered.
 // A full table is emptied and fills again with what is in use.
 const maxRoutes = 200_000
 
@@ -43,9 +43,9 @@ func (t *table[K, V]) clear() {
 }
 
 type routes struct {
-	byName       table[string, *topic]
-	byID         table[[16]byte, *topic]
-	coordinators table[CoordinatorKey, int32]
+	byName table[string, *topic]
+	byID   table[[16]byte, *topic]
+	coordinators
 }
 
 func (r *routes) forgetRoutes() {
@@ -193,26 +193,4 @@ func (r *routes) Leaderships() map[int32]int {
 		}
 	}
 	return counts
-}
-
-// CoordinatorKey is a group or a transactional id, with the type that
-// FindCoordinator gives it.
-type CoordinatorKey struct {
-	Type int8
-	Key  string
-}
-
-// Coordinator returns a key's coordinator. It reports false when that must be
-// looked up.
-func (r *routes) Coordinator(key CoordinatorKey) (int32, bool) { return r.coordinators.get(key) }
-
-func (r *routes) setCoordinator(key CoordinatorKey, id int32) {
-	if known, ok := r.coordinators.get(key); !ok || known != id {
-		r.coordinators.put(key, id)
-	}
-}
-
-// CoordinatorRefused notes that a broker denied coordinating a key.
-func (r *routes) CoordinatorRefused(key CoordinatorKey, by int32) {
-	r.coordinators.entries.CompareAndDelete(key, by)
 }

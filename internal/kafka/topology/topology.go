@@ -57,6 +57,7 @@ func New(options Options) *Topology {
 	s := &Snapshot{ClusterID: options.ClusterID, Controller: NoBroker, changed: make(chan struct{})}
 	s.Era, s.endEra = context.WithCancel(context.Background())
 	t.snapshot.Store(s)
+	t.forgetRoutes()
 	t.SetSeeds(options.Seeds)
 	return t
 }

@@ -73,7 +73,7 @@ func (p *Pool) Doubt(broker int32) {
 	}
 	for _, b := range p.config.Topology.Snapshot().Candidates(c.spread) {
 		if b.Listed() && p.doubt(b.ID) == 0 {
-			p.Lane(b, Main)
+			p.laneBeside(b, Main)
 			return
 		}
 	}
@@ -101,10 +101,25 @@ func (p *Pool) race(home int32) {
 			for _, b := range candidates {
 				// A seed that has not just answered a probe is the last resort.
 				if (b.IsSeed() && b.Health != topology.Up) == seeds && p.Existing(b.ID, purpose) == nil {
-					p.Lane(b, purpose)
+					p.enterRace(b, purpose)
 					return
 				}
 			}
 		}
 	}
+}
+
+// enterRace opens a lane for Any. That is an extra attempt if another lane will
+// be ready as soon as its broker gets round to it.
+func (p *Pool) enterRace(broker *topology.Broker, purpose Purpose) {
+	if slices.ContainsFunc(p.lanes, func(l *Lane) bool { return l.takesAny() && !l.isParked() }) {
+		p.laneBeside(broker, purpose)
+	} else {
+		p.Lane(broker, purpose)
+	}
+}
+
+// isParked reports whether the broker may rightly hold one of the lane's requests.
+func (l *Lane) isParked() bool {
+	return slices.ContainsFunc(l.flying, func(r *Request) bool { return r.Wait > 0 })
 }

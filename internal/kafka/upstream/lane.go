@@ -122,8 +122,7 @@ func (l *Lane) Ready(repeatable bool) bool {
 	if !l.isOpen() || len(l.held) > 0 || !repeatable && l.quiet() {
 		return false
 	}
-	return len(l.flying) == 0 || l.pool.now().Sub(l.flying[0].sent) < RaceAfter &&
-		!slices.ContainsFunc(l.flying, func(r *Request) bool { return r.Wait > 0 })
+	return len(l.flying) == 0 || l.pool.now().Sub(l.flying[0].sent) < RaceAfter && !l.isParked()
 }
 
 // Send writes a request, or holds it until it may leave.

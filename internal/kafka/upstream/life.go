@@ -33,7 +33,7 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	if l.ctx.Err() != nil {
 		return nil, context.Cause(l.ctx)
 	}
-	ctx, cancel := wire.WithTimeout(l.ctx, patience)
+	ctx, cancel := l.dialContext(patience)
 	defer cancel()
 	conn, err := wire.Connect(ctx, config.Dial, l.broker.Address, as)
 	if err != nil && ctx.Err() != nil {
@@ -50,6 +50,25 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	return conn, nil
 }
 
+// dialContext ends after patience if there is credit for the dial that will then
+// follow. Brokers that are slow for everyone gain nothing from being dialled again,
+// so otherwise it lasts as long as a client would wait.
+func (l *Lane) dialContext(patience time.Duration) (context.Context, context.CancelFunc) {
+	longest, release := wire.WithTimeout(l.ctx, max(patience, wire.LoginTime))
+	ctx, cancel := context.WithCancelCause(longest)
+	impatience := time.AfterFunc(patience, func() {
+		granted := l.pool.config.Extra.Spend()
+		if granted {
+			cancel(fmt.Errorf("no answer within %v", patience))
+		}
+	})
+	return ctx, func() {
+		impatience.Stop()
+		cancel(nil)
+		release()
+	}
+}
+
 // prepare logs in, with nothing in flight, and opens the lane for requests.
 func (l *Lane) prepare(conn *wire.Conn) error {
 	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
@@ -62,9 +81,9 @@ func (l *Lane) prepare(conn *wire.Conn) error {
 	if err != nil {
 		return err
 	}
-	conn.Reader.Trusted = true
-	if l.purpose >= Fetch {
-		conn.Reader.Ledger = l.pool.config.Responses
+	conn.Reader.Trusted, conn.Reader.Ledger = true, l.pool.config.Responses
+	if l.purpose < Fetch {
+		conn.Reader.Swell = wire.Swell
 	}
 	l.pool.config.Lock.Do(func() {
 		l.conn, l.state, l.heard, l.renewAt = conn, open, l.pool.now(), time.Time{}

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
@@ -35,7 +36,9 @@ type Config struct {
 	Dial     transport.Dial
 	// Timeout is the least that a dial or a ping is given.
 	Timeout time.Duration
-	// Responses pays for the frames that hold records.
+	// Extra pays for the lanes that are opened while another may yet do.
+	Extra *extra.Budget
+	// Responses pays for the brokers' answers.
 	Responses *memory.Ledger
 	Observer  *observe.Client
 	// Identity is the client's, which may change between steps.
@@ -108,17 +111,35 @@ func (p *Pool) Existing(broker int32, purpose Purpose) *Lane {
 // Lane returns the lane to a broker for a purpose, and starts opening it if
 // there is none.
 func (p *Pool) Lane(broker *topology.Broker, purpose Purpose) *Lane {
-	l := p.Existing(broker.ID, purpose)
-	if l == nil {
-		l = newLane(p, broker, purpose)
-		if p.barred != nil {
-			l.cancel(p.barred) // Each attempt would be one more failed login.
-		}
-		p.lanes = append(p.lanes, l)
-		p.running.Add(1)
-		go l.run(*p.config.Identity, p.patience())
-		l.watch()
+	if l := p.Existing(broker.ID, purpose); l != nil {
+		return l
 	}
+	if p.failedOpens == 0 {
+		p.config.Extra.Earn()
+	}
+	return p.open(broker, purpose)
+}
+
+// laneBeside opens a lane that only may be quicker than another, if there is credit.
+func (p *Pool) laneBeside(broker *topology.Broker, purpose Purpose) {
+	if p.Existing(broker.ID, purpose) != nil {
+		return
+	}
+	granted := p.config.Extra.Spend()
+	if granted {
+		p.open(broker, purpose)
+	}
+}
+
+func (p *Pool) open(broker *topology.Broker, purpose Purpose) *Lane {
+	l := newLane(p, broker, purpose)
+	if p.barred != nil {
+		l.cancel(p.barred) // Each attempt would be one more failed login.
+	}
+	p.lanes = append(p.lanes, l)
+	p.running.Add(1)
+	go l.run(*p.config.Identity, p.patience())
+	l.watch()
 	return l
 }
 

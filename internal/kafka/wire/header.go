@@ -22,6 +22,9 @@ const (
 	// MaxDecodedBytes bounds a request that is decoded into structs, since those
 	// can take many times its size.
 	MaxDecodedBytes = 16 << 20
+	// Swell estimates how many times its size an answer takes while it is decoded
+	// and encoded again.
+	Swell = 8
 
 	maxStringBytes = math.MaxInt16
 )

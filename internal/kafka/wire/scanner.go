@@ -8,7 +8,7 @@ import (
 )
 
 // ErrMalformed means that a length or count does not fit the frame.
-var ErrMalformed = errors.New("a length or count exceeds the frame")
+var ErrMalformed = errors.New("a length or count exceeds the frame or its limit")
 
 // Span is the stretch [From, To) of a frame.
 type Span struct{ From, To int }
@@ -143,8 +143,11 @@ func (s *scanner) tags(visit func(tag int)) {
 // partitions walks an array of topics with their arrays of partitions. visit
 // reads one partition, tags included.
 func (s *scanner) partitions(byID bool, visit func(Topic)) {
-	seen := 0
-	for topics := s.count(); topics > 0 && !s.bad; topics-- {
+	seen, topics := 0, s.count()
+	if topics > MaxNames {
+		s.fail()
+	}
+	for ; topics > 0 && !s.bad; topics-- {
 		topic := s.topic(byID)
 		n := s.count()
 		seen += n
