@@ -117,6 +117,7 @@ func (c *client) absorb(other *client) {
 	c.Requests += other.Requests
 	c.BytesIn += other.BytesIn
 	c.BytesOut += other.BytesOut
+	c.MemoryBytes, c.WaitsForMemory = c.MemoryBytes+other.MemoryBytes, c.WaitsForMemory || other.WaitsForMemory
 	c.Absorbed += other.Absorbed
 	c.Errors += other.Errors
 	c.Troubles = append(c.Troubles, other.Troubles...)

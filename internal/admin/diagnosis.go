@@ -61,8 +61,8 @@ type diagnosis struct {
 	state  observe.State
 	doctor string
 
-	problems, past []*problem
-	outage         *problem
+	problems, past   []*problem
+	outage, shortage *problem
 	// ailing holds the brokers that are down or slow, by id.
 	ailing map[string]*problem
 	// stranded holds those problems again, by the topics that they hold up.
@@ -152,6 +152,9 @@ func (d *diagnosis) examineNeeds(c *client) {
 	if d.outage != nil {
 		d.touch(c, d.outage, "", "", d.outage.What, time.Time{})
 	}
+	if c.WaitsForMemory {
+		d.touch(c, d.memoryShortage(), "", "", "It is paused until there is memory for it", time.Time{})
+	}
 	for _, topic := range c.Topics {
 		for _, p := range d.stranded[topic] {
 			d.touch(c, p, topic, "", p.What, time.Time{})
@@ -168,6 +171,14 @@ func (d *diagnosis) examineNeeds(c *client) {
 			}
 		}
 	}
+}
+
+func (d *diagnosis) memoryShortage() *problem {
+	if d.shortage == nil {
+		d.shortage = &problem{What: "Clients wait for memory", Why: "those that hold most are paused first", health: healthSlowed}
+		d.problems = append(d.problems, d.shortage)
+	}
+	return d.shortage
 }
 
 // explain returns the problem that a present trouble belongs to.

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 )
 
@@ -188,4 +189,28 @@ func TestAWholeLongIDFindsItsClientAlone(t *testing.T) {
 	if found := serverOf(p).status(long + "b").Listeners[0].Clients; len(found) != 1 || found[0].Topics[0] != "second" {
 		t.Errorf("found %+v", found)
 	}
+}
+
+func TestThoseWhoHoldMemoryAndThoseWhoWaitAreNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, budgets := newProxy("main"), memory.NewBudgets(16<<20)
+		s := serverOf(p)
+		take := func(id string, bytes int) *memory.Hold {
+			account, hold := budgets.NewAccount(), new(memory.Hold)
+			p.client(id).SetAccount(account)
+			go func() { _ = account.Requests.Reserve(t.Context(), hold, bytes) }()
+			synctest.Wait()
+			return hold
+		}
+		take("light", 100)
+		hog := take("hog", 20<<20)
+		take("late", 10<<20)
+		wantStatus(t, s, "now: Clients wait for memory [] [late]", "late slowed []", "hog fine []", "light fine []")
+		if got := fmt.Sprint(s.status("").Listeners[0].Memory); got != "{20971620 [{hog 20971520} {light 100}] [late]}" {
+			t.Error(got)
+		}
+		hog.Release()
+		synctest.Wait()
+		wantStatus(t, s, "hog fine []", "late fine []", "light fine []")
+	})
 }

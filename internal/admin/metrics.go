@@ -44,6 +44,11 @@ var (
 	brokerUp    = describe("culvert_broker_up", "1 while the broker answers.", "listener", "broker")
 	faults      = describe("culvert_faults_total", "Faults met, by kind.", "listener", "kind")
 
+	usageRequests    = describe("culvert_usage_requests_total", "Client requests finished.", "listener", "principal", "client_id", "topic")
+	usageErrors      = describe("culvert_usage_errors_total", "Client requests answered with an error that is not routine.", "listener", "principal", "client_id", "topic")
+	usageBytes       = describe("culvert_usage_bytes_total", "Bytes read from clients (in) and written to them (out).", "listener", "principal", "client_id", "direction")
+	usageRecordBytes = describe("culvert_usage_record_bytes_total", "Bytes of Kafka records written (in) and read (out).", "listener", "principal", "client_id", "topic", "direction")
+
 	clientRequests = requestMetrics{
 		describe("culvert_requests_total", "Client requests finished.", "listener", "api"),
 		describe("culvert_request_duration_seconds", "Time from reading a client's request to its answer.", "listener", "api"),
@@ -85,6 +90,9 @@ func (s collector) Collect(metrics chan<- prometheus.Metric) {
 		for _, stats := range w.Parts() {
 			out.requests(brokerRequests, stats, name, stats.API, stats.Broker)
 		}
+		for _, usage := range w.Usage() {
+			out.usage(name, usage)
+		}
 	}
 }
 
@@ -125,5 +133,19 @@ func (out scrape) requests(family requestMetrics, stats observe.Stats, labels ..
 	out.send(prometheus.NewConstHistogram(family.duration, count, stats.Latency.Sum().Seconds(), buckets, labels...))
 	for name, count := range stats.Errors {
 		out.counter(family.errors, count, append(labels, name)...)
+	}
+}
+
+// usage leaves out the bytes that a series has none of, since most have only one kind.
+func (out scrape) usage(listener string, u observe.Usage) {
+	out.counter(usageRequests, u.Requests, listener, u.Principal, u.ClientID, u.Topic)
+	out.counter(usageErrors, u.Errors, listener, u.Principal, u.ClientID, u.Topic)
+	if u.BytesIn+u.BytesOut > 0 {
+		out.counter(usageBytes, u.BytesIn, listener, u.Principal, u.ClientID, "in")
+		out.counter(usageBytes, u.BytesOut, listener, u.Principal, u.ClientID, "out")
+	}
+	if u.RecordBytesIn+u.RecordBytesOut > 0 {
+		out.counter(usageRecordBytes, u.RecordBytesIn, listener, u.Principal, u.ClientID, u.Topic, "in")
+		out.counter(usageRecordBytes, u.RecordBytesOut, listener, u.Principal, u.ClientID, u.Topic, "out")
 	}
 }

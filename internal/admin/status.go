@@ -37,6 +37,7 @@ type listenerStatus struct {
 	// Clients are the first of MatchingClients.
 	Clients         []*client `json:"clients"`
 	MatchingClients int       `json:"matching_clients"`
+	Memory          memoryUse `json:"memory"`
 	Absorbed        uint64    `json:"absorbed"`
 	Surfaced        uint64    `json:"surfaced"`
 	Events          []event   `json:"events"`
@@ -83,6 +84,7 @@ func (w *watch) status(search string) listenerStatus {
 	}
 
 	clients := gather(l.Protocol, append(w.Clients(), w.Departed()...))
+	l.Memory = memoryUseOf(clients)
 	l.Problems, l.Past = diagnose(l.State, loads, l.Doctor, clients)
 	matches := matcher(search)
 	for _, c := range clients {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 	"unique"
+
+	"culvert/internal/memory"
 )
 
 // maxTopics bounds the topics remembered for one client.
@@ -29,6 +31,8 @@ type Client struct {
 	id, software, principal string
 	view, viewReason        string
 	broker                  string
+	account                 *memory.Account
+	countedIn, countedOut   uint64                  // The usage metrics have so many of the bytes.
 	topics                  []unique.Handle[string] // sorted
 	roles                   map[Handle]Role
 	moreTopics, moreRoles   bool
@@ -61,6 +65,20 @@ func (c *Client) SetView(view, reason string) {
 // SetBroker records the Broker.ID of the one broker that the connection is relayed to.
 func (c *Client) SetBroker(id string) {
 	c.set(&c.broker, id)
+}
+
+// Broker returns what SetBroker was given.
+func (c *Client) Broker() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.broker
+}
+
+// SetAccount records where the connection's memory is counted.
+func (c *Client) SetAccount(account *memory.Account) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.account = account
 }
 
 func (c *Client) set(field *string, value string) {
@@ -111,7 +129,11 @@ func (c *Client) Close() {
 	if wasOpen := c.listener.disconnect(c); !wasOpen {
 		return
 	}
+	if u := c.listener.usage.Load(); u != nil {
+		u.addBytes(c)
+	}
 	c.mu.Lock()
+	c.account = nil
 	broker, troubled := c.broker, len(c.troubles) > 0
 	c.mu.Unlock()
 	// A client may give up on its broker before Culvert has anything to tell it.

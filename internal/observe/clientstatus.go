@@ -21,7 +21,8 @@ func (i Identity) Host() string {
 	return cmp.Or(host, i.Source)
 }
 
-func (c *Client) identity() Identity {
+// Identity returns what the connection has told of itself so far.
+func (c *Client) Identity() Identity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	id := c.id
@@ -50,6 +51,9 @@ type ClientStatus struct {
 	Requests   uint64   `json:"requests"`
 	BytesIn    uint64   `json:"bytes_in"`
 	BytesOut   uint64   `json:"bytes_out"`
+	// MemoryBytes is what the connection holds in transit now.
+	MemoryBytes    int64 `json:"memory_bytes"`
+	WaitsForMemory bool  `json:"waits_for_memory,omitempty"`
 	// Absorbed counts the faults that were kept from this client.
 	Absorbed uint64 `json:"absorbed"`
 	// Errors counts answers with an error code, the brokers' own included,
@@ -65,7 +69,7 @@ type ClientStatus struct {
 
 func (c *Client) status() ClientStatus {
 	status := ClientStatus{
-		Identity:         c.identity(),
+		Identity:         c.Identity(),
 		Connected:        c.connected,
 		KeepAliveSeconds: time.Duration(c.keepAlive.Load()).Seconds(),
 		Requests:         c.requests.Load(),
@@ -74,6 +78,9 @@ func (c *Client) status() ClientStatus {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if a := c.account; a != nil {
+		status.MemoryBytes, status.WaitsForMemory = a.Requests.Held()+a.Responses.Held(), a.Requests.Waiting() || a.Responses.Waiting()
+	}
 	status.Topics = make([]string, len(c.topics))
 	for i, topic := range c.topics {
 		status.Topics[i] = topic.Value()

@@ -145,7 +145,9 @@ func (c *Client) Fault(f Fault) {
 		c.absorbed++
 	}
 	c.mu.Unlock()
-	c.listener.faults.add(f, c.identity())
+	who := c.Identity()
+	c.listener.faults.add(f, who)
+	c.reportRefusal(f, who)
 }
 
 // FaultCounts returns the number of faults so far, indexed by kind.

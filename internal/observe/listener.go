@@ -7,13 +7,15 @@
 //	client.Request(observe.Request{API: "Produce", Broker: 1, Duration: took})
 //
 // Every method of Listener and Client is safe for concurrent use. Reporting a
-// request allocates nothing and takes no lock that clients share. A proxy that
-// nobody watches reports to a zero Listener, so an observer is never nil.
+// request allocates nothing and takes no lock that clients share, unless the
+// access log or the usage metrics are on. A proxy that nobody watches reports
+// to a zero Listener, so an observer is never nil.
 package observe
 
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -76,6 +78,9 @@ type Listener struct {
 	log   *slog.Logger
 	state atomic.Pointer[func() State]
 	codes atomic.Pointer[Codes]
+
+	accessLog atomic.Pointer[func(*Access)]
+	usage     atomic.Pointer[usageTable]
 
 	requests   table[string, series]
 	parts      table[route, series]
@@ -163,15 +168,15 @@ func (l *Listener) Traffic() Traffic {
 	return sum
 }
 
+func (l *Listener) open() []*Client {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.clients))
+}
+
 // Clients describes the open connections, oldest first.
 func (l *Listener) Clients() []ClientStatus {
-	l.mu.Lock()
-	open := make([]*Client, 0, len(l.clients))
-	for c := range l.clients {
-		open = append(open, c)
-	}
-	l.mu.Unlock()
-
+	open := l.open()
 	slices.SortFunc(open, func(a, b *Client) int { return cmp.Compare(a.serial, b.serial) })
 	statuses := make([]ClientStatus, len(open))
 	for i, c := range open {

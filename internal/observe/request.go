@@ -41,6 +41,8 @@ type Request struct {
 	// Topic, and the name of a Pulsar producer or consumer in Role, say what Code
 	// is about, where that is known.
 	Topic, Role string
+	// Detail may be nil.
+	Detail *Detail
 }
 
 // Request counts one request of the client under its API, and logs it at
@@ -50,8 +52,11 @@ func (c *Client) Request(r Request) {
 	c.requests.Add(1)
 	l.requests.get(r.API, maxAPIs).add(r)
 	c.noteError(r)
+	if c.WantsDetail() {
+		c.reportDetail(r)
+	}
 	if l.log != nil && l.log.Enabled(context.Background(), slog.LevelDebug) {
-		who := c.identity()
+		who := c.Identity()
 		l.log.Debug("request", "client", who.Source, "client_id", who.ID, "api", r.API, "version", r.Version,
 			"route", routeName(r.Broker), "took", r.Duration, "outcome", l.codeName(r.Code))
 	}
@@ -62,6 +67,9 @@ func (c *Client) Request(r Request) {
 func (c *Client) Error(r Request) {
 	c.listener.requests.get(r.API, maxAPIs).errors.get(r.Code, maxCodes).Add(1)
 	c.noteError(r)
+	if c.WantsDetail() {
+		c.reportDetail(r)
+	}
 }
 
 func (c *Client) noteError(r Request) {

@@ -1,7 +1,7 @@
-// The brokers of a listener, and its recent faults.
+// The brokers of a listener, its memory, and its recent faults.
 
-import { card, chip, el, fill } from "./dom.js";
-import { age, count, dotted, latency } from "./format.js";
+import { card, chip, el, fill, folded } from "./dom.js";
+import { age, bytes, count, dotted, latency } from "./format.js";
 
 /** @typedef {Record<string, any>} Listener a listenerStatus */
 
@@ -20,6 +20,16 @@ export function brokers({ brokers: all }) {
         el("div.dim", `${count(b.requests_per_second)}/s`, b.p99_seconds && ` · p99 ${latency(b.p99_seconds)}`))));
   return card("Brokers", `${up.length} of ${all.length} up`,
     rows.length ? el("ul.rows", rows) : el("p.empty", "No broker is known yet."));
+}
+
+const WAITERS_SHOWN = 8;
+
+/** @param {Listener} listener */
+export function memory({ name, memory: { held_bytes: held, holders, waiting } }) {
+  const list = (title, kind, items) => [el("dt.dim", title), items.length ? el(`dd.chips.${kind}`, items) : el("dd.dim", "Nobody")];
+  return card("Memory", `${bytes(held)} in transit`, el("dl",
+    list("Held by", "holders", holders.map((h) => el("span", chip(h.name), el("span.dim", ` ${bytes(h.bytes)}`)))),
+    list("Waiting", "waiters", waiting.length ? folded(`waiting ${name}`, waiting.map((who) => chip(who, true)), WAITERS_SHOWN) : [])));
 }
 
 const OUTCOMES = {

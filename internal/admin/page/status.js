@@ -1,7 +1,7 @@
 // Draws status.json once a second. The Go types in this package declare its fields.
 
 import { clients } from "./clients.js";
-import { brokers, faults } from "./cluster.js";
+import { brokers, faults, memory } from "./cluster.js";
 import { el, opened, patch } from "./dom.js";
 import { age, clock, dotted, timeOfDay } from "./format.js";
 import { moveCursor, plots } from "./plots.js";
@@ -32,7 +32,7 @@ function listener(l, searched) {
   return el("section.listener",
     el("h2", el("span.protocol", l.protocol), l.name, el("span.dim", facts)),
     plots(l),
-    el("div.pair", brokers(l), faults(l)),
+    el("div.pair", el("div.stack", brokers(l), memory(l)), faults(l)),
     !searched && clients(l, false));
 }
 
