@@ -47,6 +47,7 @@ linters:
           <<: *ours
           files: ["**/internal/observe/*.go", "!$test"]
           allow:
+            - culvert/internal/rule$
             - culvert/internal/memory$
             - culvert/internal/buffer$
         transport:
@@ -207,6 +208,12 @@ linters:
             - culvert/internal/transport$
             - culvert/internal/socket$
             - culvert/internal/pulsar/
+        accesslog:
+          <<: *ours
+          files: ["**/internal/accesslog/*.go", "!$test"]
+          allow:
+            - culvert/internal/observe$
+            - culvert/internal/rule$
         admin:
           <<: *ours
           files: ["**/internal/admin/*.go", "!$test"]
@@ -234,6 +241,7 @@ linters:
           <<: *ours
           files: ["**/internal/demo/*.go", "!$test"]
           allow:
+            - culvert/internal/kafka/filter$
             - culvert/internal/memory$
             - culvert/internal/extra$
             - culvert/internal/rule$
@@ -247,6 +255,7 @@ linters:
           <<: *ours
           files: ["**/internal/config/*.go", "!$test"]
           allow:
+            - culvert/internal/accesslog$
             - culvert/internal/memory$
             - culvert/internal/extra$
             - culvert/internal/rule$
@@ -259,6 +268,8 @@ linters:
           <<: *ours
           files: ["**/internal/server/*.go", "!$test"]
           allow:
+            - culvert/internal/accesslog$
+            - culvert/internal/pulsar/rehearsal$
             - culvert/internal/memory$
             - culvert/internal/extra$
             - culvert/internal/rule$

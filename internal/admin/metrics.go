@@ -43,6 +43,8 @@ var (
 	clientBytes = describe("culvert_client_bytes_total", "Bytes read from clients (in) and written to them (out).", "listener", "direction")
 	brokerUp    = describe("culvert_broker_up", "1 while the broker answers.", "listener", "broker")
 	faults      = describe("culvert_faults_total", "Faults met, by kind.", "listener", "kind")
+	rehearsal   = describe("culvert_rehearsal", "1 for a listener whose rules may inject faults.", "listener")
+	ruleHits    = describe("culvert_rule_hits_total", "Requests that a rule has denied or given a fault.", "listener", "rule")
 
 	usageRequests    = describe("culvert_usage_requests_total", "Client requests finished.", "listener", "principal", "client_id", "topic")
 	usageErrors      = describe("culvert_usage_errors_total", "Client requests answered with an error that is not routine.", "listener", "principal", "client_id", "topic")
@@ -83,6 +85,10 @@ func (s collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 		for kind, count := range w.FaultCounts() {
 			out.counter(faults, count, name, observe.FaultKind(kind).String())
+		}
+		out.flag(rehearsal, w.Info().Rehearsal, name)
+		for _, r := range w.Rules() {
+			out.counter(ruleHits, r.Hits, name, r.Text)
 		}
 		for _, stats := range w.Requests() {
 			out.requests(clientRequests, stats, name, stats.API)

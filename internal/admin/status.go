@@ -35,14 +35,15 @@ type listenerStatus struct {
 	AffectedClients int            `json:"affected_clients"`
 	Brokers         []brokerStatus `json:"brokers"`
 	// Clients are the first of MatchingClients.
-	Clients         []*client `json:"clients"`
-	MatchingClients int       `json:"matching_clients"`
-	Memory          memoryUse `json:"memory"`
-	Absorbed        uint64    `json:"absorbed"`
-	Surfaced        uint64    `json:"surfaced"`
-	Events          []event   `json:"events"`
-	Current         point     `json:"current"`
-	History         []point   `json:"history"`
+	Clients         []*client            `json:"clients"`
+	MatchingClients int                  `json:"matching_clients"`
+	Memory          memoryUse            `json:"memory"`
+	Rules           []observe.RuleStatus `json:"rules"`
+	Absorbed        uint64               `json:"absorbed"`
+	Surfaced        uint64               `json:"surfaced"`
+	Events          []event              `json:"events"`
+	Current         point                `json:"current"`
+	History         []point              `json:"history"`
 }
 
 type brokerStatus struct {
@@ -69,7 +70,7 @@ func (s *Server) status(search string) status {
 func (w *watch) status(search string) listenerStatus {
 	history, from, to := w.past()
 	l := listenerStatus{
-		Info: w.Info(), State: w.State(), Traffic: w.Traffic(),
+		Info: w.Info(), State: w.State(), Traffic: w.Traffic(), Rules: w.Rules(),
 		Brokers: []brokerStatus{}, Clients: []*client{}, Events: []event{},
 		Current: to.since(from), History: append([]point{}, history...),
 	}

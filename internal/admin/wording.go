@@ -98,6 +98,8 @@ var wording = [observe.FaultKinds]struct{ once, headline string }{
 	observe.LoginRefused:     {"A login was refused", "Refused logins"},
 	observe.ReadOnlyRefused:  {"A write was refused, as the listener is read-only", "Writes to a read-only listener"},
 	observe.KeepAliveExpired: {"A client missed its keep-alive and was closed", "Missed keep-alives"},
+	observe.Denied:           {"A rule denied a request", "Requests denied by a rule"},
+	observe.Rehearsed:        {"A rule injected a fault", "Rehearsed faults"},
 }
 
 func sentence(fault observe.Fault) string {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"time"
 
@@ -14,6 +15,9 @@ type demoCommand struct {
 	Listen    config.ListenAddress `placeholder:"HOST:PORT" help:"Where clients connect. Without it, 127.0.0.1:9092, or a free port if that is taken."`
 	Advertise config.Address       `placeholder:"HOST:PORT" help:"The address that clients are given, if they come through a port mapping."`
 	Admin     config.ListenAddress `placeholder:"HOST:PORT" help:"Where the status page is. Without it, 127.0.0.1:9644, or a free port if that is taken."`
+
+	Rules    config.Rules `aliases:"rule" sep:";" placeholder:"RULE" help:"Serve under these rules, as a Kafka listener would, and skip the story. Repeat it as --rule for more."`
+	Rehearse bool         `help:"Let rules inject faults."`
 }
 
 func (demoCommand) Help() string {
@@ -22,10 +26,15 @@ func (demoCommand) Help() string {
 Examples:
 
 	culvert demo
-	culvert demo --listen 127.0.0.1:19092`
+	culvert demo --listen 127.0.0.1:19092
+	culvert demo --rehearse --rule 'api=Produce lose-answer probability=0.1'`
 }
 
 func (c *demoCommand) Run(ctx context.Context, console *Console) error {
+	rules, err := c.Rules.ForKafka(c.Rehearse)
+	if err != nil {
+		return err
+	}
 	clients, err := bindPreferring(c.Listen, "127.0.0.1:9092", "--listen")
 	if err != nil {
 		return err
@@ -38,7 +47,7 @@ func (c *demoCommand) Run(ctx context.Context, console *Console) error {
 	defer admin.Close()
 	return demo.Run(ctx, demo.Options{
 		Listener: clients, Admin: admin, Advertise: string(c.Advertise), Version: buildVersion(), Out: console.Out,
-		FrozenFor: 10 * time.Second,
+		FrozenFor: 10 * time.Second, Rehearse: c.Rehearse, Rules: rules, Log: slog.New(slog.NewTextHandler(console.Err, nil)),
 	})
 }
 

@@ -58,6 +58,7 @@ const minMemory = 16 << 20
 type Process struct {
 	Admin        ListenAddress `placeholder:"HOST:PORT" help:"Serve the status page, metrics and health checks here. Off unless given."`
 	AdminPprof   bool          `help:"Also serve Go's profiler on the admin port."`
+	AccessLog    Path          `placeholder:"FILE" help:"Append a line of JSON for each request to this file. Off unless given."`
 	Memory       Size          `default:"256MiB" help:"Budget for requests and responses in transit. When it runs short, the clients that hold most slow down."`
 	DrainTimeout time.Duration `default:"20s" help:"How long clients may take to leave at shutdown, or after a reload that changes their listener."`
 	LogLevel     string        `default:"info" enum:"debug,info,warn,error" help:"One of debug, info, warn and error. debug adds a line per request."`

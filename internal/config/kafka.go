@@ -52,7 +52,8 @@ func (*Kafka) Protocol() string { return "kafka" }
 
 // Check implements Endpoint.
 func (k *Kafka) Check() error {
-	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM(), k.checkScaling(), k.checkBounds())
+	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM(), k.checkScaling(), k.checkBounds(),
+		k.checkRequests(adaptToKafka, checkKafkaRule))
 	if k.SASLMechanism != "" {
 		err = errors.Join(err, k.guardIdentity("sasl-mechanism"))
 	} else if setting := k.identity(); setting != "" {

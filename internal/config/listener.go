@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -23,7 +24,10 @@ type Listener struct {
 
 	Admission `embed:""`
 
-	Rules Rules `aliases:"rule" phrase:"" sep:";" placeholder:"RULE" help:"Allow, deny or limit clients by principal, client-id or source, as in 'principal=etl bytes-per-second=5MiB'. Repeat it as --rule for more."`
+	Rules    Rules `aliases:"rule" phrase:"" sep:";" placeholder:"RULE" help:"Allow, deny or limit clients, as in 'principal=etl bytes-per-second=5MiB', or deny requests, as in 'api=DeleteTopics deny'. Repeat it as --rule for more."`
+	Rehearse bool  `help:"Let rules inject faults, as in --rule 'api=Produce lose-answer probability=0.1'. For tests, and never for production."`
+
+	Watching `embed:""`
 }
 
 // Admission holds the settings that matter only while a client connects.
@@ -50,7 +54,7 @@ func (l *Listener) checkListener(protocol string) error {
 		return problem("tls-client-ca", "client certificates need a TLS listener; add --tls-cert and --tls-key")
 	}
 	_, err := l.keyFiles().load()
-	return err
+	return errors.Join(err, l.checkWatching())
 }
 
 // guardIdentity refuses to lend an identity to the network by accident.

@@ -28,7 +28,8 @@ func (*Pulsar) Protocol() string { return "pulsar" }
 
 // Check implements Endpoint.
 func (p *Pulsar) Check() error {
-	err := errors.Join(p.checkBrokers(), p.checkWeb(), p.Dialing.Check(), p.checkListener(p.Protocol()), p.checkKeepAlives(), p.checkLogin(), p.checkRulePrincipals())
+	err := errors.Join(p.checkBrokers(), p.checkWeb(), p.Dialing.Check(), p.checkListener(p.Protocol()), p.checkKeepAlives(), p.checkLogin(), p.checkRulePrincipals(),
+		p.checkRequests(adaptToPulsar, checkPulsarRule))
 	// In proxy-role mode every client is verified and keeps its own role.
 	if setting := p.identity(); setting != "" && !p.ProxyRole {
 		err = errors.Join(err, p.guardIdentity(setting))

@@ -41,6 +41,7 @@ func (p *Pulsar) lasting() any {
 func (l *Listener) lasting() Listener {
 	c := *l
 	c.Admission, c.Rules, c.AllowSharedIdentity, c.TLSKey = Admission{}, nil, false, ""
+	c.Watching = Watching{}
 	if c.TLSCert != "" {
 		c.TLSCert = "any"
 	}

@@ -28,10 +28,14 @@ func (r Rules) Plain() (rules []rule.Rule) {
 	return rules
 }
 
-// matchKeys are the words that select clients. Each takes a list.
+// matchKeys are the words that select clients and requests. Each takes a list.
 var matchKeys = map[string]func(m *rule.Match, item string) error{
 	"principal": func(m *rule.Match, item string) error { return addPattern(&m.Principal, item) },
 	"client-id": func(m *rule.Match, item string) error { return addPattern(&m.ClientID, item) },
+	"api":       func(m *rule.Match, item string) error { return addPattern(&m.API, item) },
+	"topic":     func(m *rule.Match, item string) error { return addPattern(&m.Topic, item) },
+	"group":     func(m *rule.Match, item string) error { return addPattern(&m.Group, item) },
+	"broker":    func(m *rule.Match, item string) error { return addPattern(&m.Broker, item) },
 	"source": func(m *rule.Match, item string) error {
 		var network Network
 		err := network.UnmarshalText([]byte(item))
@@ -48,6 +52,19 @@ var actionKeys = map[string]func(r *rule.Rule, value string) error{
 	"connections-per-second": func(r *rule.Rule, value string) error { return setLimit(&r.Limits.ConnectionsPerSecond, value) },
 	"bytes-per-second":       func(r *rule.Rule, value string) error { return setByteRate(&r.Limits.BytesPerSecond, value) },
 	"per":                    func(r *rule.Rule, value string) error { return setPer(&r.Limits.Per, value) },
+
+	"delay":       func(r *rule.Rule, value string) error { return setDuration(&r.Fault.Delay, value, longestDelay) },
+	"throttle":    func(r *rule.Rule, value string) error { return setDuration(&r.Fault.Throttle, value, longestDelay) },
+	"error":       func(r *rule.Rule, value string) error { return setError(&r.Fault, value) },
+	"down":        func(r *rule.Rule, value string) error { return setSwitch(&r.Fault.Down, value) },
+	"lose-answer": func(r *rule.Rule, value string) error { return setSwitch(&r.Fault.LoseAnswer, value) },
+	"close":       func(r *rule.Rule, value string) error { return setSwitch(&r.Fault.Close, value) },
+	"silence":     func(r *rule.Rule, value string) error { return setSwitch(&r.Fault.Silence, value) },
+	"probability": func(r *rule.Rule, value string) error { return setProbability(&r.Occasion.Probability, value) },
+	"seed":        func(r *rule.Rule, value string) error { return setCount(&r.Occasion.Seed, value, 0) },
+	"times":       func(r *rule.Rule, value string) error { return setCount(&r.Occasion.Times, value, 1) },
+	"after":       func(r *rule.Rule, value string) error { return setSpan(&r.Occasion.After, value) },
+	"for":         func(r *rule.Rule, value string) error { return setSpan(&r.Occasion.For, value) },
 }
 
 // UnmarshalText reads a phrase.
@@ -83,14 +100,14 @@ func (r *Rule) set(w word) (err error) {
 
 func (r *Rule) check() error {
 	switch limited := r.Limits.Any(); {
-	case r.Verdict == rule.NoVerdict && !limited:
-		return fmt.Errorf("the rule %q does nothing; add allow, deny or a limit such as connections=100", r.Text)
+	case r.Verdict == rule.NoVerdict && !limited && r.Fault == rule.Fault{}:
+		return fmt.Errorf("the rule %q does nothing; add allow, deny, a limit such as connections=100 or a fault such as delay=2s", r.Text)
 	case r.Verdict == rule.Deny && limited:
 		return fmt.Errorf("the rule %q limits clients that it denies; remove one of the two", r.Text)
 	case r.Limits.Per != rule.Together && !limited:
 		return fmt.Errorf("the rule %q has no limit for per to divide; add one such as connections=100", r.Text)
 	}
-	return nil
+	return checkRequestRule(&r.Rule)
 }
 
 func setMatch(m *rule.Match, w word) error {

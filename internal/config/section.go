@@ -161,9 +161,15 @@ func (s *section) suggest(key string) string {
 	return closestKey(key, s.keys)
 }
 
+func closest(word string, candidates []string) string {
+	score := func(candidate string) float64 {
+		return levenshtein.Match(strings.ToLower(word), strings.ToLower(candidate), nil)
+	}
+	return slices.MaxFunc(candidates, func(a, b string) int { return cmp.Compare(score(a), score(b)) })
+}
+
 func closestKey(key string, keys []string) string {
-	score := func(candidate string) float64 { return levenshtein.Match(key, candidate, nil) }
-	if best := slices.MaxFunc(keys, func(a, b string) int { return cmp.Compare(score(a), score(b)) }); score(best) >= 0.5 {
+	if best := closest(key, keys); levenshtein.Match(key, best, nil) >= 0.5 {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
 	return "the keys here are " + strings.Join(keys, ", ")

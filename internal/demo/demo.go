@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"strconv"
 	"strings"
@@ -17,7 +18,9 @@ import (
 
 	"culvert/internal/admin"
 	"culvert/internal/kafka"
+	"culvert/internal/kafka/filter"
 	"culvert/internal/observe"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -34,6 +37,12 @@ type Options struct {
 	// FrozenFor is how long a broker stays frozen after Culvert has noticed, for
 	// the reader to see it on the status page.
 	FrozenFor time.Duration
+	// Rehearse says that Rules may inject faults. With either, the demo is a test
+	// rig: it tells no story and sends no traffic, which would meet the rules too.
+	Rehearse bool
+	Rules    []rule.Rule
+	// Log gets the proxy's lines in a rig.
+	Log *slog.Logger
 }
 
 // Run tells the story, and then serves until ctx ends.
@@ -47,12 +56,20 @@ func Run(ctx context.Context, options Options) error {
 	address := dialable(options.Listener)
 	observer := observe.NewListener(observe.Info{
 		Name: "demo", Protocol: observe.Kafka, Address: address, Doctor: "culvert doctor --brokers " + strings.Join(brokers.ListenAddrs(), ","),
+		Rehearsal: options.Rehearse,
 	}, nil)
-	proxy, err := kafka.New(kafka.Options{Seeds: brokers.ListenAddrs(), Advertise: options.Advertise, Observer: observer})
+	rules, isRig := new(rule.Live), options.Rehearse || len(options.Rules) > 0
+	rules.Replace(options.Rules)
+	observer.SetRules(rules)
+	settings := kafka.Options{Seeds: brokers.ListenAddrs(), Advertise: options.Advertise, Observer: observer, Filters: filter.Options{Rules: rules}}
+	if isRig {
+		settings.Log = options.Log
+	}
+	proxy, err := kafka.New(settings)
 	if err != nil {
 		return err
 	}
-	defer transport.Start(options.Listener, transport.Options{Service: proxy}).Close()
+	defer transport.Start(options.Listener, transport.Options{Service: proxy, Rules: rules}).Close()
 
 	status := admin.New(admin.Options{Version: options.Version})
 	status.SetListeners(observer)
@@ -66,10 +83,11 @@ func Run(ctx context.Context, options Options) error {
 		out: options.Out, address: address, page: "http://" + dialable(options.Admin) + "/",
 		frozenFor: options.FrozenFor, brokers: brokers, observer: observer,
 	}
-	err = t.tell(running)
-	if err == nil {
-		t.invite(cmp.Or(options.Advertise, address))
-		err = trickle(running, address, brokers)
+	if isRig {
+		t.openRig(cmp.Or(options.Advertise, address), options)
+		<-running.Done()
+	} else {
+		err = t.tellAndServe(running, cmp.Or(options.Advertise, address))
 	}
 	if ctx.Err() != nil {
 		return nil

@@ -66,10 +66,29 @@ func (t *tour) tell(ctx context.Context) (err error) {
 	return nil
 }
 
+func (t *tour) tellAndServe(ctx context.Context, advertised string) error {
+	err := t.tell(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(t.out, "\nYour turn. Culvert keeps serving, with a trickle of traffic, until Ctrl-C.")
+	t.invite(advertised)
+	return trickle(ctx, t.address, t.brokers)
+}
+
+func (t *tour) openRig(advertised string, options Options) {
+	fmt.Fprintln(t.out, "Culvert serves brokers 0, 1 and 2, which live in memory, until Ctrl-C.")
+	if options.Rehearse {
+		fmt.Fprintln(t.out, "REHEARSAL: it injects faults on purpose.")
+	}
+	for _, r := range options.Rules {
+		t.say("Rule", "%s", r.Text)
+	}
+	t.invite(advertised)
+}
+
 func (t *tour) invite(address string) {
-	fmt.Fprintf(t.out, `
-Your turn. Culvert keeps serving, with a trickle of traffic, until Ctrl-C.
-   Status    %s
+	fmt.Fprintf(t.out, `   Status    %s
    List      kcat -b %[2]s -L
    Write     echo hello | kcat -b %[2]s -P -t %[3]s
    Read      kcat -b %[2]s -C -t %[3]s -e

@@ -90,7 +90,8 @@ func (s *session) answerDue() {
 	for _, r := range q.done {
 		s.merge(r)
 		if !r.WantsAnswer() {
-			s.report(r)
+			s.filters.Response(r)
+			s.report(r, 0)
 			s.signalFailure(r)
 			entry := q.unanswered[r]
 			delete(q.unanswered, r)
@@ -99,8 +100,9 @@ func (s *session) answerDue() {
 	}
 	n := 0
 	for ; n < len(q.due) && q.due[n].IsDone(); n++ {
-		s.report(q.due[n].Request)
-		s.write(q.due[n].Request)
+		r := q.due[n].Request
+		s.filters.Response(r)
+		s.report(r, s.write(r))
 		q.release(q.due[n])
 	}
 	for _, r := range q.done {
@@ -128,17 +130,30 @@ func (s *session) merge(r *api.Request) {
 	}
 }
 
-func (s *session) report(r *api.Request) {
-	s.filters.Response(r)
-	s.observer.Request(observe.Request{API: r.Name(), Version: r.Version, Broker: r.Broker, Duration: s.lock.Now().Sub(r.Arrived), Code: r.Code})
+func (s *session) report(r *api.Request, answerBytes int) {
+	report := observe.Request{API: r.Name(), Version: r.Version, Broker: r.Broker, Duration: s.lock.Now().Sub(r.Arrived), Code: r.Code, Detail: r.Detail}
+	if r.Code != 0 {
+		report.Topic = s.proxy.topology.TopicName(r.FailedTopic())
+	}
+	if d := r.Detail; d != nil {
+		d.BytesOut = answerBytes
+		switch {
+		case r.Silence != nil:
+			d.Unanswered = "silence"
+		case answerBytes == 0 && r.WantsAnswer():
+			d.Unanswered = "closed"
+		}
+	}
+	s.observer.Request(report)
 }
 
-func (s *session) write(r *api.Request) {
+// write returns the size of the answer, or zero if the connection is closed.
+func (s *session) write(r *api.Request) int {
 	if r.Unanswerable != nil {
 		s.cancel(r.Unanswerable)
 	}
 	if s.ctx.Err() != nil {
-		return
+		return 0
 	}
 	m := r.Message
 	r.Message = nil
@@ -148,8 +163,10 @@ func (s *session) write(r *api.Request) {
 		m.B = r.Response.AppendTo(m.B)
 	}
 	wire.Seal(m)
-	s.observer.Bytes(0, m.Len())
+	size := m.Len()
+	s.observer.Bytes(0, size)
 	s.throttleAnswer(r, m)
 	s.chargeAnswer(r, m)
 	s.lock.Send(s.writer, m)
+	return size
 }

@@ -15,6 +15,7 @@ import (
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 	"culvert/internal/transport"
 )
 
@@ -135,10 +136,12 @@ func (s loginRelay) Start(r *api.Request) (err error) {
 // relayBareLogin answers a SASL message that has no header. Its only way to say
 // no is a close.
 func (s *session) relayBareLogin(frame *buffer.Frame) error {
+	began := s.lock.Now()
 	resp, err := s.authenticate(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: frame.Copy(buffer.PrefixBytes, frame.Len())})
 	if err != nil {
 		return loginError(err)
 	}
+	s.observer.Request(observe.Request{API: kmsg.SASLAuthenticate.Name(), Broker: observe.NoBroker, Duration: s.lock.Now().Sub(began)})
 	m := buffer.NewMessage()
 	m.B = append(binary.BigEndian.AppendUint32(m.B, uint32(len(resp.SASLAuthBytes))), resp.SASLAuthBytes...)
 	s.observer.Bytes(0, m.Len())

@@ -128,6 +128,7 @@ func (p *Proxy) Serve(ctx context.Context, client *transport.Client) {
 func (p *Proxy) state() observe.State {
 	snapshot, leads := p.topology.Snapshot(), p.topology.Leaderships()
 	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.View.Advertise, ClusterID: snapshot.ClusterID}
+	state.Leaderless = leads[topology.NoBroker].Topics
 	onlySeeds := len(snapshot.Listed()) == 0
 	for _, b := range snapshot.Brokers {
 		if b.IsSeed() != onlySeeds {
@@ -140,7 +141,7 @@ func (p *Proxy) state() observe.State {
 			broker.Problem = "no answer yet"
 		}
 		if !b.IsSeed() {
-			broker.Leads = leads[b.ID]
+			broker.Leads, broker.Topics = leads[b.ID].Partitions, leads[b.ID].Topics
 		}
 		state.Brokers = append(state.Brokers, broker)
 	}

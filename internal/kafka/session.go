@@ -63,7 +63,8 @@ type session struct {
 	departure departure
 	borrowing borrowing
 
-	mutedUntil time.Time // A throttle lasts until then.
+	mutedUntil time.Time   // A throttle lasts until then.
+	silence    func() bool // It is set once a filter has silenced the connection.
 
 	handling bool // A request has been read and is not in line yet.
 	stopped  bool // The listener is stopping, and waits for nothing.
@@ -85,7 +86,10 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
 	s.reader.Preview = s.previewFrame
 	s.introduce(stranger)
-	s.filters = filter.NewChain(p.options.Filters, s.observer)
+	s.observer.SetAccount(s.account)
+	s.filters = filter.NewChain(p.options.Filters, filter.Connection{
+		Source: conn.SourceIP(), Directory: directory{p.topology}, Observer: s.observer, Log: p.clientLog,
+	})
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
 		Extra:     p.options.Extra.Connections,

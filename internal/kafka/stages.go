@@ -30,10 +30,10 @@ type badInput struct{ error }
 
 // handle takes one request through its first stages. Package route has learn and
 // present, and answerDue has merge, report and write. An error closes the
-// connection. Only admit and a login may wait, and nothing is read meanwhile.
+// connection. Only admit, filter and a login may wait, and nothing is read meanwhile.
 func (s *session) handle(frame *buffer.Frame) error {
 	r, err := s.read(frame)
-	if err != nil || s.isTooLate(r) {
+	if err != nil || s.isTooLate(r) || s.silence != nil {
 		return err
 	}
 	err = s.admit(r)
@@ -41,7 +41,11 @@ func (s *session) handle(frame *buffer.Frame) error {
 		r.Release()
 		return err
 	}
-	s.filters.Request(r)
+	goesOn, err := s.filter(r)
+	if !goesOn {
+		r.Release()
+		return err
+	}
 	s.meterRequest(r)
 	err = plan(r)
 	if err == nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"culvert/internal/rule"
 )
 
 // Detail is what only the access log and the usage metrics ask about a request.
@@ -36,6 +38,7 @@ func (d *Detail) AddRecords(topic string, bytes int) {
 type Access struct {
 	Identity
 	Detail
+	Subject rule.Subject
 	// API is empty for a connection's refusal.
 	API      string
 	Version  int16
@@ -64,7 +67,7 @@ func (c *Client) WantsDetail() bool {
 // reportDetail gives a request to the access log and the usage metrics.
 func (c *Client) reportDetail(r Request) {
 	l := c.listener
-	a := &Access{Identity: c.Identity(), API: r.API, Version: r.Version, Duration: r.Duration}
+	a := &Access{Identity: c.Identity(), Subject: c.Subject(), API: r.API, Version: r.Version, Duration: r.Duration}
 	if r.Detail != nil {
 		a.Detail = *r.Detail
 	}
@@ -82,7 +85,7 @@ func (c *Client) reportDetail(r Request) {
 // reportRefusal gives the access log a fault that turned a connection away.
 func (c *Client) reportRefusal(f Fault, who Identity) {
 	if log := c.listener.accessLog.Load(); log != nil && (f.Kind == LoginRefused || f.Kind == BadInput) {
-		(*log)(&Access{Identity: who, Outcome: f.Kind.String(), Cause: f.Detail})
+		(*log)(&Access{Identity: who, Subject: c.Subject(), Outcome: f.Kind.String(), Cause: f.Detail})
 	}
 }
 

@@ -25,6 +25,8 @@ const (
 	ReadOnlyRefused                   // a write met a read-only listener
 	KeepAliveExpired                  // a Pulsar client missed its keep-alive
 	GhostEvicted                      // a dead Pulsar connection made way for its successor
+	Denied                            // a rule denied a request
+	Rehearsed                         // a rule injected a fault
 
 	// FaultKinds is the number of kinds, for ranging over them.
 	FaultKinds
@@ -44,6 +46,8 @@ var faultNames = [FaultKinds]string{
 	ReadOnlyRefused:  "read_only_refused",
 	KeepAliveExpired: "keep_alive_expired",
 	GhostEvicted:     "ghost_evicted",
+	Denied:           "denied",
+	Rehearsed:        "rehearsed",
 }
 
 func (k FaultKind) String() string { return faultNames[k] }
@@ -55,7 +59,7 @@ func (k FaultKind) MarshalText() ([]byte, error) { return []byte(k.String()), ni
 // for a fault of this kind.
 func (k FaultKind) ReachesClient() bool {
 	switch k {
-	case Surfaced, BadInput, LoginRefused, ReadOnlyRefused, KeepAliveExpired:
+	case Surfaced, BadInput, LoginRefused, ReadOnlyRefused, KeepAliveExpired, Denied, Rehearsed:
 		return true
 	default:
 		return false
@@ -87,8 +91,9 @@ type Event struct {
 
 func (e Event) continuedBy(next Event) bool {
 	// Other details differ in port numbers and the like, and a refusal's is its cause.
+	detailMatters := e.Kind == LoginRefused || e.Kind == Denied || e.Kind == Rehearsed
 	return e.Broker == next.Broker && e.Topic == next.Topic && e.Role == next.Role && next.Last.Sub(e.Last) < eventGap &&
-		e.Client.ID == next.Client.ID && e.Client.Host() == next.Client.Host() && (e.Kind != LoginRefused || e.Detail == next.Detail)
+		e.Client.ID == next.Client.ID && e.Client.Host() == next.Client.Host() && (!detailMatters || e.Detail == next.Detail)
 }
 
 // kept returns the fault with text of its own, and of a bounded length.

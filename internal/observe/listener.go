@@ -21,6 +21,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"culvert/internal/rule"
 )
 
 // The protocols that a listener can speak.
@@ -39,6 +41,8 @@ type Info struct {
 	Address string `json:"address"`
 	// Doctor is a shell command that examines the listener's cluster.
 	Doctor string `json:"doctor,omitempty"`
+	// Rehearsal is set for a listener whose rules may inject faults.
+	Rehearsal bool `json:"rehearsal,omitempty"`
 }
 
 // State is a proxy's present view of its cluster.
@@ -78,6 +82,7 @@ type Listener struct {
 	log   *slog.Logger
 	state atomic.Pointer[func() State]
 	codes atomic.Pointer[Codes]
+	rules atomic.Pointer[rule.Live]
 
 	accessLog atomic.Pointer[func(*Access)]
 	usage     atomic.Pointer[usageTable]

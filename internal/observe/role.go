@@ -22,7 +22,7 @@ type Role struct {
 	Topic string `json:"topic"`
 	// Subscription is empty for a producer.
 	Subscription string `json:"subscription,omitempty"`
-	// Broker is that of its connection. SetRole fills it in.
+	// Broker is that of its connection, unless SetRole is given another.
 	Broker string `json:"broker"`
 }
 
@@ -36,7 +36,7 @@ func (c *Client) SetRole(handle Handle, role Role) {
 	c.Topic(role.Topic)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	role = Role{keep(role.Name), keep(role.Topic), keep(role.Subscription), c.broker}
+	role = Role{keep(role.Name), keep(role.Topic), keep(role.Subscription), cmp.Or(role.Broker, c.broker)}
 	if c.roles == nil {
 		c.roles = map[Handle]Role{}
 	}

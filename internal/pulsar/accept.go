@@ -48,7 +48,7 @@ func (s *session) hangUp() { buffer.Hangup(s.socket) }
 // newLink returns the link to a client of which first has already been read.
 func (s *session) newLink(first []byte) *link.Link {
 	if intercept := s.options.Intercept; intercept != nil {
-		s.peer.Conn, first = intercept(&rewound{s.socket, io.MultiReader(bytes.NewReader(first), s.socket)}, s.observed), nil
+		s.peer.Conn, first = intercept(s.ctx, &rewound{s.socket, io.MultiReader(bytes.NewReader(first), s.socket)}, s.observed), nil
 	}
 	// A client draws on the budget only once it has logged in, and transport.LoginBytes bounds it until then.
 	// One that takes nothing for two of the longest intervals is closed, even if it goes on sending.

@@ -55,7 +55,7 @@ type Options struct {
 	ProxyHeader bool
 	// Intercept, unless nil, wraps the connection of each client of the binary
 	// protocol. The wrapper reads it from its first byte on.
-	Intercept func(net.Conn, *observe.Client) net.Conn
+	Intercept func(context.Context, net.Conn, *observe.Client) net.Conn
 	// Budgets bound the frames in memory. Nil means default budgets of its own.
 	Budgets *memory.Budgets
 	// Extra bounds the attempts beyond those that clients ask for. The zero value grants them all.

@@ -58,11 +58,26 @@ func (r *relay) countRequest(req *request, refusal *wire.Refusal) {
 	if entry != nil {
 		answered.Topic, answered.Role = entry.Topic(), entry.Name()
 	}
+	if r.observed.WantsDetail() {
+		answered.Detail = detailOf(req, entry)
+	}
 	r.observed.Request(answered)
 	if req.leg != nil {
 		answered.Duration = time.Since(req.sent)
 		r.observed.PartAt(req.leg.Address.String(), answered)
 	}
+}
+
+// detailOf says what the access log needs. The entry may be nil.
+func detailOf(req *request, entry *owners.Entry) *observe.Detail {
+	detail := new(observe.Detail)
+	if entry != nil {
+		detail.Groups = []string{entry.Subscription()}
+	}
+	if req.leg != nil {
+		detail.Brokers = []string{req.leg.Address.String()}
+	}
+	return detail
 }
 
 // countSendError reports a message that a broker has refused.

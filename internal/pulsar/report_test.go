@@ -2,6 +2,7 @@ package pulsar_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -107,7 +108,9 @@ func TestInterceptSeesAllOfTheBinaryProtocolAndNoHTTP(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
 		var seen bytes.Buffer
 		r.serveWeb(web0, describing)
-		p := r.webProxy(pulsar.Options{Intercept: func(conn net.Conn, _ *observe.Client) net.Conn { return tapped{conn, io.TeeReader(conn, &seen)} }}, web0)
+		p := r.webProxy(pulsar.Options{Intercept: func(_ context.Context, conn net.Conn, _ *observe.Client) net.Conn {
+			return tapped{conn, io.TeeReader(conn, &seen)}
+		}}, web0)
 		r.fetch(http.StatusOK, http.MethodGet, p.address, "/status.html", nil)
 		p.connect(hello("c"))
 		synctest.Wait()

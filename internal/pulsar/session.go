@@ -88,6 +88,7 @@ func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session 
 		observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}), answered: make(chan struct{}, 1),
 	}
+	s.observed.SetAccount(s.account)
 	s.ctx, s.free = context.WithCancel(ctx)
 	s.active, s.cancel = context.WithCancelCause(s.ctx)
 	context.AfterFunc(s.ctx, s.hangUp)

@@ -14,12 +14,14 @@ type Subject struct {
 	ClientID  string
 }
 
-// Match selects clients. Each list that is not empty must have an entry that
-// fits, so the zero value selects all.
+// Match selects clients, and perhaps only some of their requests. Each list
+// that is not empty must have an entry that fits, so the zero value selects all.
 type Match struct {
 	Source    []netip.Prefix
 	Principal Patterns
 	ClientID  Patterns
+
+	API, Topic, Group, Broker Patterns
 }
 
 // Selects reports whether the client is among those that m describes.

@@ -88,7 +88,7 @@ func (p *Pass) judge(ctx context.Context, isNew bool) error {
 func (p *Pass) verdict() error {
 	for _, r := range p.set.Rules {
 		switch {
-		case r.Verdict == NoVerdict || !r.selectsSource(p.subject.Source):
+		case r.Verdict == NoVerdict || r.NamesRequests() || !r.selectsSource(p.subject.Source):
 		case !p.named && r.needsNames():
 			if r.Verdict == Allow {
 				return nil // The client's names may yet let it in.

@@ -22,12 +22,15 @@ type Rule struct {
 	// tells that a reload has left it alone.
 	Text string
 	Match
-	Verdict Verdict
-	Limits  Limits
+	Verdict  Verdict
+	Limits   Limits
+	Fault    Fault
+	Occasion Occasion
 }
 
 // Verdict says whether a client may connect. The first rule that selects the
-// client and has a verdict decides. With none, it may.
+// client and has a verdict decides. With none, it may. A rule that names
+// requests says the same of those, and nothing of connections.
 type Verdict uint8
 
 // The verdicts.
@@ -77,6 +80,8 @@ func (p Per) key(s Subject) Subject {
 // Set is one version of a listener's rules. It does not change.
 type Set struct {
 	Rules []Rule
+	// ForRequests are those that act on single requests.
+	ForRequests []*RequestRule
 
 	meters []*meter // There is one for each rule.
 }
@@ -112,6 +117,7 @@ func (l *Live) Replace(rules []Rule) {
 		}
 		next.meters = append(next.meters, m)
 	}
+	next.ForRequests = requestRules(rules, old.ForRequests)
 	l.set.Store(next)
 }
 

@@ -18,7 +18,7 @@ func newKafka(settings *config.Kafka, env environment) (transport.Service, error
 		ClusterID:     settings.ClusterID,
 		View:          view,
 		Rack:          settings.Rack,
-		Filters:       filter.Options{ReadOnly: settings.ReadOnly},
+		Filters:       filter.Options{ReadOnly: settings.ReadOnly, Rules: env.rules},
 		Auth:          settings.AuthOptions(),
 		Budgets:       env.budgets,
 		Extra:         env.extra,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"strings"
 	"sync/atomic"
 
 	"culvert/internal/config"
@@ -92,8 +93,9 @@ func (p *process) equip(l, predecessor *listener) (err error) {
 		l.service = predecessor.service
 		return nil
 	}
-	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings)}
+	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings), Rehearsal: common.Rehearse}
 	l.service = &service{observer: observe.NewListener(info, log)}
+	l.service.observer.SetRules(l.rules)
 	l.service.Service, err = newService(l.settings, environment{
 		budgets: p.budgets, extra: l.extra, rules: l.rules, dial: l.service.dial, dialer: l.service.dialer.Load, observer: l.service.observer, log: log,
 	})
@@ -155,4 +157,19 @@ func (l *listener) announce(log *slog.Logger) {
 		log.Info("listening", append(facts, "advertise", "the address that each client connects to")...)
 		log.Warn("no address to advertise: behind a port mapping or a load balancer, add --advertise HOST:PORT with the address that clients use")
 	}
+}
+
+// announceRehearsal speaks at each start and reload, so that no rehearsal is forgotten.
+func (l *listener) announceRehearsal(log *slog.Logger) {
+	common := l.settings.Common()
+	if !common.Rehearse {
+		return
+	}
+	var faults []string
+	for _, r := range l.service.observer.Rules() {
+		if r.Rehearsed {
+			faults = append(faults, r.Text)
+		}
+	}
+	log.Warn("REHEARSAL: this listener injects faults on purpose", "listener", common.Name, "rules", strings.Join(faults, "; "))
 }

@@ -19,6 +19,7 @@ var (
 	reloadFailed = describe("culvert_last_reload_failed", "1 while the file differs from what runs, because its latest reload failed.")
 	expiry       = describe("culvert_certificate_expiry_timestamp_seconds", "When the certificate that Culvert shows to this side ends.", "listener", "side")
 
+	accessLines   = describe("culvert_access_log_lines_total", "Lines of the access log.", "outcome")
 	extraAttempts = describe("culvert_extra_attempts_total", "Attempts beyond those that clients asked for.", "listener", "kind", "outcome")
 
 	memoryUsed    = describe("culvert_memory_used_bytes", "Bytes held in transit.", "direction")
@@ -44,8 +45,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 
 	c.mu.Lock()
-	listeners, history := c.listeners, c.reloads
+	listeners, history, accessLog := c.listeners, c.reloads, c.accessLog
 	c.mu.Unlock()
+	if accessLog != nil {
+		written, dropped := accessLog.Counts()
+		send(accessLines, counter, float64(written), "written")
+		send(accessLines, counter, float64(dropped), "dropped")
+	}
 	send(reloads, counter, history.ok, "ok")
 	send(reloads, counter, history.failed, "failed")
 	send(reloadFailed, gauge, history.lastFailed)

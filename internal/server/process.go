@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync"
 
+	"culvert/internal/accesslog"
 	"culvert/internal/admin"
 	"culvert/internal/config"
 	"culvert/internal/memory"
@@ -29,6 +30,7 @@ type process struct {
 	mu        sync.Mutex  // It is held to change the fields below, and to read them for metrics.
 	listeners []*listener // The slice is replaced, and never edited.
 	reloads   reloadHistory
+	accessLog *accesslog.File // It is nil while the log is off.
 }
 
 // reloadHistory holds the values of the metrics about reloads.
@@ -87,5 +89,6 @@ func (p *process) drain() {
 		p.leaving.Go(l.server.Drain)
 	}
 	p.leaving.Wait()
+	closeUnless(p.accessLog, nil)
 	p.log.Info("stopped")
 }

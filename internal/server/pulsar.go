@@ -6,11 +6,17 @@ import (
 	"net"
 
 	"culvert/internal/config"
+	"culvert/internal/observe"
 	"culvert/internal/pulsar"
+	"culvert/internal/pulsar/rehearsal"
 	"culvert/internal/transport"
 )
 
 func newPulsar(settings *config.Pulsar, env environment) (transport.Service, error) {
+	var intercept func(context.Context, net.Conn, *observe.Client) net.Conn
+	if settings.Rehearse {
+		intercept = rehearsal.Interceptor(env.rules, observe.NewLimitedLog(env.log))
+	}
 	return pulsar.New(pulsar.Options{
 		Seeds:          settings.Seeds(),
 		Dial:           env.dial,
@@ -23,6 +29,7 @@ func newPulsar(settings *config.Pulsar, env environment) (transport.Service, err
 		Allowed:        settings.Allowed(),
 		KeepAlive:      settings.Policy(),
 		Login:          settings.Login(),
+		Intercept:      intercept,
 		Budgets:        env.budgets,
 		Extra:          env.extra,
 		Observer:       env.observer,

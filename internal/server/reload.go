@@ -38,10 +38,16 @@ func (p *process) countReload(err error) {
 
 // apply makes the running listeners those of settings, or changes nothing.
 func (p *process) apply(settings *config.Config) error {
-	next, err := p.prepare(settings.Listeners)
+	accessLog, err := p.openAccessLog(settings)
 	if err != nil {
 		return err
 	}
+	next, err := p.prepare(settings.Listeners)
+	if err != nil {
+		closeUnless(accessLog, p.accessLog)
+		return err
+	}
+	defer closeUnless(p.accessLog, accessLog)
 	p.adopt(settings.Process)
 	if len(settings.Ignored) > 0 {
 		p.log.Warn("variables are ignored: a listener in a file takes one only where the file says ${NAME}", "names", settings.Ignored)
@@ -67,14 +73,16 @@ func (p *process) apply(settings *config.Config) error {
 	}
 	for _, l := range next {
 		l.options.DrainTimeout, l.options.Pacer = p.settings.DrainTimeout, p.pacer
+		l.watch(accessLog)
 		l.start(p.log)
 		if !slices.ContainsFunc(p.listeners, func(old *listener) bool { return old.service == l.service }) {
 			l.announce(p.log)
 		}
+		l.announceRehearsal(p.log)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.listeners = next
+	p.listeners, p.accessLog = next, accessLog
 	return nil
 }
 
@@ -117,6 +125,7 @@ func closeUnstarted(listeners []*listener) {
 // adopt takes the process settings that can change while it runs.
 func (p *process) adopt(settings config.Process) {
 	p.settings.LogLevel, p.settings.DrainTimeout, p.settings.Memory = settings.LogLevel, settings.DrainTimeout, settings.Memory
+	p.settings.AccessLog = settings.AccessLog
 	p.budgets.Resize(int64(settings.Memory))
 	if p.settings != settings {
 		p.log.Warn("a change to admin, admin-pprof or log-format takes effect at the next start")

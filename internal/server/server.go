@@ -29,7 +29,8 @@ type Options struct {
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, options Options) error {
 	hangups := make(chan os.Signal, 1)
-	if options.Reload != nil {
+	// A tool that rotates logs may send the signal although there is nothing to reload.
+	if options.Reload != nil || options.Settings.Process.AccessLog != "" {
 		signal.Notify(hangups, syscall.SIGHUP)
 		defer signal.Stop(hangups)
 	}
@@ -48,7 +49,9 @@ func Run(ctx context.Context, options Options) error {
 	for {
 		select {
 		case <-hangups:
-			p.reload(options.Reload)
+			if options.Reload != nil {
+				p.reload(options.Reload)
+			}
 		case <-ctx.Done():
 			p.drain()
 			return nil
@@ -64,5 +67,5 @@ func Check(settings *config.Config) error {
 			return fmt.Errorf("%s: %w", endpoint.Common().Name, err)
 		}
 	}
-	return nil
+	return checkAccessLog(settings)
 }

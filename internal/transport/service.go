@@ -5,6 +5,7 @@ package transport
 import (
 	"context"
 	"net"
+	"net/netip"
 	"time"
 
 	"culvert/internal/rule"
@@ -34,6 +35,9 @@ type Client struct {
 
 	release func() // The Server calls it once the client has been served.
 }
+
+// SourceIP is the address in Source, as rules go by it.
+func (c *Client) SourceIP() netip.Addr { return addrPort(c.Source).Addr() }
 
 // Detach lets Serve return while the client is still being served, so that an
 // idle client needs no goroutine. The service calls done in place of returning.

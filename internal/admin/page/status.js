@@ -5,7 +5,7 @@ import { brokers, faults, memory } from "./cluster.js";
 import { el, opened, patch } from "./dom.js";
 import { age, clock, dotted, timeOfDay } from "./format.js";
 import { moveCursor, plots } from "./plots.js";
-import { banner, earlier, verdict } from "./verdict.js";
+import { banner, earlier, rehearsals, verdict } from "./verdict.js";
 
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 5000;
@@ -47,7 +47,7 @@ function render() {
   clock.now = Date.parse(status.now);
   show("process", new Text(`${status.version} · up ${age(status.started)}`));
   show("found", ...(query ? status.listeners.map((l) => clients(l, true)) : []));
-  if (!failure) show("verdict", verdict(status), earlier(status));
+  if (!failure) show("verdict", ...rehearsals(status), verdict(status), earlier(status));
   show("listeners", ...status.listeners.map((l) => listener(l, Boolean(query))));
 }
 

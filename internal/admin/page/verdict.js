@@ -62,3 +62,14 @@ export function earlier(status) {
   return past.length > 0 && card("Earlier", "in the last 15 minutes; these clients have recovered or left",
     el("ul.problems", folded("past", past, PAST_SHOWN)));
 }
+
+/** Stands above any verdict, since a rehearsal explains what follows. @param {Status} status */
+export function rehearsals({ listeners }) {
+  const row = (r) => el("li", el("code", r.text), el("span.dim", dotted(r.state, `${plural(r.hits, "request")} hit`)));
+  return listeners.filter((l) => l.rehearsal).map((l) => {
+    const rules = l.rules.filter((r) => r.rehearsed);
+    return el("section.rehearsal.second",
+      el("strong.toned", `Rehearsal: ${l.name} injects faults on purpose`),
+      rules.length > 0 ? el("ul", rules.map(row)) : el("p.dim", "It has no such rule now, and a reload can add one."));
+  });
+}

@@ -81,6 +81,8 @@ type Descriptor struct {
 	Unanswered func(wire.Body) bool
 	// Plan turns a Routed request into items. An error closes the connection.
 	Plan func(*Request) (Plan, error)
+
+	layout *layout // It is set for a Routed API that is decoded.
 }
 
 // Down holds the error codes that Culvert gives when it gets no answer.

@@ -89,6 +89,7 @@ type Item struct {
 
 	// Code is the error code of the latest answer. Where an item has several,
 	// it is the one that says the item went to the wrong broker, or else the first.
+	// An item that has one from the start is never sent.
 	Code int16
 	// Hint is the leader that the latest answer named (KIP-951), if its Epoch
 	// is positive.

@@ -99,6 +99,7 @@ func planProduce(req *Request) (Plan, error) {
 		p.results = append(p.results, wire.Produced{TopicPartition: r.Batches[i].TopicPartition, Code: code, Leader: wire.NoLeader})
 		if req.Refusal.Code == 0 {
 			p.outline.Items = append(p.outline.Items, p.itemOf(&r.Batches[i]))
+			p.outline.Items[i].Code = req.Refused[r.Batches[i].TopicPartition]
 		}
 	}
 	return p, nil

@@ -10,6 +10,7 @@ import (
 	"culvert/internal/kafka/library"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/memory"
+	"culvert/internal/observe"
 )
 
 // Client is who is at the other end of a connection. It changes only between requests.
@@ -33,8 +34,19 @@ type Request struct {
 	Descriptor *Descriptor
 	// Decoded is nil for an API that is Scanned. A filter may edit it.
 	Decoded kmsg.Request
-	// Refusal is set by a filter, and keeps the request from the brokers.
+	// Parts are listed only for a filter that needs them.
+	Parts []Part
+	// Refusal is set by a filter, and keeps the request from the brokers. Refused
+	// does that to some partitions of a Produce or a poll, each with its code.
 	Refusal Failure
+	Refused map[wire.TopicPartition]int16
+	// Delay is how long a filter has the request held back. With Silence it is
+	// dropped, and so are all after it for as long as that reports true.
+	Delay   time.Duration
+	Silence func() bool
+	// Detail and RecordBytes are nil unless the observer wants them.
+	Detail      *observe.Detail
+	RecordBytes map[wire.Topic]int
 	// Plan is set for a Routed request.
 	Plan Plan
 
@@ -48,6 +60,8 @@ type Request struct {
 	Broker int32
 	// Code is the first error code in the answer.
 	Code int16
+	// Topic is the one that Code is about, in an answer that is not decoded.
+	Topic wire.Topic
 	// Response is the answer, unless that holds records and stands in Message.
 	Response Response
 	Message  *buffer.Message
@@ -82,6 +96,17 @@ func (r *Request) Keep(answer *buffer.Frame) {
 func (r *Request) Done(code int16) {
 	r.Code, r.isDone = code, true
 	r.Finished(r)
+}
+
+// CountRecords notes so many bytes of a topic's records, if anybody wants to know.
+func (r *Request) CountRecords(topic wire.Topic, bytes int) {
+	if r.Detail == nil {
+		return
+	}
+	if r.RecordBytes == nil {
+		r.RecordBytes = map[wire.Topic]int{}
+	}
+	r.RecordBytes[topic] += bytes
 }
 
 // IsDone reports whether Done has been called.

@@ -40,7 +40,7 @@ func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result le
 		Key: key.Int16(), Max: r.Max, Route: r.Route, Down: r.Down, Barrier: r.Barrier,
 		Physical: r.Physical, Urgent: r.Route == Group,
 		ReadOnly: r.ReadOnly, Repeatable: r.Repeatable, Split: r.Layout.unit, Note: r.Note,
-		Plan: r.plan,
+		Plan: r.plan, layout: &r.Layout,
 	})
 }
 

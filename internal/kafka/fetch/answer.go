@@ -157,10 +157,13 @@ func (f *Fetcher) throttleMillis() int32 {
 // finish writes the answer, with each leader hint as the client's view has it.
 func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
 	var endpoints []wire.Endpoint
-	code := header.Code
+	r, code := f.poll.request, header.Code
 	for i := range entries {
 		entry := &entries[i]
-		code = cmp.Or(code, entry.Code)
+		if code == 0 && entry.Code != 0 {
+			code, r.Topic = entry.Code, entry.Topic
+		}
+		r.CountRecords(entry.Topic, entry.Records.Len())
 		if entry.Leader.ID < 0 || entry.Code == 0 {
 			entry.Leader = wire.NoLeader
 			continue
@@ -168,7 +171,6 @@ func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
 		endpoint := f.Client.View.Leader(entry.TopicPartition, entry.Leader.ID)
 		entry.Leader.ID, endpoints = endpoint.ID, wire.WithEndpoint(endpoints, endpoint)
 	}
-	r := f.poll.request
 	if f.isPressed() {
 		header.SessionID = 0
 		f.handOver(r)

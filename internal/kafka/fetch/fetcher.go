@@ -143,6 +143,9 @@ func (f *Fetcher) Start(r *api.Request) error {
 		f.finish(wire.FetchHeader{Code: code}, nil)
 		return nil
 	}
+	if len(r.Refused) > 0 {
+		f.refuse(r.Refused)
+	}
 	if f.options.Crowded() {
 		f.cutShort(crowdedWait)
 	}

@@ -100,7 +100,7 @@ func (f *Fetcher) failed(s *slot) {
 }
 
 func (f *Fetcher) noteOutage(s *slot, at route.Location) {
-	f.locator.NoteOutage(&s.outage, at, f.terms.api)
+	f.locator.NoteOutage(&s.outage, at, s.want.Topic, f.terms.api)
 	s.primed = false // That ends the reports as soon as a broker answers again.
 }
 

@@ -113,3 +113,34 @@ func groupByTopic(slots []*slot) {
 		slices.SortStableFunc(slots, func(a, b *slot) int { return cmp.Compare(first[a.want.Topic], first[b.want.Topic]) })
 	}
 }
+
+// Partitions returns those that a request would read, which includes the members
+// of its session. Some may stand twice.
+func (f *Fetcher) Partitions(req *wire.FetchRequest) (partitions []wire.TopicPartition) {
+	for _, p := range req.Partitions {
+		partitions = append(partitions, p.TopicPartition)
+	}
+	if req.SessionEpoch == openingEpoch || req.SessionEpoch == finalEpoch {
+		return partitions
+	}
+	forgotten := make(map[wire.TopicPartition]bool, len(req.Forgotten))
+	for _, p := range req.Forgotten {
+		forgotten[p] = true
+	}
+	for _, s := range f.wanted {
+		if !forgotten[s.want.TopicPartition] {
+			partitions = append(partitions, s.want.TopicPartition)
+		}
+	}
+	return partitions
+}
+
+// refuse gives wanted partitions an error in place of whatever they hold or wait for.
+func (f *Fetcher) refuse(codes map[wire.TopicPartition]int16) {
+	for _, s := range f.wanted {
+		if code := codes[s.want.TopicPartition]; code != 0 {
+			s.empty()
+			f.fill(s, wire.Nothing(s.want.TopicPartition, code, wire.NoWatermarks))
+		}
+	}
+}

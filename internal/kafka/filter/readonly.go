@@ -23,6 +23,8 @@ func newReadOnly(observer *observe.Client) *readOnly {
 	return &readOnly{observer: observer, asked: map[*api.Request][]kmsg.MetadataRequestTopic{}}
 }
 
+func (*readOnly) Prepare(*api.Request) Need { return Nothing }
+
 func (f *readOnly) Request(r *api.Request) api.Failure {
 	if policy := r.Descriptor.ReadOnly; policy.When.Holds(r.Decoded) {
 		f.observer.Fault(observe.Fault{Kind: observe.ReadOnlyRefused, Detail: r.Name()})

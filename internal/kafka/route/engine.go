@@ -123,8 +123,17 @@ func (e *Engine) start(c *call) {
 	for i := range c.items {
 		it := &c.items[i]
 		it.Item, it.call, it.index, it.broker = &c.outline.Items[i], c, i, topology.NoBroker
+		if it.Code != 0 {
+			c.plan.Fail(i, it.Code)
+			it.state, c.open = done, c.open-1
+			continue
+		}
 		e.join(it)
 		e.count(it, 1)
+	}
+	if c.open == 0 {
+		e.finish(c)
+		return
 	}
 	e.reviewer.RunAt(e.now().Add(reviewAfter))
 	e.tidier.RunAt(e.now().Add(tidyEvery))
@@ -141,6 +150,9 @@ func (e *Engine) finish(c *call) {
 	var first int16
 	for i := 0; i < len(c.items) && first == 0; i++ {
 		first = c.items[i].Code
+		if first != 0 {
+			c.request.Topic = c.items[i].Target.Topic
+		}
 	}
 	c.request.Done(first)
 }

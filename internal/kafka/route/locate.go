@@ -134,14 +134,18 @@ func (l *Locator) isStale(target api.Target, s *Search) bool {
 	return own >= lookAtLeast || own >= lookAgain && anyones >= lookAgain
 }
 
-// resolve reads the shared routes. The ID is NoBroker unless a broker is known.
 func (l *Locator) resolve(target api.Target) (_ wire.Leader, known bool) {
+	return Resolve(l.Topology, target)
+}
+
+// Resolve reads the shared routes. The ID is NoBroker unless a broker is known.
+func Resolve(routes *topology.Topology, target api.Target) (_ wire.Leader, known bool) {
 	found := wire.Leader{ID: target.Broker, Epoch: -1}
 	switch target.Route {
 	case api.Leader:
-		found, known = l.Topology.Leader(target.TopicPartition)
+		found, known = routes.Leader(target.TopicPartition)
 	case api.Group, api.Transaction:
-		found.ID, known = l.Topology.Coordinator(coordinatorKey(target))
+		found.ID, known = routes.Coordinator(coordinatorKey(target))
 	default:
 		known = target.Route == api.Named
 	}
@@ -187,6 +191,11 @@ func (l *Locator) ask(q question, s *Search, task *serial.Task) {
 // Renew looks up the list of brokers, and then calls done, whatever came of it.
 func (l *Locator) Renew(done func()) {
 	l.enqueue(question{done: func(int16) { done() }})
+}
+
+// LookUp does the same for a target.
+func (l *Locator) LookUp(target api.Target, done func()) {
+	l.enqueue(question{target: target, askTwice: true, done: func(int16) { done() }})
 }
 
 // Denied drops a route that a broker has denied, and sets about finding the

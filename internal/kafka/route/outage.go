@@ -34,13 +34,13 @@ func (o *Outage) Reported(now time.Time) { o.reported = now }
 
 // NoteOutage begins an outage at a location that is Down, unless a direct client
 // would still be waiting for that broker and nothing else waits behind it.
-func (l *Locator) NoteOutage(o *Outage, at Location, api wire.API) {
+func (l *Locator) NoteOutage(o *Outage, at Location, topic wire.Topic, api wire.API) {
 	b := at.Broker
 	if o.begun || b != nil && b.Health == topology.Silent && !l.Shared() && l.Lock.Now().Sub(b.Since) < usualTimeout {
 		return
 	}
 	o.begun = true
-	fault := observe.Fault{Kind: observe.Surfaced, Detail: api.Name() + ": a partition has no leader that answers"}
+	fault := observe.Fault{Kind: observe.Surfaced, Topic: l.Topology.TopicName(topic), Detail: api.Name() + ": a partition has no leader that answers"}
 	if b != nil {
 		fault.Broker = b.Name()
 		l.Observer.Part(observe.Request{API: api.Name(), Version: api.Version, Broker: b.ID, Code: DownCode})

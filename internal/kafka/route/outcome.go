@@ -96,7 +96,7 @@ func (p *part) Lost(loss upstream.Loss) {
 		}
 	}
 	if resent {
-		e.fault(observe.Resent, p.lane.Broker(), p.API.Name())
+		e.fault(observe.Resent, p.lane.Broker(), c.items[p.items[0]].Target, p.API.Name())
 	}
 }
 
@@ -141,16 +141,16 @@ func (e *Engine) judge(it *item, broker int32) {
 	switch {
 	case again:
 		if !it.refused && it.Target.Route == api.Leader {
-			e.fault(observe.LeaderMoved, it.broker, it.call.request.Name())
+			e.fault(observe.LeaderMoved, it.broker, it.Target, it.call.request.Name())
 		} else if !it.refused && it.isLocated() {
-			e.fault(observe.CoordinatorMoved, it.broker, it.call.request.Name())
+			e.fault(observe.CoordinatorMoved, it.broker, it.Target, it.call.request.Name())
 		}
 		it.refused, it.ambiguous = true, it.ambiguous || facts.RefusalProvesNothing && it.Writes()
 		e.retry(it, name)
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
 		e.retry(it, name) // The gap closes when the earlier batch is replayed.
 	case facts.Refused:
-		e.fault(observe.Surfaced, it.broker, it.call.request.Name()+": "+name)
+		e.fault(observe.Surfaced, it.broker, it.Target, it.call.request.Name()+": "+name)
 		e.doomLater(it)
 		e.accept(it)
 	default:
@@ -242,14 +242,14 @@ func (e *Engine) giveUp(it *item, why string) {
 	c.plan.Fail(it.index, it.Code)
 	if !c.surfaced && !c.own && (!e.clientLeft || c.outline.Unanswered) {
 		c.surfaced = true
-		e.fault(observe.Surfaced, it.broker, fmt.Sprintf("%s: %s (%s)", c.request.Name(), wire.ErrorName(it.Code), why))
+		e.fault(observe.Surfaced, it.broker, it.Target, fmt.Sprintf("%s: %s (%s)", c.request.Name(), wire.ErrorName(it.Code), why))
 	}
 	e.doomLater(it)
 	e.setState(it, done)
 }
 
-func (e *Engine) fault(kind observe.FaultKind, broker int32, detail string) {
-	fault := observe.Fault{Kind: kind, Detail: detail}
+func (e *Engine) fault(kind observe.FaultKind, broker int32, about api.Target, detail string) {
+	fault := observe.Fault{Kind: kind, Topic: e.Topology.TopicName(about.Topic), Detail: detail}
 	if broker >= 0 {
 		fault.Broker = strconv.Itoa(int(broker))
 	}

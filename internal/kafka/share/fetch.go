@@ -52,7 +52,7 @@ func (s *Server) assign(c *call) map[*link][]wire.TopicPartition {
 		case route.Refused:
 			c.fail(p, at.Code)
 		case route.Down:
-			s.locator.NoteOutage(&w.outage, at, c.api)
+			s.locator.NoteOutage(&w.outage, at, p.Topic, c.api)
 		case route.Pending:
 			c.locating = c.locating || !w.outage.Begun()
 		}
@@ -213,7 +213,7 @@ func (s *Server) noteRoute(w *want, p wire.TopicPartition, l *link, denied bool)
 		s.locator.Denied(leaderOf(p), l.broker, wire.NoLeader, &w.search, s.stepper)
 		w.search.Failed(s.now())
 		if w.search.Exhausted(s.now()) {
-			s.locator.NoteOutage(&w.outage, route.Location{Outcome: route.Down}, l.fetching.API)
+			s.locator.NoteOutage(&w.outage, route.Location{Outcome: route.Down}, p.Topic, l.fetching.API)
 		}
 	default:
 		w.search.Backoff, w.outage = route.Backoff{}, route.Outage{}

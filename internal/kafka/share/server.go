@@ -11,11 +11,13 @@ package share
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
@@ -100,13 +102,40 @@ func (s *Server) Start(r *api.Request) error {
 	}
 	if c.code == 0 {
 		c.firstTurn, c.session.widest = c.session.turns, max(c.session.widest, len(c.session.wanted))
+		c.refuse(r.Refused)
 		s.acknowledge(c)
 	}
-	if c.code != 0 || c.epoch == closing || c.renews {
+	if c.code != 0 || len(r.Refused) > 0 || c.epoch == closing || c.renews {
 		c.fetch = nil
 	}
 	s.step()
 	return nil
+}
+
+// Partitions returns a request's group, and the partitions that it acknowledges
+// or would read. Some may stand twice.
+func (s *Server) Partitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
+	r := read(decoded)
+	if found := s.sessions[r.member]; found != nil && r.fetch != nil && r.epoch > opening {
+		staying := maps.Clone(found.wanted)
+		for _, p := range r.forgotten {
+			delete(staying, p)
+		}
+		partitions = slices.Collect(maps.Keys(staying))
+	}
+	return r.group, append(partitions, r.named...)
+}
+
+// refuse answers for some partitions, and for their acknowledgements, with errors.
+func (c *call) refuse(codes map[wire.TopicPartition]int16) {
+	for p, code := range codes {
+		if c.fetch != nil {
+			c.fail(p, code)
+		}
+		if _, acknowledged := c.batches[p]; acknowledged {
+			c.result(p).AcknowledgeErrorCode = code
+		}
+	}
 }
 
 // enter finds or opens a request's session and advances its epoch, or returns
@@ -198,6 +227,9 @@ func (s *Server) finish(c *call) {
 		if !f.landed {
 			c.setOutcomes(f.partitions, kerr.RequestTimedOut.Code)
 		}
+	}
+	for p, result := range c.results {
+		c.client.CountRecords(p.Topic, len(result.Records))
 	}
 	resp, code := c.encode(lockMillis, s.throttleMillis(c))
 	s.Client.View.Present(api.Answer{Response: resp})

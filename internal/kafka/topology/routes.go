@@ -184,13 +184,25 @@ func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic, brokers *Snapshot) {
 	}
 }
 
-// Leaderships counts the known partitions that each broker leads.
-func (r *routes) Leaderships() map[int32]int {
-	counts := make(map[int32]int)
-	for _, t := range r.byName.entries.Range {
-		for i := range t.(*topic).leaders {
-			counts[unpack(t.(*topic).leaders[i].Load()).ID]++
+// Leadership is how many known partitions a broker leads, and of which topics.
+type Leadership struct {
+	Partitions int
+	Topics     []string
+}
+
+// Leaderships returns that of each broker, and under NoBroker what has no leader.
+func (r *routes) Leaderships() map[int32]Leadership {
+	all := make(map[int32]Leadership)
+	for _, entry := range r.byName.entries.Range {
+		t := entry.(*topic)
+		for i := range t.leaders {
+			id := unpack(t.leaders[i].Load()).ID
+			l := all[id]
+			if len(l.Topics) == 0 || l.Topics[len(l.Topics)-1] != t.Name {
+				l.Topics = append(l.Topics, t.Name)
+			}
+			all[id] = Leadership{l.Partitions + 1, l.Topics}
 		}
 	}
-	return counts
+	return all
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // Codes describes Kafka's error codes to an observer.
-var Codes = observe.Codes{Name: ErrorName, Routine: isRoutine}
+var Codes = observe.Codes{Name: ErrorName, Routine: isRoutine, Retriable: func(code int16) bool { return kerr.IsRetriable(kerr.ErrorForCode(code)) }}
 
 // ErrorName returns the name that Kafka gives an error code today.
 func ErrorName(code int16) string {

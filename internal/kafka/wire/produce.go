@@ -24,7 +24,8 @@ type ProduceRequest struct {
 // Batch is what a Produce request holds for one partition.
 type Batch struct {
 	TopicPartition
-	Producer ProducerKind
+	Producer    ProducerKind
+	RecordBytes int32
 
 	entry Span
 }
@@ -60,6 +61,7 @@ func (r *ProduceRequest) Scan(body Body) error {
 		r.Batches = append(r.Batches, Batch{
 			TopicPartition: TopicPartition{topic, partition},
 			Producer:       producerOf(body, records),
+			RecordBytes:    int32(records.Len()),
 			entry:          Span{from, s.offset},
 		})
 	})

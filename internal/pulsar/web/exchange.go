@@ -125,5 +125,6 @@ func (x *exchange) finish(start time.Time) {
 	if x.status >= http.StatusBadRequest {
 		answered.Code = int16(x.status)
 	}
+	answered.Detail = &observe.Detail{Change: x.request.Method != http.MethodGet && x.request.Method != http.MethodHead}
 	x.observed.Request(answered)
 }
