@@ -19,6 +19,7 @@ import (
 	"culvert/internal/memnet"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
+	"culvert/internal/rule"
 	"culvert/internal/transport"
 )
 
@@ -36,6 +37,8 @@ type Proxy struct {
 	*transport.Server
 	// Options are those in force.
 	Options kafka.Options
+	// Rules are those for its clients. It starts with none.
+	Rules *rule.Live
 	// IP is where it listens and dials from, and Address where clients connect.
 	IP, Address string
 
@@ -51,7 +54,7 @@ type Proxy struct {
 func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 	c.t.Helper()
 	c.proxies++
-	p := &Proxy{cluster: c, IP: fmt.Sprint("10.2.0.", c.proxies)}
+	p := &Proxy{cluster: c, Rules: new(rule.Live), IP: fmt.Sprint("10.2.0.", c.proxies)}
 	p.Address = p.IP + ":9092"
 	if options.Seeds == nil {
 		options.Seeds = c.Seeds()
@@ -74,7 +77,7 @@ func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 	c.must(err)
 	listener, err := c.Net.Listen(p.Address)
 	c.must(err)
-	p.Server = transport.Start(listener, transport.Options{Service: service, DrainTimeout: DrainTimeout, Log: options.Log})
+	p.Server = transport.Start(listener, transport.Options{Service: service, Rules: p.Rules, DrainTimeout: DrainTimeout, Log: options.Log})
 	c.t.Cleanup(p.finish)
 	return p
 }

@@ -1,0 +1,72 @@
+package kafka_test
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/kafkatest"
+)
+
+// allowance is what so many first attempts may grow to: a tenth more, and the
+// credit of a quiet listener over a few seconds.
+func allowance(first, credit int) int { return first + first/10 + credit }
+
+// together has the clients send a request at once, and returns their answers.
+func (s *stage) together(clients []*kafkatest.Client, request kmsg.Request) []kmsg.Response {
+	responses := make([]kmsg.Response, len(clients))
+	var crowd sync.WaitGroup
+	for i, client := range clients {
+		crowd.Go(func() {
+			var err error
+			responses[i], err = client.TryDo(request)
+			if err != nil {
+				s.Error(err)
+			}
+		})
+	}
+	crowd.Wait()
+	return responses
+}
+
+func (s *stage) connectMany(n int) (clients []*kafkatest.Client) {
+	for range n {
+		clients = append(clients, s.proxy.Connect())
+	}
+	return clients
+}
+
+func TestACrowdAtSlowBrokersDoesNotMultiplyTheirWork(t *testing.T) {
+	each(t, map[string]kmsg.Key{"handshakes": kmsg.ApiVersions, "answers": kmsg.Metadata}, func(t *testing.T, slow kmsg.Key) {
+		play(t, func(s *stage) {
+			s.warm()
+			s.Intercept(slow, delay(2*time.Second))
+			crowd := kafkatest.Many(1000)
+			s.together(s.connectMany(crowd), s.topic.Metadata())
+			if dials := connections(s.Calls()); dials > allowance(crowd, 100) {
+				s.Errorf("%d clients caused %d connections", crowd, dials)
+			}
+			s.wantNoBrokerDown()
+		})
+	})
+}
+
+func TestResendsBeyondTheBudgetBecomeTheErrorsOfADirectClient(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		const crowd = 300
+		s.Intercept(kmsg.ListOffsets, func(call *call) kmsg.Response {
+			response := call.Execute().(*kmsg.ListOffsetsResponse)
+			response.Topics[0].Partitions[0].ErrorCode = notLeader
+			return response
+		})
+		for _, response := range s.together(s.connectMany(crowd), s.topic.ListOffsets(0)) {
+			s.wantCodes(response, codes{0: notLeader})
+		}
+		if calls := len(s.Calls(kmsg.ListOffsets)); calls > allowance(crowd, 1200) {
+			s.Errorf("%d requests caused %d", crowd, calls)
+		}
+	})
+}

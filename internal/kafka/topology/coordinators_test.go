@@ -1,0 +1,29 @@
+package topology
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestAFloodOfKeysIsBoundedAndLeavesThoseInUse(t *testing.T) {
+	var c coordinators
+	c.clear()
+	inUse, padding := CoordinatorKey{Key: "in use"}, strings.Repeat("x", 1000)
+	c.setCoordinator(inUse, 7)
+	for i := range 20_000 {
+		c.setCoordinator(CoordinatorKey{Key: fmt.Sprint(i, padding)}, 1)
+		if id, known := c.Coordinator(inUse); !known || id != 7 {
+			t.Fatalf("the key in use was lost after %d others", i)
+		}
+	}
+	bytes, g := 0, c.generations.Load()
+	for _, generation := range []func(func(key, id any) bool){g.young.Range, g.old.Range} {
+		for key := range generation {
+			bytes += key.(CoordinatorKey).Bytes()
+		}
+	}
+	if bytes > 2*generationBytes+2*len(padding) {
+		t.Errorf("%d bytes are kept", bytes)
+	}
+}
