@@ -189,12 +189,15 @@ func TestEpochErrorsReachAClientThatSendsEpochs(t *testing.T) {
 
 // freezeMetadata makes every broker describe the topic as it is now.
 func (s *stage) freezeMetadata() (thaw func()) {
-	stale := kafkatest.Ask[*kmsg.MetadataResponse](s.Brokers[0].Connect(), s.topic.Metadata())
-	return s.Intercept(kmsg.Metadata, func(call *call) kmsg.Response {
-		answer := *stale
-		answer.Version = call.Request.GetVersion()
-		return &answer
-	})
+	var thaws []func()
+	for _, b := range s.Brokers {
+		thaws = append(thaws, b.FreezeMetadata(s.topic))
+	}
+	return func() {
+		for _, thaw := range thaws {
+			thaw()
+		}
+	}
 }
 
 func TestLaggingMetadataDoesNotUndoAMove(t *testing.T) {

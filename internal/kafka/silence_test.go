@@ -364,6 +364,9 @@ func throttle(b *kafkatest.Broker, key kmsg.Key, pause time.Duration, answer fun
 			return call.Execute()
 		}
 		response := answer(call)
+		if response == nil {
+			return nil
+		}
 		response.(kmsg.SetThrottleResponse).SetThrottle(int32(pause.Milliseconds()))
 		mutedUntil.Store(call.Link, time.Now().Add(pause))
 		return response

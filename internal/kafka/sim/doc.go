@@ -1,8 +1,15 @@
 // Package sim tests Culvert by simulation. Pipelining clients that never retry
-// write, commit and read through it in virtual time, while connections are cut
-// and stalled at any byte, and brokers hang, restart, close idle connections
-// and hand over what they lead. What the clients were told is then checked
-// against what the brokers hold.
+// write, commit and read through it in virtual time, in one of three climates:
+//
+//   - stormy: connections are cut and stalled at any byte, and brokers hang,
+//     restart, close idle connections and hand over what they lead;
+//   - slow: brokers and connections only pause, and descriptors run out, so
+//     nothing may fail that a direct client would have waited for;
+//   - lying: leaders move while one broker serves old metadata, and another is
+//     at times a stranger.
+//
+// What the clients were told is checked against what the brokers hold. Once the
+// faults stop, every client must be served again within 40 s.
 //
 //	go test ./internal/kafka/sim -runs 1000
 //	go test ./internal/kafka/sim -seed 417 -runs 1 -count 20

@@ -13,7 +13,7 @@ import (
 	"culvert/internal/memnet"
 )
 
-// longestFault is above the time in which Culvert gives a broker up.
+// longestFault is above the time in which Culvert finds a broker silent.
 const longestFault = 7 * time.Second
 
 func (w *world) note(format string, args ...any) {
@@ -37,7 +37,7 @@ func (w *world) breakLinks(random *rand.Rand) {
 		which, kind, up := random.Float64(), random.IntN(10), random.IntN(2) == 0
 		offset, length := random.IntN(pick(random, 10, 200, 4*socketBytes)), upTo(random, longestFault)
 		links := w.proxy.Upstream()
-		if len(links) == 0 {
+		if len(links) == 0 || w.climate == slow && kind != 8 {
 			return
 		}
 		link := links[int(which*float64(len(links)))]
@@ -59,6 +59,7 @@ func (w *world) breakLinks(random *rand.Rand) {
 			})
 		case length < longestFault/4:
 			w.note("drop %s", name)
+			w.dropped.Store(true)
 			link.Drop()
 		}
 	})
@@ -68,6 +69,9 @@ func (w *world) breakLinks(random *rand.Rand) {
 func (w *world) breakBroker(b *kafkatest.Broker, random *rand.Rand) {
 	w.every(30*time.Second, random, func() {
 		kind, length := random.IntN(5), upTo(random, pick(random, 100*time.Millisecond, longestFault))
+		if w.climate == slow {
+			kind %= 3
+		}
 		switch kind {
 		case 0, 1:
 			w.note("freeze %v for %v", b, length)

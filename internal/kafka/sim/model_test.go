@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -26,6 +27,8 @@ type write struct {
 	offset         int64
 	// deposed means that a broker stored it and then said that it was not the leader.
 	deposed bool
+	// unwarned is set for a write without acks whose connection Culvert never closed.
+	unwarned bool
 }
 
 func (w *write) value() string { return fmt.Sprintf("%d/%d/%d", w.client, w.serial, w.partition) }
@@ -36,11 +39,18 @@ type model struct {
 	writes     map[string]*write
 	commits    map[string][]int64 // by group, the acknowledged offsets in the client's order
 	stored     map[string][]int64 // by group, the offsets in the order that they were stored
+	ends       map[int32][]end    // by partition, as acknowledgements told them
 	violations []string
 }
 
+// end is a place that a partition was known to have reached.
+type end struct {
+	offset int64
+	at     time.Time
+}
+
 func newModel() *model {
-	return &model{writes: map[string]*write{}, commits: map[string][]int64{}, stored: map[string][]int64{}}
+	return &model{writes: map[string]*write{}, commits: map[string][]int64{}, stored: map[string][]int64{}, ends: map[int32][]end{}}
 }
 
 func (m *model) update(change func()) {
@@ -64,7 +74,22 @@ func (m *model) told(w *write, code int16, offset int64) {
 	default:
 		m.violate("surprise: %s got code %d", w.value(), code)
 	}
-	m.update(func() { w.verdict, w.code, w.offset = verdict, code, offset })
+	m.update(func() {
+		w.verdict, w.code, w.offset = verdict, code, offset
+		if verdict == acknowledged {
+			m.ends[w.partition] = append(m.ends[w.partition], end{offset + 1, time.Now()})
+		}
+	})
+}
+
+// checkEnd judges a reader's conclusion that a partition ends at an offset, by
+// what had been acknowledged before the given time.
+func (m *model) checkEnd(partition int32, offset int64, before time.Time) {
+	var ends []end
+	m.update(func() { ends = m.ends[partition] })
+	if slices.ContainsFunc(ends, func(e end) bool { return e.offset > offset && e.at.Before(before) }) {
+		m.violate("made up: partition %d was said to end at %d", partition, offset)
+	}
 }
 
 // checkLog judges one partition. Only acknowledged records have to be in
@@ -93,6 +118,8 @@ func (m *model) checkLog(partition int32, log []string) {
 	for value, w := range m.writes {
 		if offset, held := offsets[value]; w.partition == partition && w.verdict == acknowledged && (!held || offset != w.offset) {
 			m.violate("lost: %s is not at offset %d, as its client was told", value, w.offset)
+		} else if w.partition == partition && w.unwarned && !held {
+			m.violate("swallowed: %s is not stored, and its client had no sign of that", value)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/kafkatest"
 )
@@ -91,7 +92,24 @@ func (r *reader) fetch(position kafkatest.Offsets) (records int, err error) {
 	for p, values := range position.Advance(response) {
 		r.read[p], records = append(r.read[p], unpadded(values)...), records+len(values)
 	}
+	r.checkEnds(response.(*kmsg.FetchResponse), position, asked)
 	return records, nil
+}
+
+// checkEnds judges the watermarks that tell the reader that it has read everything.
+// An answer may be as old as the time that it has been under way.
+func (r *reader) checkEnds(response *kmsg.FetchResponse, position kafkatest.Offsets, asked time.Time) {
+	underWay := 2 * longestFault
+	if r.climate == lying {
+		underWay = 100*time.Millisecond + 10*r.latency
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if offset, wanted := position[p.Partition]; wanted && p.ErrorCode == 0 && p.HighWatermark == offset {
+				r.model.checkEnd(p.Partition, offset, asked.Add(-underWay))
+			}
+		}
+	}
 }
 
 func unpadded(values []string) []string {

@@ -22,10 +22,11 @@ func TestSimulation(t *testing.T) {
 	faults := 0
 	for seed := *firstSeed; seed < *firstSeed+uint64(*runs); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			w := simulate(t, seed, kafka.Options{})
+			climate := []climate{stormy, slow, stormy, lying}[seed%4]
+			w := simulate(t, seed, climate, kafka.Options{})
 			if violations := w.model.violations; len(violations) > 0 {
-				t.Errorf("%s\nto run it again: go test ./internal/kafka/sim -seed %d -runs 1 -count 20\nthe faults:\n%s",
-					strings.Join(violations[:min(len(violations), 10)], "\n"), seed, strings.Join(w.history, "\n"))
+				t.Errorf("%s\nto run it again: go test ./internal/kafka/sim -seed %d -runs 1 -count 20\nthe faults of the %s climate:\n%s",
+					strings.Join(violations[:min(len(violations), 10)], "\n"), seed, climate, strings.Join(w.history, "\n"))
 			}
 			for _, write := range w.model.writes {
 				verdicts[write.verdict]++
@@ -47,7 +48,7 @@ func TestWrongResendRulesAreCaught(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(20) {
-				violations := simulate(t, seed, kafka.Options{Resend: rule}).model.violations
+				violations := simulate(t, seed, stormy, kafka.Options{Resend: rule}).model.violations
 				if i := slices.IndexFunc(violations, func(v string) bool { return strings.HasPrefix(v, "duplicated") }); i >= 0 {
 					t.Logf("seed %d: %s", seed, violations[i])
 					return

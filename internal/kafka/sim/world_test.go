@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka"
@@ -20,8 +19,9 @@ const (
 	writers  = 3
 	// socketBytes is small, so that many frames are only partly written when a connection breaks.
 	socketBytes = 2 << 10
-	// settleTime lets the last faults end, and Culvert notice that they have.
-	settleTime = time.Minute
+	// healTime is how long after the last fault a client may still fail. One whose
+	// connection to a broker was dropped waits for its own timeout of 30 s.
+	healTime = 40 * time.Second
 )
 
 // world is one run.
@@ -30,27 +30,34 @@ type world struct {
 	topic      *kafkatest.Topic
 	proxy      *kafkatest.Proxy
 	model      *model
+	climate    climate
 	latency    time.Duration
 	start, end time.Time
 
-	depose  atomic.Pointer[kafkatest.Broker] // the next leader to be deposed hands over to this one
-	history []string                         // the faults, under the model's lock
+	depose    atomic.Pointer[kafkatest.Broker] // the next leader to be deposed hands over to this one
+	exhausted atomic.Bool                      // Culvert can open no connection
+	dropped   atomic.Bool                      // some connection was lost without a word
+	history   []string                         // the faults, under the model's lock
 }
 
 // simulate runs the world of one seed, and returns it with its model checked.
-func simulate(t *testing.T, seed uint64, options kafka.Options) (w *world) {
+func simulate(t *testing.T, seed uint64, climate climate, options kafka.Options) (w *world) {
 	t.Helper()
 	kafkatest.Run(t, func(_ *testing.T, c *kafkatest.Cluster) {
 		root := rand.New(rand.NewPCG(seed, 0))
 		w = &world{
 			cluster: c,
+			climate: climate,
 			topic:   c.CreateTopic("orders", 6),
 			model:   newModel(),
 			latency: pick(root, 0, time.Millisecond, 20*time.Millisecond),
 			start:   time.Now(),
 			end:     time.Now().Add(loadTime),
 		}
-		c.SetIdleLimit(pick(root, time.Second, 2*time.Second, 5*time.Second))
+		if climate != slow { // There, the limit would close the connections that pause.
+			c.SetIdleLimit(pick(root, time.Second, 2*time.Second, 5*time.Second))
+		}
+		options.Dial = w.dial
 		c.Intercept(kmsg.Produce, w.deposeLeader)
 		c.Intercept(kmsg.OffsetCommit, w.recordCommit)
 		for _, b := range c.Brokers {
@@ -69,34 +76,35 @@ func (w *world) wire(b *kafkatest.Broker) {
 }
 
 func (w *world) run(root *rand.Rand) {
-	var busy, reading sync.WaitGroup
-	links, roles := fork(root), fork(root)
-	busy.Go(func() { w.breakLinks(links) })
-	busy.Go(func() { w.moveRoles(roles) })
-	for _, b := range w.cluster.Brokers {
+	var troubles, writing, reading sync.WaitGroup
+	for _, trouble := range w.troubles() {
 		random := fork(root)
-		busy.Go(func() { w.breakBroker(b, random) })
+		troubles.Go(func() { trouble(random) })
 	}
+	var survivors []*writer
 	for id := range writers {
-		writer := &writer{world: w, id: id, client: w.proxy.Connect(), random: fork(root)}
+		writer := &writer{world: w, id: id, random: fork(root)}
 		if id == 0 {
 			writer.leaveAt = w.start.Add(upTo(root, loadTime))
+		} else {
+			survivors = append(survivors, writer)
 		}
-		busy.Go(writer.run)
+		writing.Go(writer.run)
 	}
 	reader := &reader{world: w, client: w.proxy.Connect(), random: fork(root)}
 	reading.Go(reader.run)
 
-	busy.Wait()
+	troubles.Wait()
 	w.depose.Store(nil)
-	time.Sleep(settleTime)
+	healed := time.Now().Add(healTime)
+	writing.Wait()
+	time.Sleep(time.Until(healed))
+	for _, writer := range survivors {
+		writer.wantServed()
+	}
 	reader.settled.Store(true)
 	reading.Wait()
 
-	ends := w.proxy.Connect().Do(w.topic.ListOffsets(w.topic.Partitions...))
-	if !w.checkCodes(ends, len(w.topic.Partitions), kerr.NotLeaderForPartition) {
-		w.model.violate("unhealed: a partition is out of reach %v after the last fault", settleTime)
-	}
 	for _, p := range w.topic.Partitions {
 		log := unpadded(w.topic.Values(p))
 		w.model.checkLog(p, log)

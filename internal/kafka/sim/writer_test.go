@@ -2,7 +2,9 @@ package sim
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,11 +25,12 @@ const (
 	padding = " "
 )
 
-// writer is a client that pipelines writes, commits and small reads.
+// writer is a client that pipelines writes, commits and small reads. It connects
+// again when it has to, and repeats nothing.
 type writer struct {
 	*world
 	id     int
-	client *kafkatest.Client
+	conn   *connection
 	random *rand.Rand
 	// leaveAt is when it hangs up, with whatever is in flight. Zero means never.
 	leaveAt time.Time
@@ -38,6 +41,15 @@ type writer struct {
 	gap      atomic.Bool // a batch failed, so the producer's sequences have a hole
 }
 
+// connection is a writer's, until Culvert closes it or a request takes too long.
+type connection struct {
+	*kafkatest.Client
+	closed, timedOut atomic.Bool
+	unacknowledged   []*write
+	// excused is set once it has carried a request that can fail only by a close.
+	excused atomic.Bool
+}
+
 // exchange is a request in flight, and what to do with its answer.
 type exchange struct {
 	request kmsg.Request
@@ -46,6 +58,46 @@ type exchange struct {
 }
 
 func (w *writer) run() {
+	for w.conn = (&connection{Client: w.proxy.Connect()}); time.Now().Before(w.end) && !w.left(); {
+		w.pipeline()
+		if w.conn.closed.Load() {
+			w.reconnect()
+		}
+	}
+}
+
+func (w *writer) reconnect() {
+	w.conn.Close()
+	if !w.left() && !w.conn.timedOut.Load() && (w.climate == slow || !w.conn.excused.Load()) {
+		w.model.violate("disconnected: client %d", w.id)
+	}
+	w.conn, w.producer = &connection{Client: w.proxy.Connect()}, nil
+}
+
+// wantServed checks that all is well again. A client that has just been told to
+// go may connect once more.
+func (w *writer) wantServed() {
+	if w.conn.ClosedWithin(time.Millisecond) {
+		w.reconnect()
+	}
+	for _, record := range w.conn.unacknowledged {
+		record.unwarned = true
+	}
+	w.serial++
+	for _, e := range []exchange{w.write(w.topic.Partitions, false, -1), w.commit()} {
+		began := time.Now()
+		response, err := w.conn.TryDo(e.request)
+		if err == nil {
+			e.judge(response)
+		}
+		if err != nil || time.Since(began) > 5*time.Second || slices.Max(slices.Collect(maps.Values(kafkatest.Codes(response)))) != 0 {
+			w.model.violate("unhealed: %v after the last fault, a %T of client %d took %v: %v %+v", healTime, e.request, w.id, time.Since(began), err, response)
+		}
+	}
+}
+
+// pipeline sends until the load or the connection ends.
+func (w *writer) pipeline() {
 	inFlight, window := make(chan exchange, maxInFlight), make(chan struct{}, maxInFlight)
 	var receiving sync.WaitGroup
 	receiving.Go(func() {
@@ -54,7 +106,7 @@ func (w *writer) run() {
 			<-window
 		}
 	})
-	for time.Now().Before(w.end) && !w.left() {
+	for time.Now().Before(w.end) && !w.left() && !w.conn.closed.Load() {
 		time.Sleep(w.pause())
 		e := w.next()
 		if e.judge != nil {
@@ -62,13 +114,12 @@ func (w *writer) run() {
 			e.sent = time.Now()
 			inFlight <- e
 		}
-		if err := w.client.TrySend(e.request); err != nil {
-			w.model.violate("disconnected: client %d: %v", w.id, err)
-			break
+		if err := w.conn.TrySend(e.request); err != nil {
+			w.conn.closed.Store(true)
 		}
 	}
 	if w.left() {
-		w.client.Close()
+		w.conn.Close()
 	}
 	close(inFlight)
 	receiving.Wait()
@@ -77,15 +128,18 @@ func (w *writer) run() {
 func (w *writer) left() bool { return !w.leaveAt.IsZero() && time.Now().After(w.leaveAt) }
 
 func (w *writer) receive(e exchange) {
-	response, err := w.client.TryReceive()
-	switch {
-	case err == nil:
+	timeout := time.AfterFunc(requestTimeout-time.Since(e.sent), func() {
+		if !w.dropped.Load() {
+			w.model.violate("late: a %T of client %d took %v", e.request, w.id, requestTimeout)
+		}
+		w.conn.timedOut.Store(true)
+		w.conn.Close()
+	})
+	defer timeout.Stop()
+	if response, err := w.conn.TryReceive(); err == nil {
 		e.judge(response)
-	case !w.left():
-		w.model.violate("unanswered: a %T of client %d: %v", e.request, w.id, err)
-	}
-	if took := time.Since(e.sent); took > requestTimeout {
-		w.model.violate("late: a %T of client %d took %v", e.request, w.id, took)
+	} else {
+		w.conn.closed.Store(true)
 	}
 }
 
@@ -93,7 +147,7 @@ func (w *writer) receive(e exchange) {
 func (w *writer) pause() time.Duration {
 	switch n := w.random.IntN(100); {
 	case n < 3:
-		return w.cluster.IdleLimit() - upTo(w.random, 3*w.latency)
+		return min(w.cluster.IdleLimit(), 5*time.Second) - upTo(w.random, 3*w.latency)
 	case n < 50:
 		return 0
 	default:
@@ -114,16 +168,34 @@ func (w *writer) next() exchange {
 			w.checkCodes(response, len(partitions), kerr.NotLeaderForPartition)
 		}}
 	default:
-		return exchange{request: w.topic.Metadata(), judge: func(kmsg.Response) {}}
+		if w.climate == stormy {
+			w.conn.excused.Store(true)
+		}
+		return exchange{request: w.topic.Metadata(), judge: func(response kmsg.Response) {
+			if got := response.(*kmsg.MetadataResponse); len(got.Topics[0].Partitions) != len(w.topic.Partitions) || *got.ClusterID != kafkatest.ClusterID {
+				w.model.violate("made up: %+v", got)
+			}
+		}}
 	}
 }
 
 func (w *writer) produce() exchange {
+	idempotent := w.random.IntN(2) == 0
+	if w.climate == slow { // An early error for an idempotent batch fails those behind it too.
+		idempotent = w.id == 0
+	}
+	if idempotent {
+		return w.write(w.somePartitions(), true, -1)
+	}
+	return w.write(w.somePartitions(), false, pick[int16](w.random, -1, -1, 1, 1, 0))
+}
+
+func (w *writer) write(partitions []int32, idempotent bool, acks int16) exchange {
 	if w.gap.Swap(false) || w.producer == nil {
 		w.producer = &kafkatest.Producer{ID: int64(w.id)<<32 | int64(w.serial)}
 	}
-	idempotent, batches, writes := w.random.IntN(2) == 0, kafkatest.Batches{}, map[int32]*write{}
-	for _, p := range w.somePartitions() {
+	batches, writes := kafkatest.Batches{}, map[int32]*write{}
+	for _, p := range partitions {
 		record := &write{client: w.id, serial: w.serial, partition: p}
 		writes[p] = record
 		w.model.update(func() { w.model.writes[record.value()] = record })
@@ -136,10 +208,10 @@ func (w *writer) produce() exchange {
 		w.version = pick[int16](w.random, 7, 11, 13)
 	}
 	request := kafkatest.V(w.version, w.topic.Produce(batches))
-	if !idempotent {
-		request.Acks = pick[int16](w.random, -1, -1, 1, 1, 0)
-	}
-	if request.Acks == 0 {
+	request.Acks = acks
+	if acks == 0 {
+		w.conn.excused.Store(true)
+		w.conn.unacknowledged = slices.AppendSeq(w.conn.unacknowledged, maps.Values(writes))
 		return exchange{request: request}
 	}
 	return exchange{request: request, judge: func(response kmsg.Response) {
@@ -150,6 +222,8 @@ func (w *writer) produce() exchange {
 		for _, p := range response.(*kmsg.ProduceResponse).Topics[0].Partitions {
 			if w.model.told(writes[p.Partition], p.ErrorCode, p.BaseOffset); p.ErrorCode != 0 && idempotent {
 				w.gap.Store(true)
+			} else if p.ErrorCode != 0 && w.climate == slow {
+				w.model.violate("impatient: %s got code %d", writes[p.Partition].value(), p.ErrorCode)
 			}
 		}
 	}}
@@ -160,6 +234,8 @@ func (w *writer) commit() exchange {
 	return exchange{request: w.topic.Commit(group, kafkatest.Offsets{0: offset}), judge: func(response kmsg.Response) {
 		if w.checkCodes(response, 1, kerr.NotCoordinator) {
 			w.model.update(func() { w.model.commits[group] = append(w.model.commits[group], offset) })
+		} else if w.climate == slow {
+			w.model.violate("impatient: commit %d of %s failed", offset, group)
 		}
 	}}
 }

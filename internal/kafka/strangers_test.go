@@ -1,0 +1,89 @@
+package kafka_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka"
+	"culvert/internal/kafka/kafkatest"
+)
+
+// wantNoWrites checks that no record and no commit has reached the broker.
+func (s *stage) wantNoWrites(b *kafkatest.Broker) {
+	s.Helper()
+	if calls := b.Calls(kmsg.Produce, kmsg.OffsetCommit); len(calls) > 0 {
+		s.Errorf("%d writes reached %v, which belongs to another cluster", len(calls), b)
+	}
+}
+
+func TestNothingIsWrittenToAStrangerAtABrokersAddress(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		stranger := s.Brokers[0]
+		leave := stranger.Estrange("theirs")
+		time.Sleep(time.Millisecond)
+		for _, client := range []*kafkatest.Client{s.client, s.proxy.Connect()} {
+			s.wantCodes(client.Do(s.topic.Write("a", 0, 1)), codes{0: notLeader, 1: 0})
+			s.wantCodes(client.Do(s.topic.Commit(s.KeyOn(stranger, "readers"), offsets{0: 1})), codes{0: notCoordinator})
+		}
+		s.wantNoWrites(stranger)
+		if len(s.logged("theirs")) == 0 {
+			s.Error("the log does not name the other cluster")
+		}
+
+		leave()
+		s.within(7*time.Second, "a write to the broker that is back", func() { s.wantOK(s.client.Do(s.topic.Write("b", 0)), 0) })
+	})
+}
+
+func TestAClusterThatReplacesOursServesOnlyNewClients(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		for _, b := range s.Brokers {
+			b.Estrange("theirs")
+		}
+		time.Sleep(time.Millisecond)
+		if response, err := s.client.TryDo(s.topic.Write("a", 0, 1, 2)); err == nil {
+			s.wantCodes(response, codes{0: notLeader, 1: notLeader, 2: notLeader})
+		}
+		if !s.client.ClosedWithin(10 * time.Second) {
+			s.Error("a client of the old cluster is still connected")
+		}
+		for _, b := range s.Brokers {
+			s.wantNoWrites(b)
+		}
+
+		newcomer := s.proxy.Connect()
+		if id := kafkatest.Ask[*kmsg.MetadataResponse](newcomer, s.topic.Metadata()).ClusterID; *id != "theirs" {
+			s.Errorf("a new client is told of cluster %s", *id)
+		}
+		s.wantOK(newcomer.Do(s.topic.Write("b", 0, 1, 2)), 0, 1, 2)
+	})
+}
+
+func TestAPinnedClusterIDAdmitsNoOther(t *testing.T) {
+	each(t, map[string]bool{"from the start": true, "later": false}, func(t *testing.T, fromTheStart bool) {
+		prepare(t, func(s *stage) {
+			options := kafka.Options{ClusterID: kafkatest.ClusterID}
+			if !fromTheStart {
+				s.start(options)
+				s.warm()
+			}
+			for _, b := range s.Brokers {
+				b.Estrange("theirs")
+			}
+			if fromTheStart {
+				s.start(options)
+			}
+			time.Sleep(time.Minute)
+			if response, err := s.proxy.Connect().TryDo(s.topic.Write("a", 0, 1, 2)); err == nil {
+				s.wantCodes(response, codes{0: notLeader, 1: notLeader, 2: notLeader})
+			}
+			for _, b := range s.Brokers {
+				s.wantNoWrites(b)
+			}
+		})
+	})
+}

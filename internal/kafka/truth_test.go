@@ -1,0 +1,121 @@
+package kafka_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/kafka/kafkatest"
+)
+
+// These tests show that Culvert invents no fact and swallows no signal.
+
+// librdkafka takes a watermark at its own offset for the end of a partition.
+func TestAConsumerThatReadsToTheEndMissesNoAcknowledgedRecord(t *testing.T) {
+	for _, software := range []string{"librdkafka", "apache-kafka-java", "unheard-of"} {
+		play(t, func(s *stage) {
+			consumer, position := s.proxy.ConnectAs(software, "2.8.0"), s.topic.Start()
+			for i, b := range s.Brokers {
+				b.Intercept(kmsg.Fetch, func(call *call) kmsg.Response {
+					defer time.Sleep(time.Duration(i) * 70 * time.Millisecond) // The answer ages on its way.
+					return call.Execute()
+				})
+			}
+			for end := int64(1); end <= 12; end++ {
+				s.wantOK(s.client.Do(s.topic.Write("a", s.topic.Partitions...)), s.topic.Partitions...)
+				for atEnd, deadline := map[int32]bool{}, time.Now().Add(5*time.Second); len(atEnd) < len(position); {
+					response := consumer.Do(s.topic.Fetch(position))
+					position.Advance(response)
+					for p, got := range fetched(response) {
+						if got.HighWatermark == position[p] {
+							atEnd[p] = true
+						}
+						if atEnd[p] && position[p] < end {
+							s.Fatalf("%s: partition %d seems to end at %d, and holds %d records", software, p, position[p], end)
+						}
+					}
+					if time.Now().After(deadline) {
+						s.Fatalf("%s: only %v have shown their end", software, atEnd)
+					}
+				}
+				time.Sleep(time.Duration(end) * 90 * time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestMetadataWaitsOutAFrozenCluster(t *testing.T) {
+	each(t, map[string]time.Duration{"28s": 28 * time.Second, "85s": 85 * time.Second}, func(t *testing.T, freeze time.Duration) {
+		eachView(t, func(s *stage) {
+			s.warm()
+			for _, b := range s.Brokers {
+				b.Endpoint().Freeze()
+				time.AfterFunc(freeze, b.Endpoint().Restore)
+			}
+			s.wantOK(s.client.Do(s.topic.Metadata()), s.topic.Partitions...)
+		})
+	})
+}
+
+func TestMetadataIsNeverMadeUp(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		for _, b := range s.Brokers {
+			b.Stop()
+		}
+		s.client.Send(s.topic.Metadata())
+		if !s.client.ClosedWithin(10 * time.Second) {
+			s.Error("the connection stayed open")
+		}
+	})
+}
+
+func TestARefusedWriteWithoutAcksClosesItsClient(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		old := s.topic
+		if err := s.Fake.DeleteTopic(old.Name); err != nil {
+			s.Fatal(err)
+		}
+		other := s.CreateTopic("other", 1)
+		s.topic = s.CreateTopic(old.Name, 6)
+		s.client.Send(kafkatest.V(13, withAcks(0, old.Write("for the old id", 0))), withAcks(0, other.Write("a", 0)))
+		if !s.client.ClosedWithin(time.Second) {
+			s.Error("the client was never told to refresh its metadata")
+		}
+		if got := other.Values(0); len(got) != 1 {
+			s.Errorf("the other topic holds %q", got)
+		}
+	})
+}
+
+func TestWritesWithoutAcksWaitForTheNextLeader(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Stop()
+		time.AfterFunc(12*time.Second, func() { s.topic.Move(0, s.Brokers[1]) })
+		values := numbers(150)
+		for _, value := range values {
+			time.Sleep(100 * time.Millisecond)
+			s.client.Send(withAcks(0, s.topic.Write(value, 0)))
+		}
+		time.Sleep(time.Second)
+		s.wantStored(0, values...)
+	})
+}
+
+// A coordinator that unloads says so also for a heartbeat that it has stored.
+func TestAHeartbeatOfTheNewProtocolIsNotResent(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Intercept(kmsg.ConsumerGroupHeartbeat, func(call *call) kmsg.Response {
+			return &kmsg.ConsumerGroupHeartbeatResponse{Version: call.Request.GetVersion(), ErrorCode: kerr.NotCoordinator.Code}
+		})
+		request := &kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: "readers", MemberID: "m", MemberEpoch: 3}
+		code := kafkatest.Ask[*kmsg.ConsumerGroupHeartbeatResponse](s.client, request).ErrorCode
+		if sent := len(s.Calls(kmsg.ConsumerGroupHeartbeat)); code != notCoordinator || sent != 1 {
+			s.Errorf("got code %d after %d attempts", code, sent)
+		}
+	})
+}
