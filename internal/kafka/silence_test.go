@@ -430,3 +430,22 @@ func TestABrokerThatTakesNoNewConnectionStillServesItsOldOnes(t *testing.T) {
 		s.wantNoBrokerDown()
 	})
 }
+
+func TestASeekAtABrokerThatTakesNoNewConnectionWaitsForTheOldOne(t *testing.T) {
+	play(t, func(s *stage) {
+		s.topic.Append(0, "old")
+		position := offsets{0: 1, 1: 0}
+		s.idle(position)
+		s.Brokers[0].Endpoint().Refuse()
+		s.client.Send(withWait(30*time.Second, s.topic.Fetch(position)))
+		time.Sleep(11 * time.Second) // A probe fails, while a fetch is parked there.
+		s.topic.Append(1, "a")
+		position.Advance(s.client.Receive())
+
+		position[0] = 0
+		s.consume(position, 1)
+		if dials := len(s.Net.Dials()); dials > 100 {
+			s.Errorf("that took %d dials", dials)
+		}
+	})
+}

@@ -162,7 +162,7 @@ func (fl *flight) Lost(loss upstream.Loss) {
 	}
 	slots := fl.land()
 	for _, s := range slots {
-		if loss.Silence || f.now().Sub(fl.sent) >= time.Second {
+		if f.now().Sub(fl.sent) >= time.Second {
 			s.search.Backoff = route.Backoff{} // A long wait was cut, which is no run of failures.
 		}
 		f.failed(s)

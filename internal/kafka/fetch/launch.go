@@ -115,6 +115,9 @@ func (f *Fetcher) freeLane(broker *topology.Broker) *upstream.Lane {
 		if lane.Load() == 0 {
 			return lane
 		}
+		if broker.Health.Down() {
+			return nil // It serves the lane that it has, and would take no other.
+		}
 	}
 	soon := f.now().Add(worthADial)
 	if !slices.ContainsFunc(f.flights, func(fl *flight) bool { return fl.broker == broker.ID && !fl.due().After(soon) }) {
