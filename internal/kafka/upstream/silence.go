@@ -3,6 +3,8 @@ package upstream
 import (
 	"slices"
 	"time"
+
+	"culvert/internal/kafka/topology"
 )
 
 const (
@@ -68,11 +70,19 @@ func (l *Lane) overdue() bool {
 // Stuck reports whether a probe has found the lane's broker down, and the lane
 // shows nothing to the contrary.
 func (l *Lane) Stuck() bool {
-	return (l.state == opening || l.overdue()) && !l.pool.config.Topology.Snapshot().Usable(l.broker.ID)
+	b := l.pool.config.Topology.Snapshot().Broker(l.broker.ID)
+	switch silence, wait := l.silence(); {
+	case b != nil && !b.Health.Down():
+		return false
+	case b != nil && b.Health == topology.Unreachable && l.state != opening:
+		return silence >= wait+suspectAfter // It may turn away only new connections.
+	default:
+		return l.state == opening || l.overdue()
+	}
 }
 
-// Serves reports whether the lane is open and has no reason to think its broker down.
-func (l *Lane) Serves() bool { return l.isOpen() && !l.overdue() }
+// Serves reports whether the lane is open and not stuck.
+func (l *Lane) Serves() bool { return l.isOpen() && !l.Stuck() }
 
 // needsAtMost reports whether no request in flight has a greater need.
 func (l *Lane) needsAtMost(need Need) bool {
