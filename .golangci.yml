@@ -185,6 +185,21 @@ linters:
             - culvert/internal/kafka/upstream$
             - culvert/internal/kafka/topology$
             - culvert/internal/kafka/serial$
+        kafka-relay:
+          <<: *ours
+          files: ["**/internal/kafka/relay/*.go", "!$test"]
+          allow:
+            - culvert/internal/memory$
+            - culvert/internal/observe$
+            - culvert/internal/kafka/wire$
+            - culvert/internal/kafka/api$
+            - culvert/internal/kafka/auth$
+            - culvert/internal/kafka/fetch$
+            - culvert/internal/kafka/share$
+            - culvert/internal/kafka/route$
+            - culvert/internal/kafka/serial$
+            - culvert/internal/kafka/topology$
+            - culvert/internal/kafka/upstream$
         kafka:
           <<: *ours
           files: ["**/internal/kafka/*.go", "!$test"]

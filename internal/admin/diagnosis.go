@@ -107,6 +107,9 @@ func (d *diagnosis) examineBrokers(loads map[string]load) {
 		d.problems = append(d.problems, d.outage)
 		return
 	}
+	if d.state.Obstacle != "" {
+		d.problems = append(d.problems, &problem{What: "Clients cannot log in", Why: d.state.Obstacle, Command: d.doctor, health: healthAffected})
+	}
 	for _, broker := range d.state.Brokers {
 		var p *problem
 		switch median := loads[broker.ID].P50Seconds; {

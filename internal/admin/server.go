@@ -169,6 +169,8 @@ func (s *Server) notReady() string {
 	for _, w := range listeners {
 		if state := w.State(); !state.Ready {
 			return strings.ToLower(outage(state.Brokers).What) + " for listener " + w.Info().Name
+		} else if state.Obstacle != "" {
+			return "clients cannot log in through listener " + w.Info().Name + ": " + state.Obstacle
 		}
 	}
 	return ""

@@ -69,6 +69,9 @@ func (e *SizeError) Error() string {
 type Reader struct {
 	// MaxBytes limits the announced size of a frame. Zero means no limit.
 	MaxBytes int
+	// Relent, if not nil, may raise MaxBytes for a frame that exceeds it. It is
+	// never called for a small frame, and so never for one that is Buffered.
+	Relent func()
 	// Stall is how long the peer may pause inside a frame. Zero means for ever.
 	Stall time.Duration
 	// Ledger pays for the frames. Nil means that they are not counted.
@@ -188,6 +191,9 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	}
 	prefix := [PrefixBytes]byte(f.Bytes(0, PrefixBytes))
 	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
+	if !r.allows(size) && size > SmallFrameBytes && r.Relent != nil {
+		r.Relent()
+	}
 	if !r.allows(size) {
 		return &SizeError{Prefix: prefix, MaxBytes: r.MaxBytes}
 	}

@@ -160,6 +160,9 @@ func (r *reader) checkTogether(config *Config, sections []*section) {
 		if this.Listen.collides(config.Process.Admin) {
 			r.fail(section.lineOf("listen"), "listen: %s is also the admin address; choose another port", this.Listen)
 		}
+		if taken := takenBrokerAddress(endpoint, config); taken != "" {
+			r.fail(section.lineOf("port-per-broker"), "port-per-broker: %s is also the admin address or another listener's; choose another range", taken)
+		}
 		for j, earlier := range config.Listeners[:i] {
 			switch other := earlier.Common(); {
 			case this.Listen.collides(other.Listen):

@@ -62,7 +62,7 @@ func (k *Kafka) checkScaling() error {
 }
 
 func (k *Kafka) viewOptions() view.Options {
-	options := view.Options{Advertise: string(k.Advertise), IDs: view.IDs(k.BrokerIDs)}
+	options := view.Options{Advertise: string(k.Advertise), IDs: view.IDs(k.BrokerIDs), Names: k.NamePerBroker, Ports: k.PortPerBroker}
 	if k.VirtualBrokers != nil {
 		options.Brokers = *k.VirtualBrokers
 	}

@@ -38,6 +38,7 @@ func (c *KafkaCluster) Check() error {
 type Kafka struct {
 	KafkaCluster `embed:""`
 	Listener     `embed:"" group:"Accepting clients" set:"listen=127.0.0.1:9092"`
+	PerBroker    `embed:"" group:"An address for each broker"`
 	SCRAM        `embed:"" group:"Clients that log in by SCRAM"`
 	Scaling      `embed:"" group:"Racks and instances"`
 
@@ -52,7 +53,7 @@ func (*Kafka) Protocol() string { return "kafka" }
 
 // Check implements Endpoint.
 func (k *Kafka) Check() error {
-	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM(), k.checkScaling(), k.checkBounds(),
+	err := errors.Join(k.KafkaCluster.Check(), k.checkListener(k.Protocol()), k.checkSCRAM(), k.checkScaling(), k.checkPerBroker(), k.checkBounds(),
 		k.checkRequests(adaptToKafka, checkKafkaRule))
 	if k.SASLMechanism != "" {
 		err = errors.Join(err, k.guardIdentity("sasl-mechanism"))

@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -55,6 +57,16 @@ func (s *session) filter(r *api.Request) (goesOn bool, err error) {
 	return false, r.Unanswerable
 }
 
+// These are what the senders of polls have in common.
+type (
+	fetchSender interface {
+		Partitions(*wire.FetchRequest) []wire.TopicPartition
+	}
+	shareSender interface {
+		SharedPartitions(kmsg.Request) (group string, partitions []wire.TopicPartition)
+	}
+)
+
 // listParts gives a poll the partitions of its session too, which it need not name again.
 func (s *session) listParts(r *api.Request) error {
 	var partitions []wire.TopicPartition
@@ -76,11 +88,9 @@ func (s *session) listParts(r *api.Request) error {
 		if err != nil {
 			return err
 		}
-		s.senderOf(r) // This makes the fetcher.
-		partitions = s.fetcher.Partitions(&fetch)
+		partitions = s.senderOf(r).(fetchSender).Partitions(&fetch)
 	case r.Descriptor.Service == api.Sharing:
-		s.senderOf(r)
-		group, partitions = s.sharer.Partitions(r.Decoded)
+		group, partitions = s.senderOf(r).(shareSender).SharedPartitions(r.Decoded)
 	case r.Decoded != nil:
 		r.Parts = api.PartsOf(r.Decoded)
 	}
@@ -106,6 +116,10 @@ func (s *session) lookUpParts(r *api.Request, need filter.Need) {
 		} else if lacksBroker || lacksName {
 			asked[api.Target{Route: api.Leader, TopicPartition: wire.TopicPartition{Topic: p.Topic}}] = true
 		}
+	}
+	if s.relay != nil {
+		s.wait(s.relay.LookUpNames(slices.Collect(maps.Keys(asked))))
+		return
 	}
 	open := len(asked)
 	for target := range asked {

@@ -56,13 +56,14 @@ func (s *session) viewOf(intro introduction) (library.Library, view.Choice) {
 	known := library.Recognise(library.Hello{
 		Name: intro.software.Name, Version: intro.software.Version, ClientID: s.client.ClientID, NamesBrokers: intro.namesBrokers,
 	})
-	return known, s.proxy.views.Choose(view.Viewer{Destination: s.conn.Destination, ClientID: s.client.ClientID, Library: known, Meant: intro.meant})
+	return known, s.proxy.views.Choose(view.Viewer{Destination: s.conn.Destination, ClientID: s.client.ClientID, Library: known, Meant: intro.meant, Owner: s.owner})
 }
 
 // introduce gives the connection the view that suits its client.
 func (s *session) introduce(intro introduction) {
 	known, choice := s.viewOf(intro)
 	s.intro, s.client.Library, s.client.View = intro, known, choice.View
+	s.pinnable = choice.PerBroker || choice.Real() && intro.namesBrokers
 	s.observer.SetView(choice.Name, choice.Reason)
 }
 

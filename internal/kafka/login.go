@@ -46,6 +46,7 @@ func (s *session) openLogin() {
 		if s.login.gate.Shut() {
 			// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
 			s.reader.MaxBytes, s.reader.Ledger = min(s.reader.MaxBytes, transport.LoginBytes), nil
+			s.reader.Relent = s.settlePinEarly
 		}
 	})
 }
@@ -59,9 +60,11 @@ func (s *session) startLoginClock() {
 
 func (s *session) watchLogin() {
 	switch l := &s.login; {
-	case l.deadline.IsZero() || l.waiting:
+	case l.deadline.IsZero() || l.waiting || s.relay != nil:
 	case s.lock.Now().Before(l.deadline):
 		l.watcher.RunAt(l.deadline)
+	case !s.handling && l.gate.PerhapsOver():
+		s.pin() // The broker closes the lane if the login is not complete.
 	case l.begun || s.proxy.logins.Required():
 		s.cancel(errLoginTime)
 	case len(s.proxy.topology.Snapshot().Versions()) == 0:
@@ -116,7 +119,8 @@ func (s loginRelay) Start(r *api.Request) (err error) {
 		s.startLoginClock()
 		s.login.begun = true
 		var resp *kmsg.SASLHandshakeResponse
-		as := s.client.Identity
+		s.followOwner()
+		as := s.loginClient()
 		s.waitForBrokers(func() { resp, err = s.login.gate.Handshake(s.ctx, as, asked) })
 		if resp != nil {
 			r.Response = resp
@@ -133,12 +137,29 @@ func (s loginRelay) Start(r *api.Request) (err error) {
 	return loginError(err)
 }
 
+// admitLoggedIn judges a request that is no part of a login.
+func (s *session) admitLoggedIn(request wire.API) error {
+	err := s.settlePin()
+	if err != nil {
+		return err
+	}
+	return s.login.gate.Admit(request)
+}
+
+// isBareLogin tells a SASL message that has no header. Behind a login that may be
+// over, a request shows by the zero with which every API's key begins.
+func (s *session) isBareLogin(frame *buffer.Frame) bool {
+	body := frame.At(buffer.PrefixBytes)
+	return s.login.gate.Bare() && (!s.login.gate.PerhapsOver() || len(body) == 0 || body[0] != 0)
+}
+
 // relayBareLogin answers a SASL message that has no header. Its only way to say
 // no is a close.
 func (s *session) relayBareLogin(frame *buffer.Frame) error {
 	began := s.lock.Now()
 	resp, err := s.authenticate(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: frame.Copy(buffer.PrefixBytes, frame.Len())})
-	if err != nil {
+	// A broker leaves out the empty answer that ends GSSAPI.
+	if err != nil || len(resp.SASLAuthBytes) == 0 && s.login.gate.Mechanism() == auth.GSSAPI {
 		return loginError(err)
 	}
 	s.observer.Request(observe.Request{API: kmsg.SASLAuthenticate.Name(), Broker: observe.NoBroker, Duration: s.lock.Now().Sub(began)})
@@ -151,6 +172,14 @@ func (s *session) relayBareLogin(frame *buffer.Frame) error {
 
 func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
 	s.waitForBrokers(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
+	if err == nil && s.login.gate.Over() {
+		// The client must not hear of a success at the wrong broker, or it would
+		// send records that nobody answers for.
+		err = s.settlePin()
+		if err != nil {
+			return nil, err
+		}
+	}
 	s.client.Principal = s.login.gate.User()
 	s.observer.SetPrincipal(s.client.Principal)
 	return resp, err

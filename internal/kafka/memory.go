@@ -149,6 +149,9 @@ func (s *session) noteTaken() {
 // that of the oldest, or else of the one that is being read.
 func (s *session) followBroker() {
 	id, waits := s.engine.Awaited()
+	if s.relay != nil {
+		id, waits = s.relay.Awaited()
+	}
 	if !waits {
 		id = s.borrowing.upcoming
 	}

@@ -112,6 +112,11 @@ func New(options Options) (*Proxy, error) {
 func (p *Proxy) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { p.views.Run(ctx) })
+	wg.Go(func() {
+		p.topology.Follow(ctx, p.obstacle, func(obstacle string) {
+			p.options.Log.Error("clients cannot log in through this listener", "cause", obstacle)
+		})
+	})
 	p.topology.Run(ctx)
 	wg.Wait()
 }
@@ -129,6 +134,7 @@ func (p *Proxy) state() observe.State {
 	snapshot, leads := p.topology.Snapshot(), p.topology.Leaderships()
 	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.View.Advertise, ClusterID: snapshot.ClusterID}
 	state.Leaderless = leads[topology.NoBroker].Topics
+	state.Obstacle = p.obstacle(snapshot)
 	onlySeeds := len(snapshot.Listed()) == 0
 	for _, b := range snapshot.Brokers {
 		if b.IsSeed() != onlySeeds {

@@ -14,10 +14,12 @@ import (
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/fetch"
 	"culvert/internal/kafka/filter"
+	"culvert/internal/kafka/relay"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/upstream"
+	"culvert/internal/kafka/view"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/rule"
@@ -52,12 +54,15 @@ type session struct {
 	lock      serial.Lock
 	client    api.Client
 	intro     introduction
+	port      uint16     // The client has dialled this port.
+	owner     view.Owner // It is this broker's address.
 	login     login
 	filters   filter.Chain
 	pool      *upstream.Pool
 	engine    *route.Engine
 	fetcher   *fetch.Fetcher // It is nil until the first Fetch.
 	sharer    *share.Server  // It is nil until the first request of a share consumer.
+	relay     *relay.Relay   // It is nil unless the client is pinned, and then takes the place of those three.
 	answers   answerQueue
 	phase     phase
 	departure departure
@@ -71,6 +76,8 @@ type session struct {
 
 	// What earlier requests mean for the next.
 	clusterSeen   bool // Some broker has answered.
+	pinnable      bool // The client's view lets it do with one lane.
+	pinSettled    bool // Its only lane has been checked.
 	viewFixed     bool // The client may have been told about brokers.
 	crowded       bool // The client sends urgent requests.
 	behindBarrier bool // The latest request must be done before another starts.
@@ -85,6 +92,8 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
 	s.reader.Preview = s.previewFrame
+	s.port = conn.Port()
+	s.owner = p.views.OwnerOf(s.port, conn.ServerName)
 	s.introduce(stranger)
 	s.observer.SetAccount(s.account)
 	s.filters = filter.NewChain(p.options.Filters, filter.Connection{
@@ -179,7 +188,7 @@ func (s *session) take(frame *buffer.Frame) (err error) {
 	defer frame.Release()
 	s.observer.Bytes(frame.Len(), 0)
 	s.handling = true
-	if s.login.gate.Bare() {
+	if s.isBareLogin(frame) {
 		err = s.relayBareLogin(frame)
 	} else {
 		err = s.handle(frame)
@@ -230,11 +239,17 @@ func (s *session) finishRequests() {
 	}
 	s.hurryPolls(0)
 	s.engine.ClientLeft()
+	if s.relay != nil {
+		s.relay.ClientLeft()
+	}
 	s.wait(s.answers.idle)
 	if s.sharer != nil {
 		s.sharer.Close()
 	}
 	s.engine.Close()
+	if s.relay != nil {
+		s.relay.Close()
+	}
 	s.answerDue()
 	s.lock.Stop()
 	s.pool.Close()

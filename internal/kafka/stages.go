@@ -83,7 +83,7 @@ func (s *session) admit(r *api.Request) error {
 	d := r.Descriptor
 	err := s.awaitCluster()
 	if err == nil && d.Service != api.Login {
-		err = s.login.gate.Admit(r.API)
+		err = s.admitLoggedIn(r.API)
 	}
 	if err == nil {
 		err = s.identify(r)
@@ -103,6 +103,7 @@ func (s *session) admit(r *api.Request) error {
 		}
 	}
 	s.awaitTurn(r)
+	s.followOwner()
 	if s.stopped {
 		return context.Canceled
 	}
@@ -146,6 +147,7 @@ func (s *session) awaitTurn(r *api.Request) {
 		if s.writer.Pending() > s.unreadAllowed() {
 			s.lock.Outside(s.awaitReading)
 		}
+	case s.relay != nil:
 	case d.Route == api.All, d.Route == api.Named && !s.client.View.Real(), d.Route == api.Meant:
 		renewed := false
 		s.engine.Locator().Renew(func() { renewed = true })
@@ -173,6 +175,9 @@ func plan(r *api.Request) (err error) {
 
 // senderOf returns who carries a request out. Those that poll are made on first use.
 func (s *session) senderOf(r *api.Request) api.Sender {
+	if s.relay != nil && r.Descriptor.Service != api.Greeting {
+		return s.relay
+	}
 	switch r.Descriptor.Service {
 	case api.Fetching:
 		if s.fetcher == nil {

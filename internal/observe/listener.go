@@ -49,6 +49,8 @@ type Info struct {
 type State struct {
 	// Ready is true while a broker answers that clients would be sent to.
 	Ready bool `json:"ready"`
+	// Obstacle says why clients cannot log in whatever their credentials, and what would help.
+	Obstacle string `json:"obstacle,omitempty"`
 	// Advertised is the address that clients are given. Empty means the one
 	// they connected to.
 	Advertised string   `json:"advertised,omitempty"`

@@ -48,6 +48,8 @@ type listener struct {
 	options  transport.Options
 	dialer   *transport.Dialer
 	service  *service
+	// inherited are the predecessor's brokerSockets.
+	brokerSockets, inherited brokerSockets
 	// These two last for as long as the socket.
 	rules *rule.Live
 	extra extra.Budgets
@@ -120,6 +122,7 @@ func (l *listener) start(log *slog.Logger) {
 	l.options.Service, l.options.Rules = l.service, l.rules
 	l.rules.Replace(l.settings.Common().Rules.Plain())
 	l.service.dialer.Store(l.dialer)
+	defer func() { l.server.AcceptAlso(l.brokerSockets.without(nil)...) }()
 	if l.server == nil {
 		l.server = transport.Start(l.socket, l.options)
 		return
@@ -148,6 +151,9 @@ func (l *listener) announce(log *slog.Logger) {
 	common := l.settings.Common()
 	log = log.With("listener", common.Name)
 	facts := []any{"address", l.address(), "tls", l.options.TLS != nil}
+	if pattern := config.BrokerPattern(l.settings); pattern != "" {
+		facts = append(facts, "per_broker", pattern)
+	}
 	switch {
 	case l.settings.Protocol() == observe.Pulsar: // Its clients keep the address that they began with.
 		log.Info("listening", facts...)

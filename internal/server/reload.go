@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -56,7 +57,7 @@ func (p *process) apply(settings *config.Config) error {
 	var addresses []net.Addr
 	var observers []*observe.Listener
 	for _, l := range next {
-		addresses, observers = append(addresses, l.socket.Addr()), append(observers, l.service.observer)
+		addresses, observers = append(addresses, l.addresses()...), append(observers, l.service.observer)
 	}
 	p.own.Set(addresses...)
 	p.admin.SetListeners(observers...)
@@ -104,20 +105,23 @@ func (p *process) prepareOne(l *listener) (err error) {
 	for _, old := range p.listeners {
 		if old.sameSocket(l.settings) {
 			l.socket, l.server = old.socket, old.server
-			return p.equip(l, old)
+			return errors.Join(l.bindBrokerPorts(old), p.equip(l, old))
 		}
 	}
 	l.socket, err = Bind(l.settings.Common().Listen, "--listen")
 	if err != nil {
 		return err
 	}
-	return p.equip(l, nil)
+	return errors.Join(l.bindBrokerPorts(nil), p.equip(l, nil))
 }
 
 func closeUnstarted(listeners []*listener) {
 	for _, l := range listeners {
 		if l.socket != nil && l.server == nil {
 			_ = l.socket.Close()
+		}
+		for _, socket := range l.brokerSockets.without(l.inherited) {
+			_ = socket.Close()
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,8 +47,9 @@ type Server struct {
 	listener     net.Listener
 	ctx          context.Context // It is the parent of every generation.
 	abort        context.CancelFunc
+	accepting    context.Context
 	endAccepting context.CancelFunc
-	acceptEnded  chan struct{}
+	acceptors    sync.WaitGroup
 	work         sync.WaitGroup
 	connCounts   connCounts
 	refused      [Refusals]atomic.Uint64
@@ -55,18 +57,37 @@ type Server struct {
 	mu         sync.Mutex // It guards the fields below.
 	options    Options
 	generation *generation
+	others     []net.Listener
 }
 
 // Start runs the service and accepts its clients until Drain or Close. The
 // Server owns the listener.
 func Start(listener net.Listener, options Options) *Server {
-	s := &Server{listener: listener, acceptEnded: make(chan struct{})}
+	s := &Server{listener: listener}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	s.Update(options)
-	accepting, end := context.WithCancel(s.ctx)
-	s.endAccepting = end
-	go s.accept(accepting, options.Pacer)
+	s.accepting, s.endAccepting = context.WithCancel(s.ctx)
+	s.acceptors.Go(func() { s.accept(s.accepting, listener, options.Pacer) })
 	return s
+}
+
+// AcceptAlso makes these the listeners beside the first, and closes any earlier
+// ones that are not among them. It must not be called once Drain or Close has been.
+func (s *Server) AcceptAlso(listeners ...net.Listener) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, old := range s.others {
+		if !slices.Contains(listeners, old) {
+			_ = old.Close()
+		}
+	}
+	pacer := s.options.Pacer
+	for _, listener := range listeners {
+		if !slices.Contains(s.others, listener) {
+			s.acceptors.Go(func() { s.accept(s.accepting, listener, pacer) })
+		}
+	}
+	s.others = listeners
 }
 
 // Update applies options to the connections still to come. If it brings a new
@@ -111,14 +132,14 @@ func (s *Server) Close() {
 func (s *Server) stopAccepting() {
 	s.endAccepting()
 	_ = s.listener.Close()
-	<-s.acceptEnded
+	s.AcceptAlso()
+	s.acceptors.Wait()
 }
 
-func (s *Server) accept(ctx context.Context, pacer *Pacer) {
-	defer close(s.acceptEnded)
+func (s *Server) accept(ctx context.Context, listener net.Listener, pacer *Pacer) {
 	for {
 		pacer.wait(ctx)
-		conn, err := s.listener.Accept()
+		conn, err := listener.Accept()
 		if err != nil && (ctx.Err() != nil || errors.Is(err, net.ErrClosed)) {
 			return
 		}

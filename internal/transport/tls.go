@@ -67,7 +67,7 @@ func secureClient(client *Client, keyring *Keyring) error {
 	if err := conn.Handshake(); err != nil {
 		return fmt.Errorf("TLS with the client: %s: %w", clientTLSAdvice(err), err)
 	}
-	client.Conn = conn
+	client.Conn, client.ServerName = conn, conn.ConnectionState().ServerName
 	return nil
 }
 

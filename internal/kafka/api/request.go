@@ -21,6 +21,8 @@ type Client struct {
 	Principal string
 	Library   library.Library
 	View      View
+	// Pinned tells that all its requests go to the broker that it means.
+	Pinned bool
 }
 
 // Request is one request of a client, from its frame to its answer. Each stage

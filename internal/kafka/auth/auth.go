@@ -6,11 +6,15 @@
 // a [Credential] for the same principal: the client's own message for PLAIN and
 // OAUTHBEARER, and for SCRAM, which cannot be replayed, a password that Culvert
 // holds or a delegation token that the user creates on the witness.
+//
+// Any other login is good for the witness alone. Where the client can do with one
+// broker, the Gate hands the witness over to be its only lane: the client is pinned.
 package auth
 
 import (
 	"fmt"
-	"slices"
+	"sync/atomic"
+	"time"
 
 	"culvert/internal/extra"
 	"culvert/internal/kafka/topology"
@@ -23,6 +27,7 @@ const (
 	Scram256    = "SCRAM-SHA-256"
 	Scram512    = "SCRAM-SHA-512"
 	OAuthBearer = "OAUTHBEARER"
+	GSSAPI      = "GSSAPI"
 )
 
 // Options configures logins. With the zero value, clients log in by PLAIN or
@@ -50,6 +55,8 @@ type Logins struct {
 	options Options
 	cluster Cluster
 	tokens  delegations
+	// noTokensAt is when a broker last said that it issues no delegation tokens, or nil.
+	noTokensAt atomic.Pointer[time.Time]
 }
 
 // New returns the Logins of a listener.
@@ -61,25 +68,6 @@ func New(options Options, cluster Cluster) *Logins {
 // does not make itself.
 func (l *Logins) Required() bool {
 	return l.options.Own == nil && len(l.cluster.Snapshot().Mechanisms) > 0
-}
-
-// unusable says why clients cannot use a mechanism through Culvert, or is "".
-func (l *Logins) unusable(mechanism string) string {
-	switch mechanism {
-	case Plain, OAuthBearer:
-		return ""
-	case Scram256, Scram512:
-		if l.options.Password != nil || l.options.DelegationTokens {
-			return ""
-		}
-		return "a SCRAM login cannot be repeated on other brokers; start Culvert with --scram-users or --scram-delegation-tokens"
-	default:
-		return fmt.Sprintf("%.40q logins cannot pass through Culvert", mechanism)
-	}
-}
-
-func (l *Logins) usable(mechanisms []string) []string {
-	return slices.DeleteFunc(slices.Clone(mechanisms), func(m string) bool { return l.unusable(m) != "" })
 }
 
 // Refusal is a login that was turned down, as opposed to one that could not be

@@ -69,6 +69,8 @@ func with(mechanism, user, secret string) sasl.Mechanism {
 		auth.Scram256:    scram.Auth{User: user, Pass: secret}.AsSha256Mechanism(),
 		auth.Scram512:    scram.Auth{User: user, Pass: secret}.AsSha512Mechanism(),
 		auth.OAuthBearer: oauth.Auth{Token: secret}.AsMechanism(),
+		auth.GSSAPI:      opaqueLogin{mechanism, user, secret},
+		homeMade:         opaqueLogin{mechanism, user, secret},
 	}[mechanism]
 }
 

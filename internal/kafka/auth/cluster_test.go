@@ -34,6 +34,7 @@ type secured struct {
 	// maxReauth is connections.max.reauth.ms, and tokenDelay how long a new
 	// delegation token stays unknown.
 	maxReauth, tokenDelay time.Duration
+	offered               []string
 	passwords             map[string]string
 	tokens                []*delegationToken
 	links                 map[*memnet.Link]*link
@@ -65,7 +66,7 @@ func runSecured(t *testing.T, test func(t *testing.T, s *secured)) {
 	t.Helper()
 	kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
 		s := &secured{
-			Cluster: c, t: t, topic: c.CreateTopic("orders", 3),
+			Cluster: c, t: t, topic: c.CreateTopic("orders", 3), offered: append([]string{auth.GSSAPI, homeMade}, mechanisms...),
 			passwords: map[string]string{"alice": password("alice"), "bob": password("bob"), "culvert": password("culvert")},
 			links:     map[*memnet.Link]*link{}, served: map[string]map[kmsg.Key]int{},
 		}
@@ -106,6 +107,9 @@ func (s *secured) judge(call *kafkatest.Call) (response kmsg.Response, handled b
 		return nil, true
 	case l.step != nil && key == kmsg.SASLAuthenticate:
 		return s.authenticate(l, call.Request.(*kmsg.SASLAuthenticateRequest)), true
+	case l.step != nil && key == kmsg.Metadata:
+		l.failed = true
+		return call.Request.ResponseKind(), true // This has no place for the error.
 	case l.step != nil:
 		return nil, true
 	case key == kmsg.SASLHandshake:
@@ -130,7 +134,7 @@ func (s *secured) judge(call *kafkatest.Call) (response kmsg.Response, handled b
 
 func (s *secured) handshake(l *link, req *kmsg.SASLHandshakeRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.SASLHandshakeResponse)
-	resp.SupportedMechanisms = append([]string{"GSSAPI"}, mechanisms...)
+	resp.SupportedMechanisms = s.offered
 	switch {
 	case l.principal != "" && (l.end.IsZero() || time.Since(l.renewed) < time.Second):
 		resp.ErrorCode = kerr.IllegalSaslState.Code
@@ -140,6 +144,7 @@ func (s *secured) handshake(l *link, req *kmsg.SASLHandshakeRequest) kmsg.Respon
 		l.mechanism, l.candidate, l.limit = req.Mechanism, "", time.Time{}
 		l.step = map[string]func(string) (string, error){
 			auth.Plain: s.plain(l), auth.OAuthBearer: bearer(l), auth.Scram256: s.scram(l, scram.SHA256), auth.Scram512: s.scram(l, scram.SHA512),
+			auth.GSSAPI: s.opaque(l, ""), homeMade: s.opaque(l, "welcome"),
 		}[req.Mechanism]
 	}
 	return resp

@@ -65,7 +65,7 @@ func createToken(ctx context.Context, conn *wire.Conn) (*lease, error) {
 	req.MaxLifetimeMillis = tokenLifetime.Milliseconds()
 	version, offered := wire.Negotiate(conn.Versions, req)
 	if !offered {
-		return nil, refuse("the cluster has no delegation tokens; give Culvert the password in --scram-users")
+		return nil, errNoTokens
 	}
 	req.Version = version
 	start := time.Now()
@@ -74,10 +74,13 @@ func createToken(ctx context.Context, conn *wire.Conn) (*lease, error) {
 		return nil, err
 	}
 	token := resp.(*kmsg.CreateDelegationTokenResponse)
-	if err := kerr.ErrorForCode(token.ErrorCode); kerr.IsRetriable(err) {
+	switch err := kerr.ErrorForCode(token.ErrorCode); {
+	case token.ErrorCode == kerr.DelegationTokenAuthDisabled.Code:
+		return nil, errNoTokens
+	case kerr.IsRetriable(err):
 		return nil, fmt.Errorf("creating a delegation token: %w", err)
-	} else if err != nil {
-		return nil, refuse("Culvert got no delegation token; the cluster needs delegation.token.secret.key: %v", err)
+	case err != nil:
+		return nil, refuse("Culvert got no delegation token: %v", err)
 	}
 	// The difference is free of the skew between the broker's clock and ours.
 	lifetime := time.Duration(token.ExpiryTimestamp-token.IssueTimestamp) * time.Millisecond

@@ -9,6 +9,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
 
@@ -16,6 +17,8 @@ import (
 type exchange struct {
 	mechanism string
 	witness   *wire.Conn
+	broker    *topology.Broker
+	client    Client
 	offer     *kmsg.SASLHandshakeResponse
 	// renews is set when the witness holds the client's previous session, so
 	// that the broker itself insists on the same principal.
@@ -24,6 +27,11 @@ type exchange struct {
 	bare   bool
 	user   string
 	rounds []round
+
+	progress progress
+	// The broker's latest answer gave this lifetime, to a message that was sent then.
+	lifetime time.Duration
+	sent     time.Time
 }
 
 // round is a message of the client and the broker's answer.
@@ -33,8 +41,8 @@ type round struct{ message, answer []byte }
 type session struct {
 	mechanism  string
 	user       string
-	credential *Credential
-	end        time.Time // It is zero if there is none.
+	credential *Credential // It is nil once the client is pinned.
+	end        time.Time   // It is zero if there is none.
 	// tokenEnd is when the client's token can open no further lane. Brokers may
 	// let the session, and so its open lanes, last beyond that.
 	tokenEnd time.Time
@@ -56,25 +64,35 @@ func (x *exchange) close() {
 	}
 }
 
-func (x *exchange) isScram() bool { return x.mechanism == Scram256 || x.mechanism == Scram512 }
+func isScram(mechanism string) bool { return mechanism == Scram256 || mechanism == Scram512 }
 
-// relay passes one message on. The session is nil until the broker has accepted the client.
+// isOpaque tells a mechanism whose messages Culvert cannot read.
+func isOpaque(mechanism string) bool {
+	return mechanism != Plain && mechanism != OAuthBearer && !isScram(mechanism)
+}
+
+// relay passes one message on. The session is nil until the broker has accepted
+// the client, and stays so if the client is to be pinned.
 func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer []byte, accepted *session, err error) {
 	ctx, cancel := wire.WithTimeout(ctx, wire.LoginTime)
 	defer cancel()
-	if len(x.rounds) == 0 {
+	if len(x.rounds) == 0 && !isOpaque(x.mechanism) {
 		var ok bool
 		x.user, ok = userOf(x.mechanism, message)
 		if !ok {
 			return nil, nil, refuse("the first %s message is malformed; check the client's SASL settings", x.mechanism)
 		}
 	}
-	sent := time.Now()
+	x.sent = time.Now()
 	verdict, err := authenticate(ctx, x.witness, message)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, x.weigh(err)
 	}
-	answer = verdict.SASLAuthBytes
+	answer, x.lifetime = verdict.SASLAuthBytes, time.Duration(verdict.SessionLifetimeMillis)*time.Millisecond
+	if isOpaque(x.mechanism) {
+		x.progress = x.opaqueProgress(answer)
+		return answer, nil, nil
+	}
 	x.rounds = append(x.rounds, round{message, answer})
 
 	// No error is not yet a yes: OAUTHBEARER and SCRAM can both refuse in an
@@ -83,22 +101,26 @@ func (l *Logins) relay(ctx context.Context, x *exchange, message []byte) (answer
 	switch first := len(x.rounds) == 1; {
 	case first && len(answer) > 0:
 		return answer, nil, nil
-	case first && !x.isScram():
+	case first && !isScram(x.mechanism):
 		accepted.credential = fixed(replay{x.mechanism, message})
 		// A token that the broker takes although our clock has it expired would be renewed without end.
 		if claims, _ := bearerClaims(message); x.mechanism == OAuthBearer && claims.ExpiresAt != nil && time.Until(claims.ExpiresAt.Time) > time.Second {
 			accepted.tokenEnd = claims.ExpiresAt.Time
 		}
-	case !first && x.isScram() && serverFinal.Match(answer):
+	case !first && isScram(x.mechanism) && serverFinal.Match(answer):
 		accepted.credential, accepted.end, err = l.scramLanes(ctx, x)
+		if IsRefusal(err) && x.client.Pinnable {
+			x.progress = over
+			return answer, nil, nil
+		}
 		if err != nil {
 			return nil, nil, err
 		}
 	default:
 		return nil, nil, refuse("the broker did not accept the %s login", x.mechanism)
 	}
-	end := sent.Add(time.Duration(verdict.SessionLifetimeMillis) * time.Millisecond)
-	if verdict.SessionLifetimeMillis > 0 && (accepted.end.IsZero() || end.Before(accepted.end)) {
+	end := x.sent.Add(x.lifetime)
+	if x.lifetime > 0 && (accepted.end.IsZero() || end.Before(accepted.end)) {
 		accepted.end = end
 	}
 	return answer, accepted, nil

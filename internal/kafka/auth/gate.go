@@ -52,6 +52,14 @@ func (g *Gate) User() string {
 	return ""
 }
 
+// Mechanism returns that of the client's finished login, or "".
+func (g *Gate) Mechanism() string {
+	if s := g.session.Load(); s != nil {
+		return s.mechanism
+	}
+	return ""
+}
+
 // Admit judges a request that is no part of a login.
 func (g *Gate) Admit(api wire.API) error {
 	switch s := g.session.Load(); {
@@ -70,7 +78,7 @@ func (g *Gate) Admit(api wire.API) error {
 }
 
 // Handshake begins a login, or the renewal of one (KIP-368).
-func (g *Gate) Handshake(ctx context.Context, client wire.Identity, req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
+func (g *Gate) Handshake(ctx context.Context, client Client, req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshakeResponse, error) {
 	resp := req.ResponseKind().(*kmsg.SASLHandshakeResponse)
 	var previous *Credential
 	switch s := g.session.Load(); {
@@ -86,18 +94,19 @@ func (g *Gate) Handshake(ctx context.Context, client wire.Identity, req *kmsg.SA
 	case s != nil && s.mechanism == OAuthBearer:
 		previous = s.credential // only a broker knows whom a token stands for
 	}
+	client.Pinnable = client.Pinnable && g.session.Load() == nil // A renewal finds lanes that are in use.
 	x, err := g.logins.open(ctx, client, req.Mechanism, previous)
 	if err != nil {
 		return nil, err
 	}
 	g.exchange, x.bare = x, req.Version == 0
-	resp.ErrorCode, resp.SupportedMechanisms = x.offer.ErrorCode, g.logins.usable(x.offer.SupportedMechanisms)
+	resp.ErrorCode, resp.SupportedMechanisms = x.offer.ErrorCode, g.logins.usable(client, x.offer.SupportedMechanisms)
 	if err := declined(x.offer, req.Mechanism); err != nil {
 		return resp, refuse("%v", err)
 	}
-	if reason := g.logins.unusable(req.Mechanism); reason != "" {
+	if !client.Pinnable && !g.logins.options.replays(req.Mechanism) {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
-		return resp, refuse("%s", reason)
+		return resp, refuse("a %.40q login is good for one broker only; %s", req.Mechanism, remedy(req.Mechanism))
 	}
 	return resp, nil
 }
@@ -120,6 +129,8 @@ func (g *Gate) Authenticate(ctx context.Context, req *kmsg.SASLAuthenticateReque
 		return resp, fmt.Errorf("%s login of %.100q: %w", x.mechanism, x.user, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s login of %.100q: %w", x.mechanism, x.user, err)
+	case x.progress != underWay:
+		resp.SessionLifetimeMillis = x.lifetime.Milliseconds()
 	case accepted != nil:
 		g.Close()
 		g.session.Store(accepted)
@@ -164,6 +175,9 @@ func (g *Gate) Login(ctx context.Context, conn *wire.Conn) (lifetime time.Durati
 			err = fmt.Errorf("logging in with Culvert's own credentials: %w", err)
 		}
 		return lifetime, err
+	}
+	if s.credential == nil {
+		return 0, refuse("the client's login is good for one connection only")
 	}
 	lifetime, err = s.credential.Login(ctx, conn)
 	if IsRefusal(err) && (s.expired() || s != g.session.Load()) {

@@ -58,11 +58,13 @@ func (l *Logins) scramLanes(ctx context.Context, x *exchange) (*Credential, time
 	case password != "" && signedWith(x.mechanism, password, x.rounds[0], x.rounds[1]):
 		return scramCredential(x.mechanism, franzscram.Auth{User: user, Pass: password, IsToken: isToken}), time.Time{}, nil
 	case l.options.DelegationTokens && !isToken: // one token cannot create another
-		return l.tokens.credential(ctx, x.witness, x.mechanism, user)
+		credential, end, err := l.tokens.credential(ctx, x.witness, x.mechanism, user)
+		l.noteTokens(err)
+		return credential, end, err
 	case password != "":
 		return nil, time.Time{}, refuse("the cluster accepts %q, but Culvert holds another password; update its --scram-users", user)
 	default:
-		return nil, time.Time{}, refuse("the cluster accepts %q, but Culvert holds no password; add it to its --scram-users", user)
+		return nil, time.Time{}, refuse("the cluster accepts %q, but Culvert holds no password; add it to its --scram-users, or %s", user, perBrokerRemedy)
 	}
 }
 

@@ -14,17 +14,33 @@ import (
 // headStart is how long one broker has before the next is dialled as well.
 const headStart = 250 * time.Millisecond
 
+// witnesses returns the brokers that may check a login, best first. One that may
+// pin its client goes to the broker that the client means. Culvert learns of
+// brokers only behind a login, so while it has no such news, any has to do.
+func (l *Logins) witnesses(client Client, mechanism string) []*topology.Broker {
+	brokers := l.cluster.Snapshot()
+	switch meant := brokers.Broker(client.Meant); {
+	case !client.Pinnable, mechanism == Plain, mechanism == OAuthBearer, meant == nil:
+	case meant.Health.Down() && (l.options.replays(mechanism) || !brokers.ListedUp()):
+	default:
+		return []*topology.Broker{meant}
+	}
+	return brokers.Candidates(rand.Uint32())
+}
+
 // open begins an exchange with the first broker to answer a handshake. With
 // previous, the broker is made to see a re-authentication where it still can.
-func (l *Logins) open(ctx context.Context, client wire.Identity, mechanism string, previous *Credential) (*exchange, error) {
+func (l *Logins) open(ctx context.Context, client Client, mechanism string, previous *Credential) (*exchange, error) {
 	attempt := func(ctx context.Context, broker *topology.Broker) (*exchange, error) {
-		x, err := l.openAt(ctx, broker.Address, client, mechanism, previous)
-		if err != nil && ctx.Err() == nil {
+		x, err := l.openAt(ctx, broker.Address, client.Identity, mechanism, previous)
+		if err == nil {
+			x.broker, x.client = broker, client
+		} else if ctx.Err() == nil {
 			broker.Suspect()
 		}
 		return x, err
 	}
-	x, err := extra.Race(ctx, l.cluster.Extra, l.cluster.Snapshot().Candidates(rand.Uint32()), headStart, attempt, (*exchange).close)
+	x, err := extra.Race(ctx, l.cluster.Extra, l.witnesses(client, mechanism), headStart, attempt, (*exchange).close)
 	if err != nil {
 		return nil, fmt.Errorf("no broker could check the login: %w", err)
 	}

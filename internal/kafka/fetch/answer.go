@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/wire"
 )
@@ -154,10 +155,25 @@ func (f *Fetcher) throttleMillis() int32 {
 	return int32(shortest / time.Millisecond)
 }
 
-// finish writes the answer, with each leader hint as the client's view has it.
+// finish answers the poll. It names no replica, since Culvert follows those itself.
 func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
+	for i := range entries {
+		entries[i].Preferred = -1
+	}
+	r := f.poll.request
+	if f.isPressed() {
+		header.SessionID = 0
+		f.handOver(r)
+	}
+	f.poll.request, f.answered = nil, f.now()
+	r.Done(Write(r, header, entries))
+}
+
+// Write gives a Fetch its answer, with each leader hint as the client's view has
+// it, and returns the first error code.
+func Write(r *api.Request, header wire.FetchHeader, entries []wire.Fetched) (code int16) {
 	var endpoints []wire.Endpoint
-	r, code := f.poll.request, header.Code
+	code = header.Code
 	for i := range entries {
 		entry := &entries[i]
 		if code == 0 && entry.Code != 0 {
@@ -168,15 +184,10 @@ func (f *Fetcher) finish(header wire.FetchHeader, entries []wire.Fetched) {
 			entry.Leader = wire.NoLeader
 			continue
 		}
-		endpoint := f.Client.View.Leader(entry.TopicPartition, entry.Leader.ID)
+		endpoint := r.Client.View.Leader(entry.TopicPartition, entry.Leader.ID)
 		entry.Leader.ID, endpoints = endpoint.ID, wire.WithEndpoint(endpoints, endpoint)
-	}
-	if f.isPressed() {
-		header.SessionID = 0
-		f.handOver(r)
 	}
 	r.Message = wire.NewResponse(r.API, r.Correlation)
 	wire.AppendFetchResponse(r.Message, r.API, header, entries, endpoints)
-	f.poll.request, f.answered = nil, f.now()
-	r.Done(code)
+	return code
 }

@@ -82,7 +82,7 @@ func (f *rules) Response(r *api.Request) {
 // describe gives a part the names that rules go by.
 func (c *Connection) describe(r *api.Request, p api.Part) rule.Part {
 	broker := r.Client.View.Meant()
-	if target, routed := r.Descriptor.TargetOf(p); routed {
+	if target, routed := r.Descriptor.TargetOf(p); routed && !r.Client.Pinned {
 		broker = c.Directory.BrokerOf(target)
 	}
 	return rule.Part{Topic: c.Directory.TopicName(p.Topic), Group: p.Group, Broker: brokerName(broker)}

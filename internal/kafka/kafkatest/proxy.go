@@ -78,6 +78,7 @@ func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 	listener, err := c.Net.Listen(p.Address)
 	c.must(err)
 	p.Server = transport.Start(listener, transport.Options{Service: service, Rules: p.Rules, DrainTimeout: DrainTimeout, Log: options.Log})
+	p.listenOnBrokerPorts()
 	c.t.Cleanup(p.finish)
 	return p
 }

@@ -30,7 +30,7 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 	}
 	answer, err := c.plan.Read(body, p.lane.Broker(), p.items)
 	if err == nil {
-		err = e.learn(answer)
+		err = e.Learn(answer)
 	}
 	if err != nil {
 		return 0, err
@@ -63,13 +63,13 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 	return throttle, nil
 }
 
-// learn gives the topology what an answer says about brokers, leaders and coordinators.
-func (e *Engine) learn(answer api.Answer) error {
+// Learn gives the topology what an answer says about brokers, leaders and coordinators.
+func (c Config) Learn(answer api.Answer) error {
 	switch resp := answer.Response.(type) {
 	case *kmsg.MetadataResponse:
-		return e.Topology.LearnMetadata(answer.Broker, resp)
+		return c.Topology.LearnMetadata(answer.Broker, resp)
 	case *kmsg.FindCoordinatorResponse:
-		e.Topology.LearnCoordinators(answer.Request.(*kmsg.FindCoordinatorRequest), resp)
+		c.Topology.LearnCoordinators(answer.Request.(*kmsg.FindCoordinatorRequest), resp)
 	}
 	return nil
 }

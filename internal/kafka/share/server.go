@@ -112,9 +112,9 @@ func (s *Server) Start(r *api.Request) error {
 	return nil
 }
 
-// Partitions returns a request's group, and the partitions that it acknowledges
+// SharedPartitions returns a request's group, and the partitions that it acknowledges
 // or would read. Some may stand twice.
-func (s *Server) Partitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
+func (s *Server) SharedPartitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
 	r := read(decoded)
 	if found := s.sessions[r.member]; found != nil && r.fetch != nil && r.epoch > opening {
 		staying := maps.Clone(found.wanted)
@@ -124,6 +124,12 @@ func (s *Server) Partitions(decoded kmsg.Request) (group string, partitions []wi
 		partitions = slices.Collect(maps.Keys(staying))
 	}
 	return r.group, append(partitions, r.named...)
+}
+
+// Named returns a request's group, and the partitions that it names.
+func Named(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
+	r := read(decoded)
+	return r.group, r.named
 }
 
 // refuse answers for some partitions, and for their acknowledgements, with errors.

@@ -15,7 +15,7 @@ const quietAfter = 500 * time.Millisecond
 
 func (l *Lane) quiet() bool {
 	now := l.pool.now()
-	return now.Sub(l.heard) > min(quietAfter, l.pool.config.Topology.IdleLimit(now)/3)
+	return l.purpose != Only && now.Sub(l.heard) > min(quietAfter, l.pool.config.Topology.IdleLimit(now)/3)
 }
 
 func (l *Lane) needsPing() bool { return l.isOpen() && len(l.flying) == 0 && l.quiet() }
@@ -30,13 +30,15 @@ func (l *Lane) Warm() {
 // ping sends ApiVersions, which needs no permission and changes nothing. The
 // answer restarts the broker's idle timer, so a write that waits for it cannot
 // cross a close. Its absence reveals a connection that a NAT forgot.
-func (l *Lane) ping() {
+func (l *Lane) ping() { l.write(l.newPing()) }
+
+func (l *Lane) newPing() *Request {
 	as := l.pool.config.Identity
 	req := as.Software.VersionsRequest(l.conn.Versions.Version)
 	r := &Request{API: wire.APIOf(req), Limit: l.pool.patience(), Need: Expendable, Handler: pong{l.pool}}
 	r.Message = wire.NewRequest(r.API, as.ClientID)
 	r.Message.B = req.AppendTo(r.Message.B)
-	l.write(r)
+	return r
 }
 
 type pong struct{ pool *Pool }

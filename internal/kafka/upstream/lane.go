@@ -85,6 +85,7 @@ type Lane struct {
 	// ctx ends when the lane is asked to end, with the reason as its cause.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	ended  func(error) // It is nil unless the lane was adopted.
 
 	state       laneState
 	conn        *wire.Conn // It is nil while the lane is opening.

@@ -19,6 +19,7 @@ const checkClientID = "culvert-check"
 func (l *Lane) run(as wire.Identity, patience time.Duration) {
 	conn, err := l.dial(as, patience)
 	if err == nil {
+		l.own(conn)
 		err = l.prepare(conn)
 	}
 	if err != nil {
@@ -41,13 +42,17 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	} else if err != nil {
 		return nil, err
 	}
+	config.Lock.Do(func() { l.pool.dialTook = l.pool.now().Sub(l.heard) })
+	return conn, nil
+}
+
+// own ties a connection's life to the lane's.
+func (l *Lane) own(conn *wire.Conn) {
 	context.AfterFunc(l.ctx, func() {
 		conn.Close()
 		conn.Reader.Wake()
 	})
-	conn.Versions = config.Topology.LearnVersions(l.broker, conn.Versions)
-	config.Lock.Do(func() { l.pool.dialTook = l.pool.now().Sub(l.heard) })
-	return conn, nil
+	conn.Versions = l.pool.config.Topology.LearnVersions(l.broker, conn.Versions)
 }
 
 // dialContext ends after patience if there is credit for the dial that will then
@@ -78,9 +83,14 @@ func (l *Lane) prepare(conn *wire.Conn) error {
 	if err == nil && l.conn == nil {
 		err = l.checkCluster(ctx, conn)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		l.open(conn, began, lifetime)
 	}
+	return err
+}
+
+// open lets requests leave, under a login that began then.
+func (l *Lane) open(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 	conn.Reader.Trusted, conn.Reader.Ledger = true, l.pool.config.Responses
 	if l.purpose < Fetch {
 		conn.Reader.Swell = wire.Swell
@@ -93,7 +103,6 @@ func (l *Lane) prepare(conn *wire.Conn) error {
 		l.sendHeld()
 		l.pool.settled(true)
 	})
-	return nil
 }
 
 // checkCluster makes sure that the broker belongs to the cluster of the client's
@@ -103,6 +112,9 @@ func (l *Lane) checkCluster(ctx context.Context, conn *wire.Conn) error {
 	defer func(clients string) { conn.ClientID = clients }(conn.ClientID)
 	conn.ClientID = checkClientID
 	brokers, err := conn.Brokers(ctx)
+	if err == nil && l.purpose == Only && len(brokers.Brokers) == 0 {
+		return errNotLoggedIn
+	}
 	if err == nil {
 		err = config.Topology.LearnMetadata(l.broker.ID, brokers)
 	}
@@ -169,6 +181,9 @@ func (l *Lane) close(err error) {
 		l.report(cause)
 		l.failRequests(cause)
 		l.state = closed
+		if l.ended != nil {
+			l.ended(cause)
+		}
 		p.settled(l.conn != nil)
 	})
 }

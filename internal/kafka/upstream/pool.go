@@ -67,6 +67,7 @@ const (
 	Fetch            // for parked sub-fetches
 	Overflow         // for a second sub-fetch, while the first is parked
 	Share            // for a share session, which ends with its connection
+	Only             // for everything, since the client can have no other lane
 )
 
 // Pool is the lanes of one client.

@@ -8,6 +8,7 @@ import (
 
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/library"
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
 
@@ -20,12 +21,16 @@ type Viewer struct {
 	// Meant is the id that the client says it has connected to (KIP-1242), or
 	// topology.NoBroker.
 	Meant int32
+	// Owner is whose address it has connected to.
+	Owner Owner
 }
 
 // Choice is a view, with its name and the reason for it in words for an operator.
 type Choice struct {
 	api.View
 	Name, Reason string
+	// PerBroker tells that the client is given an address for each broker.
+	PerBroker bool
 }
 
 // Clients append to their ids, as in "host_override=h:9092-StreamThread-1", so
@@ -38,18 +43,24 @@ func (c *Cluster) Choose(viewer Viewer) Choice {
 	virtual := func(ids int, reason string) Choice {
 		v := &virtualView{cluster: c, local: moved(c.local[:ids], at), meant: viewer.Meant, alone: overridden}
 		if ids == 1 {
-			return Choice{v, "one id", reason}
+			return Choice{View: v, Name: "one id", Reason: reason}
 		}
-		return Choice{v, fmt.Sprint(ids, " virtual ids"), reason}
+		return Choice{View: v, Name: fmt.Sprint(ids, " virtual ids"), Reason: reason}
 	}
 	realIDs := &realView{cluster: c, at: at, meant: viewer.Meant}
 	switch o := c.options; {
+	case o.PerBroker() && !overridden:
+		realIDs.perBroker = c.perBroker
+		if viewer.Meant == topology.NoBroker && viewer.Owner.Reserved {
+			realIDs.meant = viewer.Owner.ID
+		}
+		return Choice{View: realIDs, Name: "real ids", Reason: "each broker has its own address", PerBroker: true}
 	case len(o.Instances) > 0:
 		choice := virtual(1, "--instances is set")
 		choice.Name = "instances"
 		return choice
 	case o.IDs == Real:
-		return Choice{realIDs, "real ids", "--broker-ids is real"}
+		return Choice{View: realIDs, Name: "real ids", Reason: "--broker-ids is real"}
 	case o.IDs == One:
 		return virtual(1, "--broker-ids is one")
 	case o.Brokers == 1:
@@ -59,7 +70,7 @@ func (c *Cluster) Choose(viewer Viewer) Choice {
 	case o.Brokers > 1:
 		return virtual(o.Brokers, "--virtual-brokers is set, and "+viewer.Library.Verdict)
 	}
-	return Choice{realIDs, "real ids", viewer.Library.Verdict}
+	return Choice{View: realIDs, Name: "real ids", Reason: viewer.Library.Verdict}
 }
 
 // addressFor returns the address that a client is given, and whether that comes

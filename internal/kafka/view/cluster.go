@@ -1,9 +1,9 @@
 // Package view is the cluster as clients see it, and holds every rewrite of
 // what brokers say about themselves.
 //
-// The real view shows the brokers' own ids, all at Culvert's address. The
-// virtual view shows ids of Culvert's own: one, several at one address, or one
-// for each instance. Either way, any connection serves any request.
+// The real view shows the brokers' own ids, all at Culvert's address or each at
+// one of its own. The virtual view shows ids of Culvert's own: one, several at
+// one address, or one for each instance.
 package view
 
 import (
@@ -45,6 +45,9 @@ type Options struct {
 	Advertise string
 	// IDs is Auto when it is empty.
 	IDs IDs
+	// Names or Ports, if set, gives each broker its own address and every client the real ids.
+	Names Names
+	Ports Ports
 	// Brokers, if not zero, is the number of virtual ids to show in place of the real ones.
 	Brokers int
 	// Instances lists every instance of Culvert, this one included, and
@@ -74,6 +77,8 @@ type Cluster struct {
 	// local are the virtual brokers that this process is. Their Host is empty when it
 	// depends on the connection.
 	local []wire.Endpoint
+	// perBroker is nil while all brokers share the listener's address.
+	perBroker addressing
 
 	mu     sync.Mutex // guards the peers' misses, and serialises changes to the roster
 	peers  []*peer
@@ -153,7 +158,7 @@ func New(options Options, actual *topology.Topology, dial transport.Dial, log *s
 	if options.DialPeer == nil {
 		options.DialPeer = dial
 	}
-	c := &Cluster{options: options, topology: actual, log: log, clientLog: observe.NewLimitedLog(log)}
+	c := &Cluster{options: options, topology: actual, log: log, clientLog: observe.NewLimitedLog(log), perBroker: newAddressing(options, actual)}
 	if len(options.Instances) == 0 {
 		c.local = brokers
 		return c, nil

@@ -49,9 +49,12 @@ func (c *Cluster) publish() {
 	c.roster.Store(&r)
 }
 
-// Run watches the other instances until ctx ends.
+// Run watches the other instances, and the brokers' ports, until ctx ends.
 func (c *Cluster) Run(ctx context.Context) {
 	var watchers sync.WaitGroup
+	if ports, ok := c.perBroker.(*portTable); ok {
+		watchers.Go(func() { ports.watch(ctx, c.log) })
+	}
 	for _, p := range c.peers {
 		if p.ID != c.options.InstanceID {
 			watchers.Go(func() { c.watch(ctx, p) })

@@ -10,14 +10,14 @@ import (
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
-	"culvert/internal/transport"
 )
 
-// realView shows the cluster as it is, with every broker at one address.
+// realView shows the cluster as it is, but for the brokers' addresses.
 type realView struct {
-	cluster *Cluster
-	at      wire.Endpoint
-	meant   int32
+	cluster   *Cluster
+	at        wire.Endpoint // This is the listener's address.
+	perBroker addressing    // It is nil if all brokers are there.
+	meant     int32
 }
 
 func (*realView) Real() bool     { return true }
@@ -31,7 +31,17 @@ func (*realView) Serves(id int32) bool { return id >= 0 }
 func (v *realView) Leader(_ wire.TopicPartition, id int32) wire.Endpoint { return v.broker(id) }
 
 func (v *realView) broker(id int32) wire.Endpoint {
-	return wire.Endpoint{ID: id, Host: v.at.Host, Port: v.at.Port, Rack: v.cluster.rackOf(id)}
+	at := wire.Endpoint{ID: id, Host: v.at.Host, Port: v.at.Port, Rack: v.cluster.rackOf(id)}
+	if v.perBroker != nil && id >= 0 {
+		return v.perBroker.place(at)
+	}
+	return at
+}
+
+// place overwrites a broker's address.
+func (v *realView) place(id int32, host *string, port *int32) {
+	at := v.broker(id)
+	*host, *port = at.Host, at.Port
 }
 
 func (*realView) Prepare(req kmsg.Request, _ api.Target) kmsg.Request { return req }
@@ -70,12 +80,20 @@ func (v *realView) Addressees(req kmsg.Request) api.Addressees {
 func (v *realView) Present(a api.Answer) {
 	switch resp := a.Response.(type) {
 	case *kmsg.MetadataResponse:
-		for i := range resp.Brokers {
-			resp.Brokers[i].Host, resp.Brokers[i].Port = v.at.Host, v.at.Port
+		for i, b := range resp.Brokers {
+			v.place(b.NodeID, &resp.Brokers[i].Host, &resp.Brokers[i].Port)
 		}
 	case *kmsg.DescribeClusterResponse:
-		for i := range resp.Brokers {
-			resp.Brokers[i].Host, resp.Brokers[i].Port = v.at.Host, v.at.Port
+		for i, b := range resp.Brokers {
+			v.place(b.NodeID, &resp.Brokers[i].Host, &resp.Brokers[i].Port)
+		}
+	case *kmsg.ShareFetchResponse:
+		for i, b := range resp.NodeEndpoints {
+			v.place(b.NodeID, &resp.NodeEndpoints[i].Host, &resp.NodeEndpoints[i].Port)
+		}
+	case *kmsg.ShareAcknowledgeResponse:
+		for i, b := range resp.NodeEndpoints {
+			v.place(b.NodeID, &resp.NodeEndpoints[i].Host, &resp.NodeEndpoints[i].Port)
 		}
 	case *kmsg.DescribeQuorumResponse:
 		for _, node := range resp.Nodes {
@@ -121,12 +139,10 @@ func (v *realView) setting(name string, value *string) *string {
 	case value == nil:
 		return nil
 	case placement.MatchString(name):
-		return new(listedAddress.ReplaceAllLiteralString(*value, v.address()))
+		return new(listedAddress.ReplaceAllLiteralString(*value, addressOf(v.at)))
 	}
 	return new(v.readdress(*value))
 }
-
-func (v *realView) address() string { return transport.JoinHostPort(v.at.Host, uint16(v.at.Port)) }
 
 // readdress puts Culvert's address in the place of each broker's in a text.
 func (v *realView) readdress(text string) string {
@@ -135,9 +151,10 @@ func (v *realView) readdress(text string) string {
 	}
 	var addresses, hosts []string
 	for _, b := range v.cluster.topology.Snapshot().Brokers {
-		addresses = append(addresses, b.Address, v.address())
+		shown := v.broker(b.ID)
+		addresses = append(addresses, b.Address, addressOf(shown))
 		if host, telling := bareHost(&b); telling {
-			hosts = append(hosts, host, v.at.Host)
+			hosts = append(hosts, host, shown.Host)
 		}
 	}
 	return strings.NewReplacer(append(addresses, hosts...)...).Replace(text)

@@ -35,7 +35,7 @@ func (c *Cluster) logUnknownBroker(message string, key int16) {
 	c.clientLog.Warn(message, "api", kmsg.NameForKey(key), "remedy", unknownBrokerRemedy)
 }
 
-const unknownBrokerRemedy = "a listener with --broker-ids one lists every log directory once; to move replicas between disks, connect directly"
+const unknownBrokerRemedy = "give each broker its own address, with --name-per-broker or --port-per-broker; --broker-ids one also lists every log directory once"
 
 // replica is where a broker keeps one partition.
 type replica struct {

@@ -28,8 +28,7 @@ type Fetched struct {
 	TopicPartition
 	Code int16
 	Watermarks
-	// Preferred is the replica to read from instead, or -1 (KIP-392). It is
-	// never written out again.
+	// Preferred is the replica to read from instead, or -1 (KIP-392).
 	Preferred int32
 	Leader    Leader
 	Diverging *Divergence
@@ -129,7 +128,7 @@ func (e encoder) fetched(version int16, p *Fetched) {
 		}
 	}
 	if version >= 11 {
-		e.int32(-1)
+		e.int32(p.Preferred)
 	}
 	e.count(p.Records.Len())
 	e.span(p.Frame, p.Records)

@@ -1,0 +1,71 @@
+package upstream
+
+import (
+	"errors"
+	"time"
+
+	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/wire"
+)
+
+// keepEvery is the longest pause on an Only lane. Brokers tell their idle limit
+// only to an administrator, and something on the way may have a shorter one.
+const keepEvery = 20 * time.Second
+
+// errNotLoggedIn stands for an empty list of brokers, which is all that Metadata
+// can say about a login that is not complete.
+var errNotLoggedIn = errors.New("the broker does not take the login to be complete")
+
+// Adopt makes a lane of a connection on which the client has logged in. Like any
+// other, it opens once its broker has shown that it belongs to the cluster. It is
+// never renewed and never given up, and it calls ended when it closes.
+func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)) *Lane {
+	l := newLane(p, broker, Only)
+	l.ended, p.lanes = ended, append(p.lanes, l)
+	p.running.Add(1)
+	go l.runAdopted(conn)
+	return l
+}
+
+func (l *Lane) runAdopted(conn *wire.Conn) {
+	l.own(conn)
+	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
+	err := l.checkCluster(ctx, conn)
+	cancel()
+	if err != nil {
+		l.close(err)
+		return
+	}
+	l.pool.config.Lock.Do(l.identify)
+	l.open(conn, time.Time{}, 0)
+	l.read()
+}
+
+// identify puts the listed broker in the place of a seed at the same address.
+func (l *Lane) identify() {
+	brokers := l.pool.config.Topology.Snapshot().Brokers
+	for i := range brokers {
+		if b := &brokers[i]; l.broker.IsSeed() && b.Listed() && b.Address == l.broker.Address {
+			l.broker = b
+		}
+	}
+}
+
+// Opening reports whether the lane has neither opened nor closed yet.
+func (l *Lane) Opening() bool { return l.state == opening }
+
+// KeepAlive pings a lane that could otherwise be closed as idle, and returns
+// when to call it again. The answer may take as long as any other.
+func (l *Lane) KeepAlive(limit time.Duration) (again time.Time) {
+	now := l.pool.now()
+	pause := min(keepEvery, l.pool.config.Topology.IdleLimit(now)/3)
+	if due := l.heard.Add(pause); now.Before(due) {
+		return due
+	}
+	if l.isOpen() && l.Load() == 0 {
+		r := l.newPing()
+		r.Limit, r.Need = limit, Needed
+		l.write(r)
+	}
+	return now.Add(pause)
+}
