@@ -77,6 +77,9 @@ func TestReadiness(t *testing.T) {
 	a, b := newProxy("a"), newProxy("b")
 	s.SetListeners(a.Listener, b.Listener)
 	expect(t, s, "/readyz", 200)
+	b.state.Obstacle = "add a setting"
+	expect(t, s, "/readyz", 503, "clients cannot log in through listener b: add a setting")
+	expect(t, s, "/status.json", 200, "Clients cannot log in")
 	b.state.Ready = false
 	expect(t, s, "/readyz", 503, "no broker that the cluster advertises answers for listener b")
 	b.state.Brokers = nil

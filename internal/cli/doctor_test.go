@@ -82,6 +82,7 @@ func TestDoctorExaminesEachListenerOfAFile(t *testing.T) {
 	open, secured := kfake.MustCluster(), kfake.MustCluster(kfake.EnableSASL(), kfake.Superuser("PLAIN", "alice", "secret"))
 	defer open.Close()
 	defer secured.Close()
+	const alice = "--sasl-mechanism PLAIN --sasl-username alice --sasl-password secret"
 	path, certificate := filepath.Join(t.TempDir(), "culvert.yaml"), certtest.NewCA(t).Issue(t, "culvert", "right.test")
 	for _, c := range []struct {
 		second, flags string
@@ -90,10 +91,12 @@ func TestDoctorExaminesEachListenerOfAFile(t *testing.T) {
 	}{
 		{"", "", 0, "Healthy as far as the login"},
 		{"", "--json", 0, `"listener": "second"`},
-		{"", "--sasl-mechanism PLAIN --sasl-username alice --sasl-password secret", 0, "3 of 3 brokers passed every step.\n\nListener second"},
+		{"", alice, 0, "3 of 3 brokers passed every step.\n\nListener second"},
 		{"sasl-mechanism: PLAIN, sasl-username: alice, sasl-password: secret", "", 0, "Broker 2 at " + secured.ListenAddrs()[2]},
 		{"tls-cert: " + certificate.BothFile + ", advertise: right.test:1", "", 0, "is valid only until"},
 		{"tls-cert: " + certificate.BothFile + ", advertise: wrong.test:1", "", 1, "does not name wrong.test"},
+		{"tls-cert: " + certificate.BothFile + ", name-per-broker: 'b{id}.right.test'", alice, 1, "does not name b0.right.test"},
+		{"port-per-broker: 9100-9101", alice, 1, "use 9100-9102"},
 		{"broker-tls: true", "", 3, "`broker-tls: true`"},
 		{"typo: 1", "", 2, `culvert.yaml:3: unknown key "typo"`},
 		{"", "--broker-tls", 2, "--broker-tls cannot be given with a file"},

@@ -70,7 +70,13 @@ func (c *doctorCommand) examinationOf(endpoint config.Endpoint, ownTimeout bool)
 		options.Listener.BrokerListener = settings.BrokerListener
 		return func(ctx context.Context) doctor.Report { return doctor.Pulsar(ctx, options, string(c.Token), c.Topic) }, nil
 	case *config.Kafka:
-		options.Listener.ServesSCRAM = settings.SCRAMUsers != "" || settings.SCRAMDelegationTokens
+		options.Listener.Logins, options.Listener.PinsClients = settings.AuthOptions(), settings.PinsClients()
+		if settings.NamePerBroker.IsSet() {
+			options.Listener.BrokerName = settings.NamePerBroker.Of
+		}
+		if settings.PortPerBroker.IsSet() {
+			options.Listener.PortsFlaw = settings.PortPerBroker.Flaw
+		}
 		if !ownTimeout {
 			options.Timeout = settings.BrokerTimeout
 		}

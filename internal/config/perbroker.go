@@ -16,7 +16,7 @@ type PerBroker struct {
 
 func (k *Kafka) checkPerBroker() error {
 	setting := "port-per-broker"
-	if k.NamePerBroker != (view.Names{}) {
+	if k.NamePerBroker.IsSet() {
 		setting = "name-per-broker"
 	}
 	_, listenPort := k.Listen.split()
@@ -24,19 +24,22 @@ func (k *Kafka) checkPerBroker() error {
 	switch options := k.viewOptions(); {
 	case !options.PerBroker():
 		return nil
-	case options.Names != view.Names{} && options.Ports != view.Ports{}:
+	case options.Names.IsSet() && options.Ports.IsSet():
 		return problem(setting, "it excludes --port-per-broker; leave one of them out")
 	case options.IDs == view.One || options.Brokers > 0 || len(options.Instances) > 0:
 		return problem(setting, "it shows the real brokers, so it excludes --broker-ids one, --virtual-brokers and --instances")
-	case options.Names != view.Names{} && k.TLSCert == "":
+	case options.Names.IsSet() && k.TLSCert == "":
 		return problem(setting, "only TLS tells Culvert which name a client has dialled; add --tls-cert and --tls-key, or use --port-per-broker")
-	case options.Names != view.Names{} && options.Names.ID(host) != topology.NoBroker:
+	case options.Names.IsSet() && options.Names.ID(host) != topology.NoBroker:
 		return problem(setting, "--advertise %s is one broker's name; give the listener a name outside the pattern", k.Advertise)
 	case options.Ports.Contains(listenPort), options.Ports.Contains(port):
 		return problem(setting, "%s holds the port of --listen or --advertise, where clients begin; choose a range beside it", options.Ports)
 	}
 	return nil
 }
+
+// PinsClients reports whether logins that cannot be replayed pass through the listener.
+func (k *Kafka) PinsClients() bool { return k.viewOptions().PinsClients() }
 
 // BrokerAddresses returns what a listener binds beside its own address.
 func BrokerAddresses(endpoint Endpoint) (addresses []ListenAddress) {
@@ -52,9 +55,9 @@ func BrokerAddresses(endpoint Endpoint) (addresses []ListenAddress) {
 // BrokerPattern returns a listener's pattern of names or range of ports, or "".
 func BrokerPattern(endpoint Endpoint) string {
 	switch k, isKafka := endpoint.(*Kafka); {
-	case isKafka && k.NamePerBroker != view.Names{}:
+	case isKafka && k.NamePerBroker.IsSet():
 		return k.NamePerBroker.String()
-	case isKafka && k.PortPerBroker != view.Ports{}:
+	case isKafka && k.PortPerBroker.IsSet():
 		return k.PortPerBroker.String()
 	}
 	return ""

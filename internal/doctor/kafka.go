@@ -103,10 +103,18 @@ func (k *kafkaSurvey) logIn(ctx context.Context, conn *wire.Conn) (string, error
 		return "", &diagnosis{
 			"wants a SASL login, by " + strings.Join(mechanisms, " or "),
 			"Give the credentials with --client-config, or with --sasl-mechanism and its settings. " +
-				"Culvert itself needs none where clients bring their own PLAIN or OAUTHBEARER login.",
+				clientsOwnLogin(mechanisms),
 		}
 	}
 	return "", err
+}
+
+// clientsOwnLogin says what a listener needs for clients that log in themselves.
+func clientsOwnLogin(offered []string) string {
+	if _, help := (auth.Options{}).Obstacle(offered, true); help != "" {
+		return "For clients that bring their own login, " + help + "."
+	}
+	return "Culvert itself needs none where clients bring their own login."
 }
 
 func presentLogin(ctx context.Context, conn *wire.Conn, login *auth.Credential) error {
@@ -124,13 +132,19 @@ func (k *kafkaSurvey) describe(report *Report, seed string) {
 	leads, holds := placement(metadata)
 
 	slices.SortFunc(metadata.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	var ids []int32
 	for _, listed := range metadata.Brokers {
+		ids = append(ids, listed.NodeID)
 		delete(holds, listed.NodeID)
 		if e := k.examOf(addressOf(listed)); e != nil {
 			broker := e.Broker
 			broker.ID, broker.Rack, broker.Leads, broker.Advertised = strconv.Itoa(int(listed.NodeID)), deref(listed.Rack), leads[listed.NodeID], true
 			report.Brokers = append(report.Brokers, broker)
 		}
+	}
+
+	if k.Listener != nil {
+		k.Listener.examineAddresses(report, ids)
 	}
 
 	problem := func(format string, args ...any) {

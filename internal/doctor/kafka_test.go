@@ -177,8 +177,8 @@ func TestAListenerMustPassOnOneOfTheBrokersMechanisms(t *testing.T) {
 		return response, nil, true
 	})
 	options := Options{Seeds: addresses[:1], Timeout: patient, Listener: new(Listener)}
-	expect(t, Kafka(t.Context(), options, nil), Unusable, "cannot pass on", "Add --scram-users")
-	options.Listener.ServesSCRAM = true
+	expect(t, Kafka(t.Context(), options, nil), Unusable, "no login that this listener can pass on", "--port-per-broker", "--scram-users")
+	options.Listener.PinsClients = true
 	expect(t, Kafka(t.Context(), options, nil), Healthy, "as far as the login")
 }
 

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/auth"
@@ -22,8 +22,13 @@ type Listener struct {
 	Advertise string
 	// Certificate is what clients are shown. It is nil without TLS.
 	Certificate *x509.Certificate
-	// ServesSCRAM says that Kafka clients can log in by SCRAM.
-	ServesSCRAM bool
+	// Logins says which logins of Kafka's clients Culvert can repeat. With
+	// PinsClients, all others pass too.
+	Logins      auth.Options
+	PinsClients bool
+	// BrokerName and PortsFlaw are nil unless each Kafka broker has its own name or port.
+	BrokerName func(id int32) string
+	PortsFlaw  func(ids []int32) string
 	// ClientLogin is tried on Kafka brokers that want one. It may be nil.
 	ClientLogin *auth.Credential
 	// BrokerListener is the advertised listener that Pulsar lookups ask for.
@@ -38,19 +43,35 @@ func (*clientsLogIn) Error() string { return "clients bring their own login" }
 
 // checkMechanisms fails unless clients can use one of a Kafka broker's
 // mechanisms through the listener.
-func (l *Listener) checkMechanisms(offered []string) error {
-	has := func(mechanisms ...string) bool {
-		return slices.ContainsFunc(mechanisms, func(m string) bool { return slices.Contains(offered, m) })
-	}
-	scram := has(auth.Scram256, auth.Scram512)
-	if has(auth.Plain, auth.OAuthBearer) || scram && l.ServesSCRAM {
+func (l *Listener) checkMechanisms(offered []string, issuesTokens bool) error {
+	cause, help := l.Logins.Obstacle(offered, issuesTokens)
+	if cause == "" || l.PinsClients {
 		return nil
 	}
-	fix := "Turn on PLAIN, SCRAM or OAUTHBEARER in the brokers, or for MSK let Culvert log in with --sasl-mechanism AWS_MSK_IAM."
-	if scram {
-		fix = "Add --scram-users FILE with a USER=PASSWORD line for each client, or --scram-delegation-tokens."
+	return &diagnosis{"has no login that this listener can pass on: " + cause, "To let clients in, " + help + "."}
+}
+
+// issuesTokens asks a broker that has accepted a login. To list the tokens of
+// nobody needs no permission and changes nothing.
+func issuesTokens(ctx context.Context, conn *wire.Conn) bool {
+	resp, err := conn.Ask(ctx, &kmsg.DescribeDelegationTokenRequest{Owners: []kmsg.DescribeDelegationTokenRequestOwner{}})
+	return err != nil || resp.(*kmsg.DescribeDelegationTokenResponse).ErrorCode != kerr.DelegationTokenAuthDisabled.Code
+}
+
+// examineAddresses adds what is wrong with the addresses that Kafka's brokers
+// are given. Their ids are in order.
+func (l *Listener) examineAddresses(report *Report, ids []int32) {
+	if l.PortsFlaw != nil && l.PortsFlaw(ids) != "" {
+		report.Problems = append(report.Problems, "The range of ports does not suit the brokers' ids: "+l.PortsFlaw(ids)+".")
 	}
-	return &diagnosis{"wants a login by " + strings.Join(offered, " or ") + ", which this listener cannot pass on", fix}
+	if l.BrokerName == nil {
+		return
+	}
+	unnamed := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return l.Certificate.VerifyHostname(l.BrokerName(id)) == nil })
+	if len(unnamed) > 0 {
+		report.Problems = append(report.Problems, fmt.Sprintf(
+			"The certificate in --tls-cert does not name %s, which --name-per-broker tells clients to dial. Use one that covers every broker's name.", l.BrokerName(unnamed[0])))
+	}
 }
 
 // examine adds to the report what is wrong with the listener itself.
@@ -90,11 +111,19 @@ func (k *kafkaSurvey) logInAsClient(ctx context.Context, conn *wire.Conn) (strin
 	if len(offered) == 0 {
 		return "", err
 	}
-	if err := k.Listener.checkMechanisms(offered); err != nil {
+	if err := k.Listener.checkMechanisms(offered, auth.OffersTokens(conn.Versions)); err != nil {
 		return "", err
 	}
-	if k.Listener.ClientLogin == nil {
+	needsTokens := k.Listener.checkMechanisms(offered, false) != nil
+	switch {
+	case k.Listener.ClientLogin == nil && needsTokens:
+		return "", &clientsLogIn{"give doctor a client's login with --sasl-mechanism and its settings, which also shows whether the cluster issues delegation tokens"}
+	case k.Listener.ClientLogin == nil:
 		return "", &clientsLogIn{"give doctor a client's login with --sasl-mechanism and its settings"}
 	}
-	return "", presentLogin(ctx, conn, k.Listener.ClientLogin)
+	err = presentLogin(ctx, conn, k.Listener.ClientLogin)
+	if err == nil && needsTokens {
+		err = k.Listener.checkMechanisms(offered, issuesTokens(ctx, conn))
+	}
+	return "", err
 }

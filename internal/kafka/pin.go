@@ -10,7 +10,6 @@ import (
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/relay"
 	"culvert/internal/kafka/topology"
-	"culvert/internal/kafka/view"
 )
 
 // This file ties a connection to one broker: by the address that its client has
@@ -91,11 +90,10 @@ func (s *session) settlePinEarly() {
 }
 
 // obstacle says why the listener turns clients away whatever their credentials,
-// or returns "". An operator who has asked for real ids is taken to have clients
-// that name their brokers.
+// or returns "".
 func (p *Proxy) obstacle(cluster *topology.Snapshot) string {
 	cause, help := p.logins.Obstacle(cluster)
-	if cause == "" || p.options.View.PerBroker() || p.options.View.IDs == view.Real {
+	if cause == "" || p.options.View.PinsClients() {
 		return ""
 	}
 	return cause + "; " + help

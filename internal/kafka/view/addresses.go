@@ -39,13 +39,17 @@ func (c *Cluster) OwnerOf(port uint16, serverName string) Owner {
 }
 
 // PerBroker reports whether each broker has an address of its own.
-func (o Options) PerBroker() bool { return o.Names != Names{} || o.Ports != Ports{} }
+func (o Options) PerBroker() bool { return o.Names.IsSet() || o.Ports.IsSet() }
+
+// PinsClients reports whether clients can be expected to tell which broker each
+// connection is for. An operator who asks for real ids vouches for them.
+func (o Options) PinsClients() bool { return o.PerBroker() || o.IDs == Real }
 
 func newAddressing(options Options, actual *topology.Topology) addressing {
 	switch {
-	case options.Names != Names{}:
+	case options.Names.IsSet():
 		return options.Names
-	case options.Ports != Ports{}:
+	case options.Ports.IsSet():
 		return &portTable{ports: options.Ports, topology: actual}
 	}
 	return nil
@@ -80,6 +84,9 @@ func (n *Names) UnmarshalText(raw []byte) error {
 	*n = Names{prefix, suffix}
 	return nil
 }
+
+// IsSet is false for the zero value.
+func (n Names) IsSet() bool { return n != Names{} }
 
 // Of returns a broker's name.
 func (n Names) Of(id int32) string { return n.prefix + strconv.Itoa(int(id)) + n.suffix }

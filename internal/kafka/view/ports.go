@@ -38,8 +38,11 @@ func (p *Ports) UnmarshalText(raw []byte) error {
 
 func (p Ports) String() string { return fmt.Sprintf("%d-%d", p.First, p.Last) }
 
+// IsSet is false for the zero value.
+func (p Ports) IsSet() bool { return p != Ports{} }
+
 // Contains reports whether a port is in the range.
-func (p Ports) Contains(port uint16) bool { return p != Ports{} && p.First <= port && port <= p.Last }
+func (p Ports) Contains(port uint16) bool { return p.IsSet() && p.First <= port && port <= p.Last }
 
 // All returns the ports in order.
 func (p Ports) All() (ports []uint16) {
