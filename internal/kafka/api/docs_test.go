@@ -62,7 +62,7 @@ func generated() string {
 	}
 	return "\n| Key | API | Versions | Goes to | No answer | Sent again | Read-only |\n|---|---|---|---|---|---|---|\n" + table.String() +
 		"\n## What changes in each API\n\n| API | Change |\n|---|---|\n" + notes.String() +
-		"\n## Not offered\n\nThese run between brokers, or act on particular machines. Tools that need them must reach the cluster directly.\n\n" +
+		"\n## Not offered\n\nThese run between brokers and controllers, and no broker offers them to clients.\n\n" +
 		strings.Join(absent, ", ") + ".\n"
 }
 
