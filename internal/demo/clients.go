@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // newClient returns an ordinary client. It dials address whatever is
@@ -21,6 +22,23 @@ func newClient(address, id string, options ...kgo.Opt) (*kgo.Client, error) {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}),
 	)...)
+}
+
+// listBrokers returns the brokers that an ordinary client is told of.
+func listBrokers(ctx context.Context, address string) (brokers []string, err error) {
+	client, err := newClient(address, "demo-list")
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	response, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range response.Brokers {
+		brokers = append(brokers, fmt.Sprint(b.NodeID, " at ", net.JoinHostPort(b.Host, fmt.Sprint(b.Port))))
+	}
+	return brokers, nil
 }
 
 // readBack consumes all that the brokers hold of tourTopic, and fails unless

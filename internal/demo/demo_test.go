@@ -59,7 +59,7 @@ func TestDemo(t *testing.T) {
 	address, page := options.Listener.Addr().String(), "http://"+options.Admin.Addr().String()+"/"
 	story := runUntil(t, options, "-C -t orders")
 	for _, pattern := range []string{
-		`knows 1 broker: ` + address,
+		`real brokers: 0 at ` + address + `, 1 at ` + address + `, 2 at ` + address,
 		`Broker 0 .* got 20 records, for partitions 0,3\n.*Broker 1 .* partitions 1,4\n.*Broker 2 .* partitions 2,5`,
 		`closed [1-9]\d* connections\n.*Culvert .*\n.*wrote 6 of 6 .* no error`,
 		`from 0,1,2,0,1,2 to 1,2,0,1,2,0\n.*followed [1-9].*\n.*wrote 6 of 6 .* no error`,
@@ -98,7 +98,7 @@ func TestDemo(t *testing.T) {
 
 func TestInterruptWhileABrokerIsFrozen(t *testing.T) {
 	story := runUntil(t, Options{Listener: listen(t), Admin: listen(t), Advertise: "localhost:1"}, "says nothing")
-	if !strings.Contains(story, "knows 1 broker: localhost:1") {
+	if !strings.Contains(story, "real brokers: 0 at localhost:1, 1 at localhost:1") {
 		t.Error(story)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,19 +52,6 @@ func (p *producer) register(ctx context.Context) error {
 	granted := response.(*kmsg.InitProducerIDResponse)
 	p.id = granted.ProducerID
 	return kerr.ErrorForCode(granted.ErrorCode)
-}
-
-// brokers returns the addresses that a client is told of.
-func (p *producer) brokers(ctx context.Context) ([]string, error) {
-	response, err := p.conn.Ask(ctx, kmsg.NewPtrMetadataRequest())
-	if err != nil {
-		return nil, err
-	}
-	var addresses []string
-	for _, broker := range response.(*kmsg.MetadataResponse).Brokers {
-		addresses = append(addresses, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))))
-	}
-	return addresses, nil
 }
 
 // outcome is the answer to one write.

@@ -100,11 +100,11 @@ func (t *tour) say(who, format string, args ...any) {
 }
 
 func (t *tour) spread(ctx context.Context) error {
-	known, err := t.client.brokers(ctx)
+	known, err := listBrokers(ctx, t.address)
 	if err != nil {
 		return err
 	}
-	t.say("Client", "knows %s: %s", count(len(known), "broker"), strings.Join(known, ", "))
+	t.say("Metadata", "lists the real brokers: %s", strings.Join(known, ", "))
 	if err := t.write(ctx); err != nil {
 		return err
 	}

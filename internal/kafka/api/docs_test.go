@@ -31,6 +31,9 @@ func row(d *api.Descriptor) []string {
 	if d.Max > d.Min {
 		versions += fmt.Sprint("-", d.Max)
 	}
+	if d.Physical {
+		versions += ", with real ids"
+	}
 	if d.Split != "" {
 		route += ", by " + d.Split
 	}
