@@ -20,8 +20,8 @@ var subscriptionTypes = map[string]pulsar.SubscriptionType{
 	"exclusive": pulsar.Exclusive, "failover": pulsar.Failover, "shared": pulsar.Shared, "key-shared": pulsar.KeyShared,
 }
 
-func (c *openCluster) testGoClient(t *testing.T) {
-	options := pulsar.ClientOptions{URL: "pulsar://" + c.culvert(t).Addr}
+func (c *openCluster) testGoClient(t *testing.T, url string) {
+	options := pulsar.ClientOptions{URL: url}
 	app := newClient(t, options)
 	tests := map[string]func(*testing.T){
 		"both brokers": func(t *testing.T) {
@@ -126,27 +126,30 @@ func (c *client) testMixedSizes(t *testing.T) {
 
 func testdata(name string) string { return harness.Path("test", "pulsar", "testdata", name) }
 
-func javaDriver(t *testing.T) *exec.Cmd {
+func java(t *testing.T, class string, args ...string) *exec.Cmd {
 	t.Helper()
-	return harness.Java(harness.CompileJava(t, harness.MavenJars(t, testdata("pom.xml")), testdata("java")), "Driver")
+	return harness.Java(harness.CompileJava(t, harness.MavenJars(t, testdata("pom.xml")), testdata("java")), append([]string{class}, args...)...)
+}
+
+func python(t *testing.T, program string, args ...string) *exec.Cmd {
+	t.Helper()
+	return exec.Command(harness.Python(t, testdata("requirements.txt")), append([]string{"-u", testdata(program)}, args...)...)
 }
 
 // testOtherClients runs a driver per language. A driver goes through the
 // features, then keeps an exclusive producer and consumer busy until its input
 // closes, while its topic is unloaded and its path is cut.
-func (c *openCluster) testOtherClients(t *testing.T) {
+func (c *openCluster) testOtherClients(t *testing.T, scheme string, start func(*testing.T, ...string) *harness.Culvert) {
 	drivers := map[string]func(*testing.T) *exec.Cmd{
-		"java": javaDriver,
-		"python": func(t *testing.T) *exec.Cmd {
-			return exec.Command(harness.Python(t, testdata("requirements.txt")), "-u", testdata("driver.py"))
-		},
+		"java":   func(t *testing.T) *exec.Cmd { return java(t, "Driver") },
+		"python": func(t *testing.T) *exec.Cmd { return python(t, "driver.py") },
 	}
 	tests := map[string]func(*testing.T){}
 	for name, prepare := range drivers {
 		tests[name] = func(t *testing.T) {
-			cmd, proxy, busy := prepare(t), c.culvert(t), c.topicOn(t, 0)
+			cmd, proxy, busy := prepare(t), start(t), c.topicOn(t, 0)
 			path := newRelay(t, proxy.Addr)
-			cmd.Args = append(cmd.Args, "pulsar://"+path.Addr, newTopic(), c.partitioned(t), busy)
+			cmd.Args = append(cmd.Args, scheme+"://"+path.Addr, newTopic(), c.partitioned(t), busy)
 			input, err := cmd.StdinPipe()
 			harness.Check(t, err)
 			driver := harness.Start(t, cmd)

@@ -3,23 +3,22 @@
 package pulsar_test
 
 import (
+	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
-
-	"github.com/apache/pulsar-client-go/pulsar"
-	"github.com/apache/pulsar-client-go/pulsar/log"
 
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
@@ -28,15 +27,25 @@ import (
 
 // Offsets from a cluster's first port. The script decides those below 32.
 const (
-	httpPorts = 10
-	tlsPorts  = 32
+	httpPorts  = 10
+	tlsPorts   = 32
+	httpsPorts = 34
 )
+
+// hiddenHost is the brokers' host in their redirects and on their listener
+// "outside". A client that is told it cannot go on, while Culvert has a --dial-map.
+const hiddenHost = "broker.pulsar.invalid"
+
+// outside holds the flags with which Culvert reaches that listener.
+var outside = []string{"--broker-listener", "outside", "--dial-map", hiddenHost + "=127.0.0.1"}
+
+var script = harness.Path("test", "brokers", "pulsar", "pulsar")
 
 // cluster is two real brokers.
 type cluster struct {
 	dir   string
 	port  int
-	token string // for the admin API
+	token string // It is for the admin API.
 }
 
 // newCluster reserves a cluster's ports, from PULSAR_PORT if that is set.
@@ -45,8 +54,9 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{dir: os.Getenv("PULSAR_KEEP")}
-	if c.port, _ = strconv.Atoi(os.Getenv("PULSAR_PORT")); c.port == 0 {
-		c.port = harness.FreePorts(t, tlsPorts+2)
+	c.port, _ = strconv.Atoi(os.Getenv("PULSAR_PORT"))
+	if c.port == 0 {
+		c.port = harness.FreePorts(t, httpsPorts+2)
 	}
 	return c
 }
@@ -54,7 +64,6 @@ func newCluster(t *testing.T) *cluster {
 // start runs the brokers until the test ends, or its binary dies.
 func (c *cluster) start(t *testing.T, settings ...string) {
 	t.Helper()
-	script := harness.Path("test", "brokers", "pulsar", "pulsar")
 	if c.dir == "" {
 		c.dir = t.TempDir()
 		watchdog := exec.Command("sh", "-c", `trap '' INT; read -r _; exec "$0" down "$1"`, script, c.dir)
@@ -69,30 +78,69 @@ func (c *cluster) start(t *testing.T, settings ...string) {
 		return
 	}
 	// A broker that loses its session on a busy machine shuts down.
-	up := exec.Command(script, append([]string{"up", c.dir, "metadataStoreSessionTimeoutMillis=60000"}, settings...)...)
+	up := exec.Command(script, append([]string{"up", c.dir, "metadataStoreSessionTimeoutMillis=60000", "advertisedAddress=" + hiddenHost}, settings...)...)
 	up.Env = append(os.Environ(), fmt.Sprint("PULSAR_PORT=", c.port))
-	if output, err := up.CombinedOutput(); err != nil { // it may download a lot, and has deadlines of its own
+	output, err := up.CombinedOutput() // It may download a lot, and has deadlines of its own.
+	if err != nil {
 		t.Fatalf("start Pulsar: %v\n%s", err, output)
 	}
 }
 
 func (c *cluster) broker(n int) string { return harness.Loopback(c.port + n) }
 
-func (c *cluster) admin(t *testing.T, method, path, body string) {
+// hidden returns one of the cluster's ports under the name that clients cannot resolve.
+func (c *cluster) hidden(offset int) string { return fmt.Sprint(hiddenHost, ":", c.port+offset) }
+
+// freeze stops a broker for some time, and returns at once.
+func (c *cluster) freeze(t *testing.T, broker int, span time.Duration) {
 	t.Helper()
-	url := "http://" + harness.Loopback(c.port+httpPorts) + "/admin/v2/" + path
-	request, err := http.NewRequestWithContext(harness.Context(t), method, url, strings.NewReader(body))
+	text, err := os.ReadFile(filepath.Join(c.dir, fmt.Sprint("broker", broker, ".pid")))
+	harness.Check(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	harness.Check(t, err)
+	harness.Check(t, syscall.Kill(pid, syscall.SIGSTOP))
+	thaw := sync.OnceFunc(func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
+	time.AfterFunc(span, thaw)
+	t.Cleanup(thaw)
+}
+
+// insider is an HTTP client that reaches the brokers under their hidden name.
+var insider = &http.Client{Transport: &http.Transport{
+	DisableKeepAlives: true,
+	DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, strings.Replace(address, hiddenHost, "127.0.0.1", 1))
+	},
+}}
+
+// admin calls the admin API without Culvert, and returns the answer.
+func (c *cluster) admin(t *testing.T, method, path, body string) []byte {
+	t.Helper()
+	request, err := http.NewRequestWithContext(harness.Context(t), method, "http://"+c.hidden(httpPorts)+"/admin/v2/"+path, strings.NewReader(body))
 	harness.Check(t, err)
 	request.Header.Set("Content-Type", "application/json")
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := insider.Do(request)
 	harness.Check(t, err)
 	defer response.Body.Close()
-	if text, _ := io.ReadAll(response.Body); response.StatusCode >= http.StatusMultipleChoices {
-		t.Fatalf("%s %s: %s %s", method, path, response.Status, text)
+	text, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode >= http.StatusMultipleChoices {
+		t.Fatalf("%s %s: %s %s %v", method, path, response.Status, text, err)
 	}
+	return text
+}
+
+// topicStats is what the tests read of a topic's statistics.
+type topicStats struct {
+	Publishers        []struct{ Address, ConnectedSince string }
+	WaitingPublishers int
+}
+
+func (c *cluster) stats(t *testing.T, topic string) (stats topicStats) {
+	t.Helper()
+	harness.Check(t, json.Unmarshal(c.admin(t, http.MethodGet, "persistent/public/default/"+topic+"/stats", ""), &stats))
+	return stats
 }
 
 func newTopic() string { return rand.Text()[:12] }
@@ -125,117 +173,6 @@ func connect(t *testing.T, addr string, hello wire.Command) net.Conn {
 	return conn
 }
 
-// client is Pulsar's Go client, with its log.
-type client struct {
-	pulsar.Client
-	mu  sync.Mutex
-	log strings.Builder
-}
-
-var warning = regexp.MustCompile(`level=(WARN|ERROR) .*`)
-
-func newClient(t *testing.T, options pulsar.ClientOptions) *client {
-	t.Helper()
-	c := new(client)
-	options.Logger = log.NewLoggerWithSlog(slog.New(slog.NewTextHandler(c, nil)))
-	options.OperationTimeout, options.ConnectionTimeout = harness.Patience/2, harness.Patience/2
-	var err error
-	c.Client, err = pulsar.NewClient(options)
-	harness.Check(t, err)
-	t.Cleanup(func() {
-		if text := c.logged(); t.Failed() {
-			t.Logf("the client's first warnings:\n%s", strings.Join(warning.FindAllString(text, 20), "\n"))
-			t.Logf("the client's log ends:\n%s", text[max(0, len(text)-3000):])
-		}
-		c.Close()
-	})
-	return c
-}
-
-func (c *client) Write(line []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.log.Write(line)
-}
-
-func (c *client) logged() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.log.String()
-}
-
-func (c *client) producer(t *testing.T, options pulsar.ProducerOptions) pulsar.Producer {
-	t.Helper()
-	options.SendTimeout = -1
-	producer, err := c.CreateProducer(options)
-	harness.Check(t, err)
-	return producer
-}
-
-func (c *client) consumer(t *testing.T, options pulsar.ConsumerOptions) pulsar.Consumer {
-	t.Helper()
-	options.SubscriptionName, options.SubscriptionInitialPosition = "s", pulsar.SubscriptionPositionEarliest
-	consumer, err := c.Subscribe(options)
-	harness.Check(t, err)
-	return consumer
-}
-
-// publish sends the messages numbered [from, to) with so many bytes each. The
-// function that it returns waits until all are stored.
-func publish(t *testing.T, producer pulsar.Producer, from, to, bytes int) (wait func()) {
-	t.Helper()
-	ctx, results := harness.Context(t), make(chan error, to-from)
-	for n := from; n < to; n++ {
-		message := &pulsar.ProducerMessage{Key: strconv.Itoa(n), Payload: make([]byte, bytes)}
-		producer.SendAsync(ctx, message, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { results <- err })
-	}
-	return func() {
-		t.Helper()
-		for range to - from {
-			select {
-			case err := <-results:
-				harness.Check(t, err)
-			case <-ctx.Done():
-				t.Fatal("a message was never stored")
-			}
-		}
-	}
-}
-
-// receive takes and acknowledges messages until it has had all of [from, to).
-func receive(t *testing.T, consumer pulsar.Consumer, from, to int) {
-	t.Helper()
-	ctx, seen := harness.Context(t), map[int]bool{}
-	for len(seen) < to-from {
-		message, err := consumer.Receive(ctx)
-		if err != nil {
-			t.Fatalf("after %d of %d messages: %v", len(seen), to-from, err)
-		}
-		harness.Check(t, consumer.Ack(message))
-		if n, _ := strconv.Atoi(message.Key()); from <= n && n < to {
-			seen[n] = true
-		}
-	}
-}
-
-// storedOnce fails unless the topic holds exactly the messages [0, count), in order.
-func (c *client) storedOnce(t *testing.T, topic string, count int) {
-	t.Helper()
-	reader, err := c.CreateReader(pulsar.ReaderOptions{Topic: topic, StartMessageID: pulsar.EarliestMessageID()})
-	harness.Check(t, err)
-	defer reader.Close()
-	for n := range count {
-		message, err := reader.Next(harness.Context(t))
-		harness.Check(t, err)
-		if message.Key() != strconv.Itoa(n) {
-			t.Fatalf("message %d of the topic is number %s", n, message.Key())
-		}
-	}
-	if reader.HasNext() {
-		t.Errorf("the topic holds more than %d messages", count)
-	}
-}
-
 // together runs subtests all at once. They mostly wait, so the limit that
 // t.Parallel takes from the number of cores would only cost time.
 func together(t *testing.T, tests map[string]func(*testing.T)) {
@@ -263,61 +200,4 @@ func newRelay(t *testing.T, target string) *harness.Relay {
 	binding.Lock()
 	defer binding.Unlock()
 	return harness.NewRelay(t, target)
-}
-
-// openCluster needs no login. It keeps ghosts for 200 s and deduplicates, and
-// only broker 1 has the liveness check.
-type openCluster struct {
-	*cluster
-	direct *client
-}
-
-func startOpenCluster(t *testing.T, settings ...string) *openCluster {
-	t.Helper()
-	c := &openCluster{cluster: newCluster(t)}
-	settings = append(settings, "keepAliveIntervalSeconds=100", "brokerDeduplicationEnabled=true", "0:connectionLivenessCheckTimeoutMillis=0")
-	for n := range 2 {
-		settings = append(settings, fmt.Sprintf("%d:advertisedListeners=inside:pulsar://%s", n, c.broker(n)))
-	}
-	c.start(t, settings...)
-	for n := range 32 { // on a busy machine, the load manager gives every bundle to one broker
-		c.topicOn(t, n%2)
-	}
-	c.direct = newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.broker(0)})
-	return c
-}
-
-func TestOpenCluster(t *testing.T) {
-	c := startOpenCluster(t, "transactionCoordinatorEnabled=false")
-	t.Run("go", c.testGoClient)
-	t.Run("others", c.testOtherClients)
-	t.Run("ghosts", c.testGhosts)
-}
-
-// culvert starts a proxy whose first bootstrap broker accepts and says nothing.
-//
-// No client can dial around it unnoticed. --advertise makes it name broker 1 by
-// an alias that resolves nowhere, and each client has its path to broker 0 cut
-// in front of Culvert, which has to end in an eviction.
-func (c *openCluster) culvert(t *testing.T, flags ...string) *harness.Culvert {
-	t.Helper()
-	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	harness.Check(t, err)
-	t.Cleanup(func() { _ = silent.Close() })
-	return startCulvert(t, append([]string{
-		"pulsar", "--brokers", fmt.Sprintf("pulsar://%s,%s", silent.Addr(), c.broker(0)),
-		"--broker-listener", "inside", "--advertise", c.broker(1),
-	}, flags...)...)
-}
-
-func (c *openCluster) partitioned(t *testing.T) string {
-	t.Helper()
-	topic := newTopic()
-	c.admin(t, http.MethodPut, "persistent/public/default/"+topic+"/partitions", "8")
-	return topic
-}
-
-func (c *openCluster) unload(t *testing.T, topic string) {
-	t.Helper()
-	c.admin(t, http.MethodPut, "persistent/public/default/"+topic+"/unload", "")
 }

@@ -30,6 +30,8 @@ type haunting struct {
 	sent int
 	// reconnect lets the client notice the cut.
 	reconnect func()
+	// resumed is when a producer had stored all its messages, or a consumer got its first.
+	resumed time.Time
 }
 
 // afterCut is the number of messages that meet the cut.
@@ -52,6 +54,7 @@ func (h *haunting) producer(t *testing.T, options pulsar.ProducerOptions) {
 	h.reconnect()
 	stored()
 	last()
+	h.resumed = time.Now()
 	h.sent = 2 + afterCut
 }
 
@@ -64,6 +67,13 @@ func (h *haunting) consumer(t *testing.T, options pulsar.ConsumerOptions) {
 	h.path.Blackhole()
 	publish(t, producer, 1, 1+afterCut, h.bytes)()
 	h.reconnect()
+	harness.Eventually(t, "a first message", func() error {
+		if len(consumer.Chan()) == 0 {
+			return errors.New("none has come")
+		}
+		return nil
+	})
+	h.resumed = time.Now()
 	receive(t, consumer, 1, 1+afterCut)
 }
 
@@ -118,11 +128,10 @@ func (c *openCluster) haunt(t *testing.T, way string, broker int, run func(*haun
 	}
 
 	run(h, t)
-	recovered := time.Since(start)
 	first.AwaitOutput(t, ending)
 	ended, err := time.Parse(time.RFC3339, regexp.MustCompile(`time=(\S+) level=\w+ msg="` + ending).FindStringSubmatch(first.Output())[1])
 	harness.Check(t, err)
-	t.Logf("%s: from the reconnect, %.2f s to the ghost's end and %.2f s to the last message", t.Name(), ended.Sub(start).Seconds(), recovered.Seconds())
+	t.Logf("%s: from the reconnect, %.2f s to the ghost's end and %.2f s until the client works", t.Name(), ended.Sub(start).Seconds(), h.resumed.Sub(start).Seconds())
 	if h.sent > 0 {
 		c.direct.storedOnce(t, h.topic, h.sent)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,12 +18,17 @@ import (
 	"culvert/test/harness"
 )
 
-// securedCluster wants TLS and tokens. Alice may use public/default, and Bob may not.
+// securedCluster wants TLS and a login. Alice and guests may use public/default, and Bob may not.
 type securedCluster struct {
 	*cluster
-	ca     *harness.Certificate
-	secret []byte
+	ca         *harness.Certificate
+	server     *harness.Certificate
+	secret     []byte
+	secretFile string
 }
+
+// hashOfWonderland is Alice's password as htpasswd stores it.
+const hashOfWonderland = "$apr1$culvert0$u1qUqaCRg8BuYldU4gFcL0"
 
 func (c *securedCluster) sign(role string, life time.Duration) (string, error) {
 	return jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": role, "exp": time.Now().Add(life).Unix()}).SignedString(c.secret)
@@ -45,25 +51,27 @@ func file(t *testing.T, content string) string {
 func TestSecuredCluster(t *testing.T) {
 	c := &securedCluster{cluster: newCluster(t), ca: harness.NewCA(t), secret: []byte(rand.Text() + rand.Text())}
 	c.token = c.tokenOf(t, "admin")
-	server, secretFile := c.ca.Issue(t, "server", "127.0.0.1"), file(t, string(c.secret))
-	c.start(t,
-		fmt.Sprint("0:brokerServicePortTls=", c.port+tlsPorts), fmt.Sprint("1:brokerServicePortTls=", c.port+tlsPorts+1),
-		"tlsCertificateFilePath="+server.CertFile, "tlsKeyFilePath="+server.KeyFile,
-		"authenticationEnabled=true", "authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderToken",
-		"brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
-		"brokerClientAuthenticationParameters=token:"+c.token, "tokenSecretKey=file://"+secretFile,
-		"authorizationEnabled=true", "superUserRoles=admin,proxy", "proxyRoles=proxy",
-		"authenticationRefreshCheckSeconds=3", "transactionCoordinatorEnabled=false")
-	c.admin(t, http.MethodPost, "namespaces/public/default/permissions/alice", `["produce","consume"]`)
-
-	culvert := func(t *testing.T, flags ...string) *harness.Culvert {
-		t.Helper()
-		return startCulvert(t, append([]string{
-			"pulsar", "--brokers", "pulsar+ssl://" + harness.Loopback(c.port+tlsPorts), "--broker-tls-ca", c.ca.CertFile,
-			"--tls-cert", server.CertFile, "--tls-key", server.KeyFile,
-		}, flags...)...)
+	c.server, c.secretFile = c.ca.Issue(t, "server", "127.0.0.1", hiddenHost), file(t, string(c.secret))
+	var ports []string
+	for n := range 2 {
+		ports = append(ports,
+			fmt.Sprintf("%d:brokerServicePortTls=%d", n, c.port+tlsPorts+n), fmt.Sprintf("%d:webServicePortTls=%d", n, c.port+httpsPorts+n),
+			fmt.Sprintf("%d:advertisedListeners=inside:pulsar://%s,inside:pulsar+ssl://%s,outside:pulsar+ssl://%s",
+				n, c.broker(n), c.broker(tlsPorts+n), c.hidden(tlsPorts+n)))
 	}
-	proxyRole := []string{"--proxy-role", "--proxy-token-file", file(t, c.tokenOf(t, "proxy")+"\n")}
+	const provider = "org.apache.pulsar.broker.authentication.AuthenticationProvider"
+	c.start(t, append(ports,
+		"tlsCertificateFilePath="+c.server.CertFile, "tlsKeyFilePath="+c.server.KeyFile, "tlsTrustCertsFilePath="+c.ca.CertFile,
+		"authenticationEnabled=true", "authenticationProviders="+provider+"Token,"+provider+"Basic,"+provider+"Tls",
+		"basicAuthConf=file://"+file(t, "alice:"+hashOfWonderland+"\n"), "haProxyProtocolEnabled=true",
+		"brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
+		"brokerClientAuthenticationParameters=token:"+c.token, "tokenSecretKey=file://"+c.secretFile,
+		"authorizationEnabled=true", "superUserRoles=admin,proxy", "proxyRoles=proxy",
+		"authenticationRefreshCheckSeconds=3", "transactionCoordinatorEnabled=false")...)
+	for _, role := range []string{"alice", "guest"} {
+		c.admin(t, http.MethodPost, "namespaces/public/default/permissions/"+role, `["produce","consume"]`)
+	}
+
 	certificate := func(t *testing.T, role string) pulsar.Authentication {
 		t.Helper()
 		issued := c.ca.Issue(t, role)
@@ -72,24 +80,29 @@ func TestSecuredCluster(t *testing.T) {
 
 	together(t, map[string]func(*testing.T){
 		"tokens pass through": func(t *testing.T) {
-			proxy := culvert(t)
+			proxy := c.culvert(t)
 			c.testTokens(t, proxy)
 			c.refused(t, proxy, certificate(t, "alice"))
 			proxy.AwaitOutput(t, "the method tls cannot pass through")
 		},
 		"tokens with the proxy role": func(t *testing.T) {
-			c.testTokens(t, culvert(t, append([]string{"--token-secret-key", secretFile}, proxyRole...)...))
+			c.testTokens(t, c.proxyRole(t))
 		},
 		"certificates with the proxy role": func(t *testing.T) {
-			proxy := culvert(t, append([]string{"--tls-client-ca", c.ca.CertFile}, proxyRole...)...)
+			proxy := c.proxyRole(t, "--tls-client-ca", c.ca.CertFile)
 			alice, topic := c.client(t, proxy, certificate(t, "alice")), newTopic()
 			publish(t, alice.producer(t, pulsar.ProducerOptions{Topic: topic}), 0, 5, 10)()
 			alice.storedOnce(t, topic, 5)
 			c.refused(t, proxy, certificate(t, "bob"))
 		},
+		"basic":            c.testBasic,
+		"oauth2":           c.testOAuth2,
+		"anonymous role":   c.testAnonymousRole,
+		"admin API":        c.testAdminLogins,
+		"client's address": c.testProxyHeader,
 		"ready without a login": func(t *testing.T) {
 			admin := harness.FreeAddr(t)
-			culvert(t, "--admin", admin)
+			c.culvert(t, "--admin", admin)
 			harness.Eventually(t, "readiness", func() error {
 				response, err := http.Get("http://" + admin + "/readyz") //nolint:noctx // loopback
 				if err == nil && response.Body.Close() == nil && response.StatusCode != http.StatusOK {
@@ -104,11 +117,28 @@ func TestSecuredCluster(t *testing.T) {
 	})
 }
 
+// culvert starts a proxy for both protocols, which knows the brokers only by their hidden name.
+func (c *securedCluster) culvert(t *testing.T, flags ...string) *harness.Culvert {
+	t.Helper()
+	return startCulvert(t, slices.Concat([]string{
+		"pulsar", "--brokers", "pulsar+ssl://" + c.hidden(tlsPorts), "--broker-http", "https://" + c.hidden(httpsPorts),
+		"--broker-tls-ca", c.ca.CertFile, "--tls-cert", c.server.CertFile, "--tls-key", c.server.KeyFile,
+	}, outside, flags)...)
+}
+
+func (c *securedCluster) proxyRole(t *testing.T, flags ...string) *harness.Culvert {
+	t.Helper()
+	return c.culvert(t, append(flags, "--proxy-role", "--proxy-token-file", file(t, c.tokenOf(t, "proxy")+"\n"), "--token-secret-key", c.secretFile)...)
+}
+
 func (c *securedCluster) client(t *testing.T, proxy *harness.Culvert, login pulsar.Authentication) *client {
 	t.Helper()
-	return newClient(t, pulsar.ClientOptions{
-		URL: "pulsar+ssl://" + proxy.Addr, TLSTrustCertsFilePath: c.ca.CertFile, TLSValidateHostname: true, Authentication: login,
-	})
+	return c.clientAt(t, "pulsar+ssl://"+proxy.Addr, login)
+}
+
+func (c *securedCluster) clientAt(t *testing.T, url string, login pulsar.Authentication) *client {
+	t.Helper()
+	return newClient(t, pulsar.ClientOptions{URL: url, TLSTrustCertsFilePath: c.ca.CertFile, TLSValidateHostname: true, Authentication: login})
 }
 
 // refused fails unless the login, or else its first request, is turned down.

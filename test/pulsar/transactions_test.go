@@ -13,17 +13,15 @@ import (
 // coordinator on, a 4.0.8 broker that loads many topics at once now and then
 // fails to read a topic's transaction snapshot, and closes the topic.
 func TestTransactions(t *testing.T) {
-	c := startOpenCluster(t, "numTransactionReplayThreadPoolSize=1")
+	c := startOpenCluster(t, newCluster(t), "numTransactionReplayThreadPoolSize=1")
 	for n := range 2 {
 		harness.Eventually(t, "a first message", func() error { return c.warmUp(t, n) })
 	}
-	url := "pulsar://" + c.culvert(t).Addr
-	t.Run("go", newClient(t, pulsar.ClientOptions{URL: url, EnableTransaction: true}).testTransaction)
-	t.Run("java", func(t *testing.T) {
-		driver := javaDriver(t)
-		driver.Args = append(driver.Args, url, newTopic())
-		harness.Run(t, driver)
-	})
+	urls := map[string]string{"binary": "pulsar://" + c.culvert(t).Addr, "http": "http://" + c.onlyWayIn(t).Addr}
+	for lookups, url := range urls {
+		t.Run("go, "+lookups, newClient(t, pulsar.ClientOptions{URL: url, EnableTransaction: true}).testTransaction)
+		t.Run("java, "+lookups, func(t *testing.T) { harness.Run(t, java(t, "Driver", url, newTopic())) })
+	}
 }
 
 // warmUp moves one message through a broker. The first topics make it create

@@ -42,7 +42,7 @@ public final class Driver {
                 transaction(args[1]);
             } else {
                 subscriptions(args[2]);
-                pattern(args[1] + "-pattern");
+                pattern(args[1] + "-pattern", args[0].startsWith("http") ? 1 : 86_400);
                 schema(args[1] + "-schema");
                 chunking(args[1] + "-chunks");
                 keepBusy(args[3]);
@@ -70,11 +70,11 @@ public final class Driver {
         }
     }
 
-    /** Polling is a day apart, so only a topic watcher can find a later topic. */
-    private static void pattern(String prefix) throws Exception {
+    /** With polls a day apart, only a topic watcher can find a later topic. HTTP has no watchers. */
+    private static void pattern(String prefix, int pollSeconds) throws Exception {
         try (var first = producer(prefix + "-a").create();
                 var consumer = consumer(Schema.BYTES).topicsPattern("persistent://public/default/" + prefix + "-.*")
-                        .patternAutoDiscoveryPeriod(1, TimeUnit.DAYS).subscribe()) {
+                        .patternAutoDiscoveryPeriod(pollSeconds, TimeUnit.SECONDS).subscribe()) {
             publish(first, 0, 5);
             receive(consumer, 0, 5);
             // The watcher starts in the background, and misses a topic that is created before it has.
