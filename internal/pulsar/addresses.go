@@ -37,7 +37,7 @@ func (s *session) learn(body wire.Message, plain, secure wire.Bytes, ours bool) 
 // one by its own TLS setting. A broker that might have the very address that
 // the client dialled gets an alias.
 func (s *session) name(body wire.Message, plain, secure wire.Bytes, broker target.Address) wire.Message {
-	const plainPort, securePort = 6650, 6651 // what a tunnel's near end most likely has
+	const plainPort, securePort = 6650, 6651 // A tunnel's near end most likely has one of these.
 	if broker.Port == plainPort || broker.Port == securePort || broker.Port == addrPort(s.peer.Destination).Port() ||
 		strings.EqualFold(broker.String(), s.options.Advertise) {
 		broker = broker.Alias()
@@ -46,6 +46,6 @@ func (s *session) name(body wire.Message, plain, secure wire.Bytes, broker targe
 }
 
 func addrPort(addr fmt.Stringer) netip.AddrPort {
-	parsed, _ := netip.ParseAddrPort(addr.String()) // zero for what is no IP address, which no rule matches
+	parsed, _ := netip.ParseAddrPort(addr.String()) // Anything else than an IP address gives zero, which no rule matches.
 	return parsed
 }

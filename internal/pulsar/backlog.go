@@ -64,7 +64,19 @@ func (r *relay) push() (legs int) {
 			leg.surcharges = append(leg.surcharges, due)
 		}
 	}
+	r.account.Requests.WaitsFor(r.slowestBroker())
 	return len(r.legs)
+}
+
+// slowestBroker returns the one for which most waits, if anything does. The caller holds r.mu.
+func (r *relay) slowestBroker() (broker string) {
+	most := 0
+	for _, leg := range r.legs {
+		if len(leg.surcharges) > 0 && leg.Pending() > most {
+			broker, most = leg.Address.String(), leg.Pending()
+		}
+	}
+	return broker
 }
 
 // refund releases the surcharges for the first so many bytes of the leg's output.

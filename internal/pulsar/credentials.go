@@ -30,7 +30,7 @@ type credentials struct {
 	// severalRounds is set for a login that cannot be repeated at another broker.
 	severalRounds bool
 
-	mu sync.Mutex // guards what follows
+	mu sync.Mutex // It guards the fields below.
 	// asking are the legs that await the answer to the open challenge.
 	asking map[*link.Link]struct{}
 	// answered is closed by that answer, and nil while no challenge is open.
@@ -57,7 +57,7 @@ func (c *credentials) answer(response wire.Command) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.answered == nil {
-		return nil // nobody would check it, so it says nothing about the client
+		return nil // Nobody would check it, so it says nothing about the client.
 	}
 	if err := c.Refresh(response.Body); err != nil {
 		return err
@@ -109,7 +109,8 @@ func (c *credentials) ask(ctx context.Context) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		if signs := c.client.Signs(); !signs.Paused && !signs.Behind {
+		signs := c.client.Signs()
+		if !signs.Paused && !signs.Behind {
 			break
 		}
 	}

@@ -19,7 +19,7 @@ func message(kind wire.Type, id uint64, bytes int) []byte {
 }
 
 func TestNeighboursDelayNobody(t *testing.T) {
-	const budget, crowd = 128 << 20, 80
+	const budget, crowd = 16 << 20, 30
 	large := map[wire.Type][]byte{wire.Send: message(wire.Send, 1, 1<<20), wire.Delivery: message(wire.Delivery, 1, 1<<20)}
 	for name, misbehave := range map[string]func(client, broker *pulsartest.Peer){
 		"producers on a slow broker": func(client, broker *pulsartest.Peer) {
@@ -43,17 +43,17 @@ func TestNeighboursDelayNobody(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scripted(t, pulsartest.Settings{}, func(r *rig) {
 				budgets := memory.NewBudgets(budget)
-				p := r.proxy(pulsar.Options{Budgets: budgets})
+				p := r.proxy(pulsar.Options{Budgets: budgets, Seeds: pulsartest.Brokers})
 				for n := range crowd {
 					name := fmt.Sprint("neighbour ", n)
 					misbehave(p.connect(data(name, 600)), r.PeersOf(name)[0])
 				}
 				time.Sleep(time.Second)
-				if used := budgets.Used(); used < budget/4 || used > budget/2+2<<20+crowd*128<<10 {
+				if used := budgets.Used(); used < budget/8 || used > budget/2+2<<20+crowd*128<<10 {
 					r.Errorf("the neighbours hold %d KiB", used>>10)
 				}
 
-				client := p.connect(data("c", 0))
+				client := p.connect(hello("c").WithText(wire.ConnectBroker, broker1))
 				r.takes(0, 0, func() {
 					r.granted(client.Call(producer("p", wire.AccessShared)))
 					client.SendRaw(message(wire.Send, 1, 100<<10))
@@ -64,6 +64,22 @@ func TestNeighboursDelayNobody(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSlowBrokerLeavesMemoryForAnother(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20), Seeds: pulsartest.Brokers}), message(wire.Send, 1, 1<<20)
+		for n := range 30 {
+			name := fmt.Sprint("neighbour ", n)
+			client := p.connect(data(name, 0))
+			memnet.LinkOf(r.PeersOf(name)[0].Conn).Up.StallAfter(0)
+			client.SendRaw(large)
+			synctest.Wait()
+		}
+		client := p.connect(hello("c").WithText(wire.ConnectBroker, broker1))
+		client.SendRaw(large)
+		r.takes(0, 0, func() { r.granted(client.First(wire.SendReceipt)) })
+	})
 }
 
 func TestClientsLostInMidFrameMakeWayForALargeMessage(t *testing.T) {

@@ -61,6 +61,7 @@ func newRelay(s *session) *relay {
 func (r *relay) adopt(leg *cluster.Leg) {
 	r.client.Send(leg.Greeting)
 	r.client.RelayTo(leg.Link)
+	r.account.Requests.WaitsFor(leg.Address.String())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.named, r.routed = r.start(leg.Address, leg), false

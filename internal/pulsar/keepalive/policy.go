@@ -61,7 +61,7 @@ func fromVersion(clientVersion string) time.Duration {
 	}
 	interval, err := time.ParseDuration(match[1])
 	if err != nil {
-		interval, _ = time.ParseDuration(match[1] + "s") // zero, and so absent, if this fails too
+		interval, _ = time.ParseDuration(match[1] + "s") // If this fails too, it gives zero, which counts as absent.
 	}
 	return interval
 }
@@ -87,7 +87,7 @@ type Cadence struct {
 // Ping records a PING, with the count of pauses in our reading so far. It
 // returns the interval once two successive gaps agree within a tenth.
 func (c *Cadence) Ping(now time.Time, pauses int64) (time.Duration, bool) {
-	const grain = 100 * time.Millisecond // pings that come in a burst round to zero
+	const grain = 100 * time.Millisecond // Pings that come in a burst round to zero.
 	previous, gap := c.gap, now.Sub(c.last)
 	if c.last.IsZero() || pauses != c.pauses {
 		gap = 0

@@ -10,11 +10,9 @@ import (
 	"culvert/internal/pulsar/link"
 )
 
-const (
-	// lateness is how far a sample may overshoot and still count in full. A
-	// longer delay means that this process stood still, and not the peer.
-	lateness = 250 * time.Millisecond
-)
+// lateness is how far a sample may overshoot and still count in full. A longer
+// delay means that this process stood still, and not the peer.
+const lateness = 250 * time.Millisecond
 
 // The ways in which a Watch finds its peer dead.
 var (
@@ -42,7 +40,7 @@ type Watch struct {
 	precision time.Duration
 	wake      chan struct{}
 
-	mu        sync.Mutex // guards what follows
+	mu        sync.Mutex // It guards the fields below.
 	dismissed bool
 	signs     link.Signs
 	silence   time.Duration

@@ -56,14 +56,14 @@ type Link struct {
 	reader *buffer.Reader
 	writer *buffer.Writer
 	meter  *observe.Client
-	frame  *buffer.Frame // behind the last packet
+	frame  *buffer.Frame // The last packet lies in it.
 
 	paused atomic.Bool
 	pauses atomic.Int64
 	pongs  atomic.Int64
 
-	mu               sync.Mutex // guards what follows
-	pingEnd, pongEnd int64      // where in the output the last PING and PONG of our own end
+	mu               sync.Mutex // It guards the fields below.
+	pingEnd, pongEnd int64      // Our last PING and PONG end at these offsets of the output.
 	backlog          backlog
 }
 
@@ -186,7 +186,7 @@ func (l *Link) Pause(wait func()) {
 
 // Throttle waits until the peer has taken most of what is queued for it.
 func (l *Link) Throttle() {
-	_ = l.writer.WaitBelow(backlogBytes) // the link's reader reports a broken connection
+	_ = l.writer.WaitBelow(backlogBytes) // The link's reader reports a broken connection.
 }
 
 // Send writes a command of our own behind whatever is queued.
@@ -208,7 +208,7 @@ func (l *Link) Written() int64 { return l.writer.Written() }
 // when that takes longer than the timeout.
 func (l *Link) Flush(timeout time.Duration) {
 	defer time.AfterFunc(timeout, l.Close).Stop()
-	_ = l.writer.WaitBelow(0) // a peer that has gone needs nothing more
+	_ = l.writer.WaitBelow(0) // A peer that has gone needs nothing more.
 }
 
 // Abort is Close with a reset, which the peer sees ahead of any data that it has yet to read.

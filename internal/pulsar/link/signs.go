@@ -7,7 +7,7 @@ import (
 
 // Signs is what a link shows of its peer's life. The numbers only grow.
 type Signs struct {
-	Received int64 // bytes
+	Received int64 // The unit is bytes.
 	Pongs    int64
 	// Drained grows while the peer takes in data that had to wait for it. A
 	// PING behind that data cannot have been answered yet.

@@ -50,8 +50,8 @@ type Identity struct {
 	// Role is empty where Culvert cannot know it.
 	Role string
 
-	mu          sync.Mutex   // guards what follows
-	connect     wire.Message // for a broker, with the newest credential
+	mu          sync.Mutex   // It guards the fields below.
+	connect     wire.Message // It is ready for a broker, and has the newest credential.
 	credentials [][sha256.Size]byte
 	expires     time.Time
 	renewals    int

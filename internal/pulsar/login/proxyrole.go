@@ -102,7 +102,7 @@ func (p *ProxyRole) verifyToken(token, roleClaim string) (role string, expires t
 	if role == "" {
 		return "", expires, fmt.Errorf("the token has no claim %q", roleClaim)
 	}
-	if at, _ := claims.GetExpirationTime(); at != nil { // parsing has checked its form
+	if at, _ := claims.GetExpirationTime(); at != nil { // Parsing has checked its form.
 		expires = at.Time
 	}
 	return role, expires, nil

@@ -20,7 +20,7 @@ type Claim struct {
 	scope
 	requestID uint64
 	name      string
-	mode      uint64 // the access mode or subscription type
+	mode      uint64 // It is the access mode or the subscription type.
 	sticky    []hashRange
 
 	generated bool // The broker chose the producer's name.

@@ -75,7 +75,7 @@ func (r *Registry) isNew(e *Entry) bool {
 // process, and start afresh in another.
 type progress struct {
 	requestID uint64
-	epoch     uint64 // a producer's reconnects
+	epoch     uint64 // It counts a producer's reconnects.
 }
 
 func (e *Entry) progress() progress { return progress{e.owner.lastRequestID, e.epoch} }

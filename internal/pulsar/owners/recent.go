@@ -22,7 +22,7 @@ func keyOf[T comparable](value T) key { return key(maphash.Comparable(keySeed, v
 // times maxRecent newer ones have come. The zero value is empty.
 type recent[V any] struct {
 	newer, older map[key]dated[V]
-	turned       time.Time // when newer was empty
+	turned       time.Time // At this time newer was empty.
 }
 
 type dated[V any] struct {

@@ -37,14 +37,14 @@ type Cluster struct {
 	peers    []*Peer
 	holders  []holder
 	names    int
-	assigned map[string]bool // the topics that have been looked up
+	assigned map[string]bool // These topics have been looked up.
 }
 
 // holder is a producer or consumer.
 type holder struct {
 	peer        *Peer
 	id          uint64
-	place, name string // a place is a topic, or topic#subscription
+	place, name string // A place is a topic, or topic#subscription.
 	exclusive   bool
 }
 
@@ -200,7 +200,8 @@ func (c *Cluster) register(p *Peer, cmd wire.Command) {
 			<-held.peer.Closed
 			continue
 		}
-		if refusal := c.conflict(cmd.Type, claim, held); refusal != nil {
+		refusal := c.conflict(cmd.Type, claim, held)
+		if refusal != nil {
 			p.Send(refusal.Reply(cmd.Type, cmd.RequestID()))
 			return
 		}
@@ -228,7 +229,7 @@ func (c *Cluster) conflict(kind wire.Type, claim, held holder) *wire.Refusal {
 	switch {
 	case claim.place != held.place:
 		return nil
-	case kind == wire.Producer && claim.exclusive: // without a liveness check
+	case kind == wire.Producer && claim.exclusive: // A broker makes no liveness check here.
 		return &wire.Refusal{Code: wire.ProducerFenced, Message: "Topic has an existing exclusive producer: " + held.name}
 	case kind == wire.Subscribe && claim.exclusive:
 		refusal = &wire.Refusal{Code: wire.ConsumerBusy, Message: "Exclusive consumer is already connected"}

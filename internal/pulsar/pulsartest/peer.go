@@ -31,7 +31,7 @@ type Peer struct {
 
 	mu       sync.Mutex
 	received []Received
-	arrived  chan struct{} // closed and replaced for each command
+	arrived  chan struct{} // It is closed and replaced for each command.
 }
 
 // NewPeer starts reading conn. handle, unless nil, sees each command.
@@ -71,7 +71,7 @@ func (p *Peer) write() {
 			if frame == nil {
 				p.Close()
 			}
-			_, _ = p.Conn.Write(frame) // the reader notices a broken connection
+			_, _ = p.Conn.Write(frame) // The reader notices a broken connection.
 		case <-p.Closed:
 			return
 		}

@@ -15,7 +15,7 @@ var ErrForbidden = errors.New("not among the brokers that the cluster named or -
 
 // Rule allows the hosts of a pattern or a network, on a range of ports.
 type Rule struct {
-	pattern   string // with a slash for each dot, so that * stays within a label
+	pattern   string // It has a slash for each dot, so that * stays within a label.
 	network   netip.Prefix
 	low, high uint16
 }

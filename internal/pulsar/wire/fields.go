@@ -7,13 +7,13 @@ const (
 	ConnectAuthData          Bytes  = 3
 	ConnectProtocolVersion   Varint = 4
 	ConnectAuthMethod        Bytes  = 5
-	ConnectBroker            Bytes  = 6 // proxy_to_broker_url
+	ConnectBroker            Bytes  = 6 // The schema calls it proxy_to_broker_url.
 	ConnectOriginalPrincipal Bytes  = 7
 	ConnectOriginalAuthData  Bytes  = 8
 	ConnectOriginalMethod    Bytes  = 9
 	ConnectFeatures          Bytes  = 10
-	ConnectKeepAlive         Varint = 11 // seconds; PIP-163
-	ConnectProxyVersion      Bytes  = 11 // PIP-250
+	ConnectKeepAlive         Varint = 11 // PIP-163 proposes it, in seconds.
+	ConnectProxyVersion      Bytes  = 11 // PIP-250 added it.
 )
 
 // Fields of CONNECTED.
@@ -101,13 +101,13 @@ const (
 	ProducerID         Varint = 2
 	ProducerName       Bytes  = 4
 	ProducerEpoch      Varint = 8
-	ProducerNamedByApp Varint = 9 // user_provided_producer_name; true if absent
+	ProducerNamedByApp Varint = 9 // The schema calls it user_provided_producer_name, true by default.
 	ProducerAccessMode Varint = 10
 	ProducerTopicEpoch Varint = 11
 
 	ProducerSuccessName       Bytes  = 2
 	ProducerSuccessTopicEpoch Varint = 5
-	ProducerSuccessReady      Varint = 6 // false while it waits for exclusive access
+	ProducerSuccessReady      Varint = 6 // It is false while the producer waits for exclusive access.
 )
 
 // Values of ProducerAccessMode. The others ask for exclusive access.
@@ -149,7 +149,7 @@ const (
 
 // Fields of TOPIC_MIGRATED. The URLs are the other cluster's service URLs.
 const (
-	MigratedConsumer Varint = 2 // false for a producer
+	MigratedConsumer Varint = 2 // It is false for a producer.
 	MigratedURL      Bytes  = 3
 	MigratedTLSURL   Bytes  = 4
 )

@@ -10,7 +10,7 @@ const (
 	NoRole Role = iota
 	OfProducer
 	OfConsumer
-	OfCoordinator // of transactions
+	OfCoordinator // A coordinator is one of transactions.
 )
 
 // Subject names a producer, a consumer or a transaction coordinator within one
