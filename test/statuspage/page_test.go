@@ -1,5 +1,4 @@
-// Package statuspage reads the status page in headless Chromium. With
-// -screenshots DIRECTORY it saves what it saw.
+// Package statuspage reads the status page in headless Chromium.
 package statuspage
 
 import (
@@ -17,14 +16,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"culvert/internal/admin"
-	"culvert/internal/kafka/wire"
 	kafkawire "culvert/internal/kafka/wire"
+	"culvert/internal/memory"
 	"culvert/internal/observe"
 	pulsarwire "culvert/internal/pulsar/wire"
+	"culvert/internal/rule"
+	"culvert/test/browser"
 	"culvert/test/harness"
 )
 
@@ -50,7 +50,6 @@ func newScene(t *testing.T) *scene {
 	}
 	s.kafka.SetCodes(kafkawire.Codes)
 	s.pulsar.SetCodes(pulsarwire.Codes)
-	s.kafka.SetCodes(wire.Codes)
 	s.brokersUp(true, true)
 	s.pulsar.SetState(func() observe.State {
 		return observe.State{Ready: true, Brokers: []observe.Broker{{ID: "pulsar-1:6650", Address: "pulsar-1:6650", Up: true}}}
@@ -95,75 +94,75 @@ func TestVerdictFollowsTheCluster(t *testing.T) {
 	s := newScene(t)
 	checkout := connect(s.kafka, "checkout", "apache-kafka-java 4.4.0", "alice", "a", "b", "c", "d", "e", "orders")
 	connect(s.kafka, "audit", "librdkafka 2.0.2", "bob", "ledger").Fault(observe.Fault{Kind: observe.IdleClose, Broker: "1"})
-	page := open(t, s.url)
-	page.shows(".verdict", "All is well", "2 brokers answering, and 2 client connections")
-	page.shows(".clients", "checkout", "apache-kafka-java 4.4.0", "alice", "1 fault absorbed")
-	page.shows(".faults", "absorbed", "An idle connection was closed by broker 1", "audit")
+	page := browser.Open(t, s.url)
+	page.Shows(".verdict", "All is well", "2 brokers answering, and 2 client connections")
+	page.Shows(".clients", "checkout", "apache-kafka-java 4.4.0", "alice", "1 fault absorbed")
+	page.Shows(".faults", "absorbed", "An idle connection was closed by broker 1", "audit")
 
 	checkout.SetView("one broker", "its library is not known")
-	page.shows("[data-label=View]", "one broker", "its library is not known")
-	page.press(".clients .more", kb.Enter)
-	page.shows(".clients", "orders", "Show fewer")
-	page.press(".clients .more", kb.Enter)
-	page.shows(".clients", "+2 more")
+	page.Shows("[data-label=View]", "one broker", "its library is not known")
+	page.Press(".clients .more", kb.Enter)
+	page.Shows(".clients", "orders", "Show fewer")
+	page.Press(".clients .more", kb.Enter)
+	page.Shows(".clients", "+2 more")
 
 	s.brokersUp(true, false)
-	page.shows(".verdict", "1 problem, 1 client affected", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
-	page.showsOnly(".verdict .chip", "orders", "checkout")
-	page.showsOnly(".harmed", "orders")
-	page.shows(".brokers li:first-child", "Broker 2", "Down")
-	page.shows(".clients tbody tr:first-child", "checkout", "Affected")
+	page.Shows(".verdict", "1 problem, 1 client affected", "Broker 2 is not answering, and leads 4 partitions", "connection refused")
+	page.ShowsOnly(".verdict .chip", "orders", "checkout")
+	page.ShowsOnly(".harmed", "orders")
+	page.Shows(".brokers li:first-child", "Broker 2", "Down")
+	page.Shows(".clients tbody tr:first-child", "checkout", "Affected")
 
-	page.press("#search", "ledger")
-	page.shows("#found", "1 found", "audit")
-	page.visit(evaluate[string](page, "location.href"))
-	page.shows("#found", "1 found", "audit")
-	page.shows(".verdict", "1 problem, 1 client affected")
-	page.await(`document.querySelector(".verdict h2").getBoundingClientRect().bottom < innerHeight`)
-	page.screenshot("search")
-	page.visit(s.url)
+	page.Press("#search", "ledger")
+	page.Shows("#found", "1 found", "audit")
+	page.Visit(browser.Evaluate[string](page, "location.href"))
+	page.Shows("#found", "1 found", "audit")
+	page.Shows(".verdict", "1 problem, 1 client affected")
+	page.Await(`document.querySelector(".verdict h2").getBoundingClientRect().bottom < innerHeight`)
+	page.Screenshot("search")
+	page.Visit(s.url)
 
 	s.brokersUp(false, false)
-	page.shows(".verdict", "Clients cannot be served", "No broker answers")
-	page.showsOnly("[data-label=Health] .toned", "Affected", "Affected")
-	page.screenshot("outage")
+	page.Shows(".verdict", "Clients cannot be served", "No broker answers")
+	page.ShowsOnly("[data-label=Health] .toned", "Affected", "Affected")
+	page.Screenshot("outage")
 
 	s.SetListeners(s.pulsar)
 	connect(s.pulsar, "ledger-sync", "Pulsar-Java-v4.0.8", "").SetKeepAlive(10 * time.Second)
-	page.shows(".verdict", "All is well")
-	page.shows(".clients", "ledger-sync", "10 s")
+	page.Shows(".verdict", "All is well")
+	page.Shows(".clients", "ledger-sync", "10 s")
 
 	s.Drain()
-	page.shows(".verdict", "Shutting down")
+	page.Shows(".verdict", "Shutting down")
 	s.stop()
-	page.shows(".verdict", "Culvert does not answer")
+	page.Shows(".verdict", "Culvert does not answer")
 }
 
 func TestPlotsHaveATimeAxisAndAReadout(t *testing.T) {
 	s := newScene(t)
-	page := open(t, s.url)
+	page := browser.Open(t, s.url)
 	app := connect(s.kafka, "app", "", "")
 	app.Request(observe.Request{API: "Produce", Duration: 1050 * time.Millisecond})
-	page.shows(".peak", "1.05 s")
-	if axis := page.text(".time"); !regexp.MustCompile(`^(\d\d:\d\d(:\d\d)?\n?){8,}$`).MatchString(axis) {
+	page.Shows(".peak", "1.05 s")
+	if axis := page.Text(".time"); !regexp.MustCompile(`^(\d\d:\d\d(:\d\d)?\n?){8,}$`).MatchString(axis) {
 		t.Errorf("the time axes read %q", axis)
 	}
 	// The cursor walks back to the second of that request, which the present figures have long left.
 	const latency = ".plot:nth-child(3) "
-	page.showsOnly(latency+"b", "–", "–")
+	page.ShowsOnly(latency+"b", "–", "–")
 	for range 300 {
-		if page.press(latency+".chart", kb.ArrowLeft); page.text(latency+"b") != "–\n–" {
+		if page.Press(latency+".chart", kb.ArrowLeft); page.Text(latency+"b") != "–\n–" {
 			break
 		}
 	}
-	page.showsOnly(latency+"b", "1.05 s", "1.05 s")
-	page.screenshot("readout")
-	page.press(latency+".chart", kb.Escape)
-	page.showsOnly(".readout")
+	page.ShowsOnly(latency+"b", "1.05 s", "1.05 s")
+	page.Screenshot("readout")
+	page.Press(latency+".chart", kb.Escape)
+	page.ShowsOnly(".readout")
 
-	middle := evaluate[[]float64](page, `(r => [r.right - 2, r.top + 30])(document.querySelector(".chart").getBoundingClientRect())`)
-	harness.Check(t, chromedp.Do(page.ctx, chromedp.MouseClickXY(middle[0], middle[1])))
-	page.shows(".readout", "at ")
+	middle := browser.Evaluate[[]float64](page, `(r => [r.right - 2, r.top + 30])(document.querySelector(".chart").getBoundingClientRect())`)
+	page.Click(middle[0], middle[1])
+	page.Shows(".readout", "at ")
 }
 
 func TestAGatewaysAnswerIsNotTakenForCulverts(t *testing.T) {
@@ -179,18 +178,18 @@ func TestAGatewaysAnswerIsNotTakenForCulverts(t *testing.T) {
 		_, _ = io.WriteString(w, `{"message": "no upstream"}`)
 	}))
 	t.Cleanup(gateway.Close)
-	page := open(t, gateway.URL)
+	page := browser.Open(t, gateway.URL)
 	for status, text := range map[int32]string{http.StatusBadGateway: "HTTP 502", http.StatusOK: "HTTP 200"} {
 		code.Store(0)
-		page.shows(".verdict", "All is well")
+		page.Shows(".verdict", "All is well")
 		code.Store(status)
-		page.shows(".verdict.bad", "Culvert does not answer", text)
+		page.Shows(".verdict.bad", "Culvert does not answer", text)
 	}
 }
 
 func TestClientTextStaysTextInEveryView(t *testing.T) {
 	s := newScene(t)
-	page := open(t, s.url)
+	page := browser.Open(t, s.url)
 	s.SetListeners(s.kafka, s.pulsar)
 	s.brokersUp(true, false)
 	hostile := connect(s.kafka, markup, markup, markup, markup)
@@ -203,9 +202,9 @@ func TestClientTextStaysTextInEveryView(t *testing.T) {
 	connect(s.pulsar, "\xff\u202e", "", "").Fault(observe.Fault{Kind: observe.GhostEvicted})
 
 	for _, selector := range []string{".clients-named", ".faults", ".name", "[data-label=Software]", "[data-label=Principal]", "[data-label=Topics]", ".roles"} {
-		page.shows(selector, markup)
+		page.Shows(selector, markup)
 	}
-	if evaluate[bool](page, `document.querySelector("main img, bdi b") !== null`) {
+	if browser.Evaluate[bool](page, `document.querySelector("main img, bdi b") !== null`) {
 		t.Error("a client's markup became elements")
 	}
 
@@ -213,20 +212,47 @@ func TestClientTextStaysTextInEveryView(t *testing.T) {
 		name, scheme string
 		width        int64
 	}{{"light", "light", 1280}, {"dark", "dark", 1280}, {"medium", "light", 800}, {"narrow", "light", 360}} {
-		page.view(view.width, view.scheme)
-		page.screenshot(view.name)
-		if evaluate[bool](page, `[document.documentElement, ...document.querySelectorAll(".card")].some(e => e.scrollWidth > e.clientWidth)`) {
+		page.View(view.width, view.scheme)
+		page.Screenshot(view.name)
+		if browser.Evaluate[bool](page, `[document.documentElement, ...document.querySelectorAll(".card")].some(e => e.scrollWidth > e.clientWidth)`) {
 			t.Errorf("%s: content is wider than its box", view.name)
 		}
-		dark := evaluate[bool](page, `getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128`)
+		dark := browser.Evaluate[bool](page, `getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128`)
 		if dark != (view.scheme == "dark") {
 			t.Errorf("%s: dark background = %t", view.name, dark)
 		}
 	}
 
-	for _, url := range evaluate[[]string](page, `performance.getEntriesByType("resource").map(entry => entry.name)`) {
+	for _, url := range browser.Evaluate[[]string](page, `performance.getEntriesByType("resource").map(entry => entry.name)`) {
 		if !strings.HasPrefix(url, s.url) {
 			t.Errorf("the page loaded %s", url)
 		}
 	}
+}
+
+func TestMemoryAndRehearsalsAreShown(t *testing.T) {
+	s, budgets := newScene(t), memory.NewBudgets(16<<20)
+	rig := observe.NewListener(observe.Info{Name: "rig", Protocol: observe.Kafka, Rehearsal: true}, nil)
+	rig.SetState(s.kafka.State)
+	rules := new(rule.Live)
+	rules.Replace([]rule.Rule{{Text: "client-id=" + markup + " close", Fault: rule.Fault{Close: true}}})
+	rig.SetRules(rules)
+	s.SetListeners(rig)
+	page := browser.Open(t, s.url)
+	page.Shows(".rehearsal", "rig injects faults on purpose", markup, "active", "0 requests hit")
+
+	hog, late := budgets.NewAccount(), budgets.NewAccount()
+	connect(rig, "hog", "", "").SetAccount(hog)
+	connect(rig, "late", "", "").SetAccount(late)
+	var held memory.Hold
+	harness.Check(t, hog.Requests.Reserve(t.Context(), &held, 20<<20))
+	go func() { _ = late.Requests.Reserve(t.Context(), new(memory.Hold), 10<<20) }()
+	page.Shows(".verdict", "Clients wait for memory", "late")
+	page.ShowsOnly(".holders", "hog 20 MiB")
+	page.ShowsOnly(".waiters", "late")
+	page.Rows("hog: Fine", "late: Slowed")
+	page.Screenshot("memory")
+	held.Release()
+	page.ShowsOnly(".holders", "late 10 MiB")
+	page.Shows(".verdict", "All is well")
 }
