@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -136,6 +137,9 @@ func (p *Proxy) state() observe.State {
 	state.Leaderless = leads[topology.NoBroker].Topics
 	state.Obstacle = p.obstacle(snapshot)
 	onlySeeds := len(snapshot.Listed()) == 0
+	if !onlySeeds {
+		state.Ready = snapshot.ListedUp() // A seed can tell of the cluster, but takes no records.
+	}
 	for _, b := range snapshot.Brokers {
 		if b.IsSeed() != onlySeeds {
 			continue
@@ -150,6 +154,9 @@ func (p *Proxy) state() observe.State {
 			broker.Leads, broker.Topics = leads[b.ID].Partitions, leads[b.ID].Topics
 		}
 		state.Brokers = append(state.Brokers, broker)
+	}
+	for _, id := range p.topology.Absent() {
+		state.Brokers = append(state.Brokers, observe.Broker{ID: fmt.Sprint(id), Problem: "it holds replicas, and has left the cluster's list"})
 	}
 	return state
 }

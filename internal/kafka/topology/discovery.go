@@ -68,6 +68,7 @@ func (t *Topology) discover(ctx context.Context, b *Broker, conn *wire.Conn) {
 		err = t.LearnMetadata(b.ID, m)
 		if err == nil {
 			t.readIdleLimit(ctx, b, conn, m)
+			t.survey(loginCtx, conn, m.Brokers)
 		}
 	case t.options.Login == nil:
 		// A broker that wants a login hangs up, and may take its time over that.

@@ -36,6 +36,7 @@ func (t *Topology) LearnMetadata(from int32, m *kmsg.MetadataResponse) error {
 			return err
 		}
 	}
+	t.absences.note(m)
 	for i := range m.Topics {
 		if topic := &m.Topics[i]; topic.ErrorCode == 0 && topic.Topic != nil {
 			t.learnTopic(topic, t.Snapshot())

@@ -48,6 +48,7 @@ type Topology struct {
 	routes
 	idle      idleLimit
 	discovery discovery
+	absences  absences
 }
 
 // New returns a Topology that knows only the seeds.
