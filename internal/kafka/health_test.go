@@ -71,3 +71,22 @@ func TestADeadBrokerIsDownBeforeAnyClientAsksAndForAsLongAsItHoldsReplicas(t *te
 		})
 	})
 }
+
+func TestAClientThatOnlyWaitsForALeaderIsKnownToNeedItsTopic(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Intercept(kmsg.Metadata, func(call *call) kmsg.Response {
+			resp := call.Execute().(*kmsg.MetadataResponse)
+			for _, topic := range resp.Topics {
+				topic.Partitions[0].Leader = -1
+			}
+			return resp
+		})
+		s.client.Do(s.topic.Metadata())
+		s.proxy.Connect().Do(&kmsg.MetadataRequest{Version: 12})
+		observer := s.proxy.Options.Observer
+		waiter, browser := observer.Clients()[0], observer.Clients()[1]
+		if got := fmt.Sprint(observer.State().Leaderless, waiter.Topics, browser.Topics); got != "[orders] [orders] []" {
+			s.Error(got)
+		}
+	})
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"go.yaml.in/yaml/v3"
 
 	"culvert/internal/certtest"
@@ -53,12 +54,13 @@ type prometheus string
 // startScraped also returns a function that makes a good request and a failing one.
 func startScraped(t *testing.T) (server prometheus, traffic func()) {
 	t.Helper()
-	brokers, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "orders"))
+	brokers, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "orders"), kfake.EnableSASL(), kfake.Superuser("PLAIN", "shop", "secret"))
 	harness.Check(t, err)
 	t.Cleanup(brokers.Close)
 	admin, address, dir := harness.FreeAddr(t), harness.FreeAddr(t), t.TempDir()
 	harness.StartCulvertAt(t, address, "run", write(t, filepath.Join(dir, "culvert.yaml"), fmt.Appendf(nil,
-		"{admin: %q, kafka: [{brokers: %q, listen: %q}, {brokers: %[2]q, listen: %[4]q, tls-cert: %[5]q}]}",
+		"{admin: %q, access-log: access.log, kafka: [{brokers: %q, listen: %q, metric-labels: [principal, client-id], rules: api=DeleteTopics deny},"+
+			"{brokers: %[2]q, listen: %[4]q, tls-cert: %[5]q}]}",
 		admin, brokers.ListenAddrs()[0], address, harness.FreeAddr(t), certtest.NewCA(t).BothFile)))
 
 	web := harness.FreeAddr(t)
@@ -66,7 +68,7 @@ func startScraped(t *testing.T) (server prometheus, traffic func()) {
 	harness.Start(t, exec.Command("prometheus", "--config.file", write(t, filepath.Join(dir, "prometheus.yaml"), config),
 		"--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", web)).AwaitListening(t, web)
 
-	client := harness.Client(t, address)
+	client := harness.Client(t, address, kgo.SASL(plain.Auth{User: "shop", Pass: "secret"}.AsMechanism()))
 	return prometheus(web), func() {
 		harness.Check(t, client.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders"}).FirstErr())
 		stranger := kmsg.NewPtrHeartbeatRequest()

@@ -149,7 +149,11 @@ func newTopic() string { return rand.Text()[:12] }
 // lookup makes a broker take a bundle that has no owner yet.
 func (c *cluster) topicOn(t *testing.T, broker int) string {
 	t.Helper()
-	conn := connect(t, c.broker(broker), wire.NewConnect("test", "", ""))
+	hello := wire.NewConnect("test", "", "")
+	if c.token != "" {
+		hello = wire.NewConnect("test", "token", c.token)
+	}
+	conn := connect(t, c.broker(broker), hello)
 	defer conn.Close()
 	for range 1000 {
 		topic := newTopic()

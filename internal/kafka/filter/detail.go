@@ -42,7 +42,9 @@ func (f *detail) Response(r *api.Request) {
 	}
 	d.Brokers = append(d.Brokers, brokerName(r.Broker))
 	for topic, bytes := range r.RecordBytes {
-		d.AddRecords(f.Directory.TopicName(topic), bytes)
+		name := f.Directory.TopicName(topic)
+		d.Topics = append(d.Topics, name) // Only the answer names what a session at a broker has read.
+		d.AddRecords(name, bytes)
 	}
 }
 

@@ -67,7 +67,9 @@ func (f *flight) packPlan() {
 		}
 		throttle, err = plan.Take(answer, items)
 		for i := range outline.Items {
-			code = cmp.Or(code, outline.Items[i].Code)
+			if item := &outline.Items[i]; code == 0 && item.Code != 0 {
+				code, f.request.Topic = item.Code, item.Target.Topic
+			}
 		}
 		return code, throttle, err
 	}

@@ -67,11 +67,25 @@ func (p *part) Answered(body wire.Body) (time.Duration, error) {
 func (c Config) Learn(answer api.Answer) error {
 	switch resp := answer.Response.(type) {
 	case *kmsg.MetadataResponse:
+		c.noteTopics(answer.Request, resp)
 		return c.Topology.LearnMetadata(answer.Broker, resp)
 	case *kmsg.FindCoordinatorResponse:
 		c.Topology.LearnCoordinators(answer.Request.(*kmsg.FindCoordinatorRequest), resp)
 	}
 	return nil
+}
+
+// noteTopics reports that the client uses the topics that it has asked for by
+// name. While their leaders are gone, to ask is all that it does.
+func (c Config) noteTopics(req kmsg.Request, resp *kmsg.MetadataResponse) {
+	if asked, known := req.(*kmsg.MetadataRequest); !known || len(asked.Topics) == 0 {
+		return
+	}
+	for i := range resp.Topics {
+		if topic := &resp.Topics[i]; topic.ErrorCode == 0 {
+			c.Observer.Topic(wire.Text(topic.Topic))
+		}
+	}
 }
 
 func (p *part) report(code int16) observe.Request {

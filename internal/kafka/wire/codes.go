@@ -27,6 +27,8 @@ func isRoutine(r observe.Request) bool {
 	switch r.Code {
 	case kerr.MemberIDRequired.Code, kerr.RebalanceInProgress.Code, kerr.ConcurrentTransactions.Code:
 		return true
+	case kerr.CoordinatorLoadInProgress.Code:
+		return r.API == "InitProducerID" // A broker says so whenever it fetches a new block of ids.
 	default:
 		return r.Code == kerr.UnsupportedVersion.Code && r.API == "ApiVersions"
 	}

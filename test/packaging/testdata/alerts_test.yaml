@@ -181,3 +181,37 @@ tests:
           - exp_labels: {severity: warning, job: j, listener: k, side: clients}
             exp_annotations:
               summary: The certificate that listener k shows to clients ends within 14 days.
+
+  - name: lines are dropped for a while
+    interval: 1m
+    input_series:
+      - series: 'culvert_access_log_lines_total{job="j", instance="a", outcome="dropped"}'
+        values: 0 0 0 50x20
+      - series: 'culvert_access_log_lines_total{job="j", instance="a", outcome="written"}'
+        values: 0+100x23
+    alert_rule_test:
+      - alertname: CulvertAccessLogLosesLines
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, instance: a, outcome: dropped}
+            exp_annotations:
+              summary: Culvert at a drops lines of its access log. Its log has the cause.
+      - alertname: CulvertAccessLogLosesLines
+        eval_time: 15m
+
+  - name: one listener of two rehearses all day
+    interval: 1m
+    input_series:
+      - series: 'culvert_rehearsal{job="j", instance="a", listener="rig"}'
+        values: 1x300
+      - series: 'culvert_rehearsal{job="j", instance="a", listener="k"}'
+        values: 0x300
+    alert_rule_test:
+      - alertname: CulvertRehearsalLeftOn
+        eval_time: 3h
+      - alertname: CulvertRehearsalLeftOn
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, listener: rig}
+            exp_annotations:
+              summary: Listener rig has been allowed to inject faults for four hours.

@@ -83,3 +83,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The certificate that listener {{ $labels.listener }} shows to {{ $labels.side }} ends within 14 days."
+
+      - alert: CulvertAccessLogLosesLines
+        expr: rate(culvert_access_log_lines_total{outcome="dropped"}[5m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Culvert at {{ $labels.instance }} drops lines of its access log. Its log has the cause."
+
+      - alert: CulvertRehearsalLeftOn
+        expr: max by (job, listener) (culvert_rehearsal) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "Listener {{ $labels.listener }} has been allowed to inject faults for four hours."
