@@ -54,7 +54,6 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 		}
 		s.member, s.poll = f.session.id != 0, f.poll.number
 		f.wanted = append(f.wanted, s)
-		f.dropStaleEnd(s)
 	}
 	if len(f.wanted) > before {
 		groupByTopic(f.wanted)
@@ -75,6 +74,7 @@ func (f *Fetcher) enrol(req *wire.FetchRequest) int16 {
 		if s.guessed {
 			f.withdrawGuess(s)
 		}
+		f.dropStaleEnd(s)
 	}
 	return 0
 }

@@ -84,11 +84,11 @@ func (m *model) told(w *write, code int16, offset int64) {
 
 // checkEnd judges a reader's conclusion that a partition ends at an offset, by
 // what had been acknowledged before the given time.
-func (m *model) checkEnd(partition int32, offset int64, before time.Time) {
+func (m *model) checkEnd(partition int32, offset int64, before time.Time, where string) {
 	var ends []end
 	m.update(func() { ends = m.ends[partition] })
-	if slices.ContainsFunc(ends, func(e end) bool { return e.offset > offset && e.at.Before(before) }) {
-		m.violate("made up: partition %d was said to end at %d", partition, offset)
+	if i := slices.IndexFunc(ends, func(e end) bool { return e.offset > offset && e.at.Before(before) }); i >= 0 {
+		m.violate("made up: partition %d was said to end at %d, %v too late, %s", partition, offset, before.Sub(ends[i].at), where)
 	}
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"strings"
@@ -99,14 +100,15 @@ func (r *reader) fetch(position kafkatest.Offsets) (records int, err error) {
 // checkEnds judges the watermarks that tell the reader that it has read everything.
 // An answer may be as old as the time that it has been under way.
 func (r *reader) checkEnds(response *kmsg.FetchResponse, position kafkatest.Offsets, asked time.Time) {
-	underWay := 2 * longestFault
-	if r.climate == lying {
-		underWay = 100*time.Millisecond + 10*r.latency
+	if r.climate != lying {
+		return // Elsewhere an answer can be under way for any time.
 	}
+	underWay := 100*time.Millisecond + 2*r.latency
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
 			if offset, wanted := position[p.Partition]; wanted && p.ErrorCode == 0 && p.HighWatermark == offset {
-				r.model.checkEnd(p.Partition, offset, asked.Add(-underWay))
+				r.model.checkEnd(p.Partition, offset, asked.Add(-underWay), fmt.Sprintf("at %v, in an answer of version %d with %d bytes for it, session %d",
+					time.Since(r.start), r.version, len(p.RecordBatches), response.SessionID))
 			}
 		}
 	}

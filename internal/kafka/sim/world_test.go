@@ -72,7 +72,9 @@ func simulate(t *testing.T, seed uint64, climate climate, options kafka.Options)
 
 func (w *world) wire(b *kafkatest.Broker) {
 	b.Endpoint().SetLatency(w.latency)
-	b.Endpoint().SetBufferBytes(socketBytes)
+	if w.climate != lying {
+		b.Endpoint().SetBufferBytes(socketBytes)
+	}
 }
 
 func (w *world) run(root *rand.Rand) {
