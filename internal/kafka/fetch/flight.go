@@ -81,7 +81,9 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 		if !fl.priming || f.poll.wait == 0 {
 			s.dry = f.poll.number
 		}
-		if !throttled {
+		// In a session, a partition is left out if it is unchanged, and by some
+		// brokers also if the answer is full.
+		if s.listed || fl.session != nil && bytes == 0 && !throttled {
 			f.hear(s, fl.session.marksOf(s))
 		}
 	}
@@ -114,7 +116,7 @@ func (fl *flight) take(s *slot, p *wire.Fetched, bytes int) (moved bool) {
 		s.replica, s.replicaLease, s.primed = p.Preferred, f.now().Add(replicaLease), false
 		s.search.Failed(f.now())
 	default:
-		s.marks, s.primed, s.backlog = p.Watermarks, true, p.Frame != nil && bytes >= backlogBytes
+		s.marks, s.listed, s.primed, s.backlog = p.Watermarks, true, true, p.Frame != nil && bytes >= backlogBytes
 		if p.Frame != nil && !tooFew || p.Diverging != nil {
 			f.fill(s, *p)
 		}

@@ -171,7 +171,7 @@ func (f *Fetcher) send(fl *flight, lane *upstream.Lane) {
 			// Without an epoch, a broker that has lost the leadership keeps answering.
 			want.CurrentEpoch = s.epoch
 		}
-		s.state, s.flight, s.source = flying, fl, fl.broker
+		s.state, s.flight, s.source, s.listed = flying, fl, fl.broker, false
 		s.search.Attempted()
 		req.Partitions = append(req.Partitions, want)
 	}

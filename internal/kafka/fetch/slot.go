@@ -49,6 +49,7 @@ type slot struct {
 
 	// What its broker has said lately.
 	news
+	listed  bool   // The answer to its latest sub-fetch has named it.
 	primed  bool   // It may be parked. Otherwise its next sub-fetch does not wait.
 	backlog bool   // Its last answer was part of a large one.
 	dry     uint64 // During this poll a broker last had nothing for it.
