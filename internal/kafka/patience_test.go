@@ -112,3 +112,54 @@ func TestCulvertsOwnDescriptorLimitIsNoBrokersFault(t *testing.T) {
 		s.wantOK(newcomer.Receive(), 3)
 	})
 }
+
+// The client's close is not seen while its requests fill the queue, or a Fetch waits for its turn.
+func TestRecordsThatWaitedInVainAreNotDeliveredBesideTheirRetry(t *testing.T) {
+	each(t, map[string]int{"behind a Fetch": 1, "in a full queue": 600}, func(t *testing.T, writes int) {
+		play(t, func(s *stage) {
+			s.warm()
+			s.Brokers[0].Endpoint().Blackhole()
+			time.Sleep(20 * time.Second)
+			time.AfterFunc(65*time.Second, s.Brokers[0].Endpoint().Restore)
+			for range 3 {
+				client := s.proxy.ConnectJava()
+				for _, value := range numbers(writes) {
+					client.Send(s.topic.Write(value, 0))
+				}
+				client.Send(s.topic.Fetch(offsets{3: 0}))
+				time.Sleep(30 * time.Second)
+				client.Close()
+			}
+			s.wantStored(0, numbers(writes)...)
+		})
+	})
+}
+
+func TestABacklogForADeadBrokerCostsNoOtherBrokersAnswers(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Stop()
+		time.Sleep(20 * time.Second)
+		s.within(30*time.Second, "answering writes with a timeout of 30 s", func() {
+			for _, value := range numbers(600) {
+				s.client.Send(s.topic.Write(value, 0), s.topic.Write(value, 1))
+			}
+			for range 600 {
+				s.wantCodes(s.client.Receive(), codes{0: notLeader})
+				s.wantOK(s.client.Receive(), 1)
+			}
+		})
+	})
+}
+
+func TestAnEarlyErrorNeedsOtherWorkToFree(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		time.Sleep(time.Minute)
+		s.wantOK(s.client.Do(s.topic.ListOffsets(0)), 0)
+		time.Sleep(time.Minute)
+		s.Brokers[0].Endpoint().Freeze()
+		time.AfterFunc(8*time.Second, s.Brokers[0].Endpoint().Restore)
+		s.wantOK(s.client.Do(s.topic.ListOffsets(0)), 0)
+	})
+}

@@ -107,3 +107,24 @@ func TestADrainClosesAClientsConnectionsOneAtATime(t *testing.T) {
 		}
 	})
 }
+
+func TestAnIdempotentProducerIsToldOfAMoveOnce(t *testing.T) {
+	each(t, map[string]bool{"the old leader refuses": false, "Culvert knows already": true}, func(t *testing.T, known bool) {
+		play(t, func(s *stage) {
+			client, producer := s.proxy.ConnectJava(), &kafkatest.Producer{ID: 1}
+			s.wantOK(client.Do(producer.Write(s.topic, "a", 0)), 0)
+			s.topic.Move(0, s.Brokers[1])
+			if known {
+				s.client.Do(s.topic.Metadata())
+			}
+			write := producer.Write(s.topic, "b", 0)
+			response := kafkatest.Ask[*kmsg.ProduceResponse](client, write)
+			s.wantCodes(response, codes{0: notLeader})
+			if hint := response.Topics[0].Partitions[0].CurrentLeader; hint.LeaderID != s.Brokers[1].ID || len(response.Brokers) != 1 {
+				s.Errorf("the answer names %+v at %+v", hint, response.Brokers)
+			}
+			s.wantOK(client.Do(write), 0)
+			s.wantStored(0, "a", "b")
+		})
+	})
+}

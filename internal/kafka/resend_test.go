@@ -212,3 +212,35 @@ func TestAnIdempotentBatchThatADeposedLeaderStoredEndsAsUnknown(t *testing.T) {
 		s.wantCodes(s.client.Do((&kafkatest.Producer{ID: 1}).Write(s.topic, "a", 0)), codes{0: timedOut})
 	})
 }
+
+func TestACommitWaitsForASlowPing(t *testing.T) {
+	play(t, func(s *stage) {
+		group := s.KeyOn(s.Brokers[0], "readers")
+		s.wantOK(s.client.Do(s.topic.Commit(group, offsets{0: 1})), 0)
+		time.Sleep(5 * time.Second)
+		s.Brokers[0].Intercept(kmsg.ApiVersions, kafkatest.Once(delay(5*time.Second)))
+		s.wantOK(s.client.Do(s.topic.Commit(group, offsets{0: 2})), 0)
+		time.Sleep(10 * time.Second)
+		if sent := len(s.Calls(kmsg.OffsetCommit)); sent != 2 {
+			s.Errorf("two commits reached the broker %d times", sent)
+		}
+	})
+}
+
+func TestARefusedWriteIsNotResentOnceItsClientHasLeft(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Intercept(kmsg.Produce, delay(2*time.Second))
+		s.client.Send(withAcks(1, s.topic.Write("a", 0)))
+		time.Sleep(100 * time.Millisecond)
+		s.topic.Move(0, s.Brokers[1])
+		s.client.Link().Reset()
+
+		again := s.proxy.Connect()
+		again.Do(s.topic.Metadata())
+		s.wantOK(again.Do(s.topic.Write("a", 0)), 0)
+		s.wantOK(again.Do(s.topic.Write("b", 0)), 0)
+		time.Sleep(5 * time.Second)
+		s.wantStored(0, "a", "b")
+	})
+}

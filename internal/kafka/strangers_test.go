@@ -34,7 +34,8 @@ func TestNothingIsWrittenToAStrangerAtABrokersAddress(t *testing.T) {
 		}
 
 		leave()
-		s.within(7*time.Second, "a write to the broker that is back", func() { s.wantOK(s.client.Do(s.topic.Write("b", 0)), 0) })
+		time.Sleep(7 * time.Second)
+		s.wantOK(s.client.Do(s.topic.Write("b", 0)), 0)
 	})
 }
 
@@ -85,5 +86,18 @@ func TestAPinnedClusterIDAdmitsNoOther(t *testing.T) {
 				s.wantNoWrites(b)
 			}
 		})
+	})
+}
+
+// A leader that is cut off from the controller goes on acknowledging writes with acks=1.
+func TestAFencedLeaderGetsNoWriteFromAClientThatKnowsBetter(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.topic.Move(0, s.Brokers[1])
+		time.Sleep(10 * time.Second)
+		s.wantOK(s.proxy.ConnectFor(s.Brokers[1].ID).Do(withAcks(1, s.topic.Write("a", 0))), 0)
+		if sent := len(s.Brokers[0].Calls(kmsg.Produce)); sent > 0 {
+			s.Errorf("%d writes went to the old leader", sent)
+		}
 	})
 }

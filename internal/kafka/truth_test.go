@@ -119,3 +119,19 @@ func TestAHeartbeatOfTheNewProtocolIsNotResent(t *testing.T) {
 		}
 	})
 }
+
+func TestRecordsThatWaitedInASessionCarryNoOldEnd(t *testing.T) {
+	play(t, func(s *stage) {
+		consumer := s.sessionConsumer(12)
+		consumer.fetch()
+		time.AfterFunc(100*time.Millisecond, func() { s.topic.Append(1, "ends the wait") })
+		consumer.fetch()
+		for _, value := range numbers(2) {
+			s.topic.Append(0, value)
+			time.Sleep(time.Second)
+		}
+		if end := fetched(consumer.fetch())[0].HighWatermark; end != 2 {
+			s.Errorf("the partition seems to end at %d", end)
+		}
+	})
+}

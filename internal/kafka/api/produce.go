@@ -188,7 +188,6 @@ func (p *producePlan) Take(answer Answer, items []int) (time.Duration, error) {
 		answered++
 		p.outline.Items[i].Code, p.outline.Items[i].Hint = result.Code, result.Leader
 		p.Fail(i, result.Code)
-		p.results[i].Leader = result.Leader
 		if result.Details != nil && (!namesBrokers(result.Code) || p.view.Real()) {
 			from := len(p.details)
 			p.details = append(p.details, result.Details...)
@@ -210,6 +209,9 @@ func namesBrokers(code int16) bool {
 
 func (p *producePlan) Fail(item int, code int16) {
 	p.results[item].Code, p.results[item].Details, p.results[item].Leader = code, nil, wire.NoLeader
+	if hint := p.outline.Items[item].Hint; hint.Epoch > 0 && code == kerr.NotLeaderForPartition.Code {
+		p.results[item].Leader = hint
+	}
 }
 
 // Merge frees the client's frame, which is not needed while the answer waits for its turn.

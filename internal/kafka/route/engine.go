@@ -48,6 +48,7 @@ type Engine struct {
 	chains  chainTable
 	sticky  int32
 	ahead   ahead
+	overdue []int32 // These brokers have been down for longer than the client waits.
 	// clientLeft is set once the client has disconnected. From then on only
 	// records, and the lookups for them, are tried again.
 	clientLeft bool

@@ -19,8 +19,11 @@ const (
 	checkEvery  = 250 * time.Millisecond
 	lookAgain   = 500 * time.Millisecond
 	lookAtLeast = 5 * time.Second
-	// sharedFor is how long a connection with real ids counts as shared after it
-	// has carried another broker's work, as it does when a leader moves.
+	// oldRoute is the age from which a surprising route is looked up before use.
+	oldRoute = 5 * time.Second
+	// sharedFor is how long a connection counts as shared after it has carried
+	// another broker's work. A client that sends one request at a time may have
+	// more of that waiting, which we cannot see.
 	sharedFor = 30 * time.Second
 )
 
@@ -91,6 +94,10 @@ func (l *Locator) Locate(target api.Target, purpose upstream.Purpose, s *Search,
 	brokers := l.Topology.Snapshot()
 	leader, known := l.resolve(target)
 	broker := brokers.Broker(leader.ID)
+	if broker != nil && s.lookedAt.IsZero() && purpose == upstream.Main && l.isSurprising(target, broker) {
+		l.Ask(target, s, task)
+		return Location{Outcome: Pending}
+	}
 	if broker != nil {
 		l.note(broker.ID)
 	}
@@ -121,6 +128,15 @@ func (l *Locator) Locate(target api.Target, purpose upstream.Purpose, s *Search,
 		return Location{Outcome: Down, Broker: broker}
 	}
 	return Location{Outcome: Pending}
+}
+
+// isSurprising reports whether an old route leads to a broker that the cluster
+// has dropped, or that the connection is not for. The client may have heard of a
+// new leader elsewhere, and a fenced one goes on acknowledging writes with acks=1.
+func (l *Locator) isSurprising(target api.Target, leader *topology.Broker) bool {
+	unexpected := !leader.Listed() || l.Client.View.Real() && leader.ID != l.home()
+	return unexpected && target.Route == api.Leader && l.Topology.Snapshot().ListedUp() &&
+		l.Lock.Now().Sub(l.Topology.LearnedAt(target.Topic)) >= oldRoute
 }
 
 func (l *Locator) laneServes(broker int32, purpose upstream.Purpose) bool {
@@ -243,7 +259,7 @@ func (l *Locator) note(broker int32) {
 // Shared reports whether the connection carries the work of several brokers,
 // so that to wait for one holds up the others.
 func (l *Locator) Shared() bool {
-	return !l.otherAt.IsZero() && (!l.Client.View.Real() || l.Lock.Now().Sub(l.otherAt) < sharedFor)
+	return l.Lock.Now().Sub(l.otherAt) < sharedFor
 }
 
 // home is the broker that the connection is for, as far as one can tell. To ask

@@ -20,7 +20,8 @@ type chain struct {
 	lane    *upstream.Lane
 	flying  int
 	broken  bool // An item came back while others were in flight.
-	failing int  // So many writes have failed, and their answers have not left.
+	stored  stored
+	failing int // So many writes have failed, and their answers have not left.
 }
 
 // link is an item's place in its chain.

@@ -144,12 +144,19 @@ func (e *Engine) mayResend(it *item, facts Facts) bool {
 func (e *Engine) judge(it *item, broker int32) {
 	e.ahead.note(it)
 	if it.Code == 0 {
+		if it.HasRecords() {
+			it.chain.stored = stored{broker, true}
+		}
 		e.accept(it)
 		return
 	}
 	facts, name := factsOf(it), wire.ErrorName(it.Code)
 	if it.deniesRoute() {
 		e.locator.Denied(it.Target, broker, usableHint(it.Hint), &it.search, e.sender)
+	}
+	if it.Code == kerr.NotLeaderForPartition.Code && e.isRedirected(it) {
+		e.passOnMove(it)
+		return
 	}
 	again := facts.Refused && e.decideResend(it, facts)
 	switch {
@@ -211,9 +218,9 @@ func usableHint(hint wire.Leader) wire.Leader {
 
 // retry puts an item back in line, unless its time is up.
 func (e *Engine) retry(it *item, why string) {
-	// A commit that is repeated after its client has left could overwrite one
-	// from the client's next connection.
-	if e.clientLeft && !it.HasRecords() && !it.call.own || it.search.Exhausted(e.now()) {
+	// A client that has left sends again what was not answered, and ours could land behind that.
+	mayCross := e.clientLeft && !it.call.own && !it.call.outline.Unanswered && (it.refused || it.ambiguous || !it.HasRecords())
+	if mayCross || it.search.Exhausted(e.now()) {
 		e.giveUp(it, why)
 		return
 	}

@@ -53,6 +53,8 @@ func (e *Engine) failsEarly(it *item, at Location) bool {
 	case at.Broker == nil:
 		// The client must learn that there is no leader, and then holds its records itself.
 		return !it.HasRecords() || e.Topology.Snapshot().Ready()
+	case slices.Contains(e.overdue, at.Broker.ID):
+		return true // What was sent behind the request that ran out of time is nearly as old.
 	case it.isHarmless() && e.locator.Shared() && e.Topology.Snapshot().Ready():
 		return true
 	}
@@ -92,13 +94,10 @@ func (e *Engine) review() {
 	e.reviewer.RunAt(e.now().Add(reviewEvery))
 }
 
-// reviewNeeds tells the stuck lanes which parts they need not wait for.
+// reviewNeeds looks for new leaders behind the stuck lanes, and tells those which
+// parts they need not wait for.
 func (e *Engine) reviewNeeds(c *call) {
-	for i := range c.items {
-		if it := &c.items[i]; it.state == flying {
-			it.part.Need = upstream.Expendable
-		}
-	}
+	needs := map[*part]upstream.Need{}
 	for i := range c.items {
 		it := &c.items[i]
 		if it.state != flying {
@@ -108,9 +107,14 @@ func (e *Engine) reviewNeeds(c *call) {
 		if it.isLocated() && it.part.lane.Stuck() {
 			at = e.locator.Locate(it.Target, upstream.Main, &it.search, e.reviewer)
 		}
-		if !e.isExpendable(it, at) {
-			it.part.Need = upstream.Needed
+		if need, seen := needs[it.part]; e.isExpendable(it, at) && (!seen || need == upstream.Expendable) {
+			needs[it.part] = upstream.Expendable
+		} else {
+			needs[it.part] = upstream.Needed
 		}
+	}
+	for p, need := range needs {
+		p.Need = need
 	}
 }
 
@@ -130,21 +134,20 @@ func (e *Engine) isExpendable(it *item, at Location) bool {
 	return at.Outcome == Refused
 }
 
-// isUnreachable reports whether an item waits for a broker that turns connections away.
-func (e *Engine) isUnreachable(it *item) bool {
-	b := e.Topology.Snapshot().Broker(it.broker)
-	return it.state == waiting && it.isLocated() && b != nil && b.Health > topology.Silent
+// isHeld reports whether an item is records that wait unsent for a broker that is down.
+func (e *Engine) isHeld(it *item) bool {
+	return it.state == waiting && it.HasRecords() && !e.Topology.Snapshot().Usable(it.broker)
 }
 
 // reviewDeadline answers a call just before its client would drop the
-// connection over it, if that would cost the answers of other brokers, or if a
-// direct client would have failed to connect.
+// connection over it, if that would cost the answers of other brokers, or if
+// its records could otherwise be delivered beside the client's retry.
 func (e *Engine) reviewDeadline(c *call) {
-	since, harmless, unreachable := c.request.Arrived, true, true
+	since, harmless, held := c.request.Arrived, true, true
 	for i := range c.items {
 		it := &c.items[i]
 		harmless = harmless && (it.state == done || it.isHarmless())
-		unreachable = unreachable && (it.state == done || e.isUnreachable(it))
+		held = held && (it.state == done || e.isHeld(it))
 		if it.state == flying && it.part.lane.MutedUntil().After(since) {
 			since = it.part.lane.MutedUntil()
 		}
@@ -158,7 +161,7 @@ func (e *Engine) reviewDeadline(c *call) {
 	case c.own || c.outline.Unanswered:
 	case e.clientLeft:
 		deadline = since.Add(timeout)
-	case unreachable, e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
+	case held, e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
 		deadline = since.Add(timeout - min(timeout, usualTimeout)/20)
 	}
 	if e.now().Before(deadline) {
@@ -166,8 +169,12 @@ func (e *Engine) reviewDeadline(c *call) {
 		return
 	}
 	for i := range c.items {
-		if it := &c.items[i]; it.state == flying {
+		it := &c.items[i]
+		if it.state == flying {
 			it.part.lane.Retire() // Or else the next request would wait behind this one.
+		}
+		if it.state != done && it.HasRecords() && !slices.Contains(e.overdue, it.broker) {
+			e.overdue = append(e.overdue, it.broker)
 		}
 	}
 	e.failCall(c, "no answer in time")

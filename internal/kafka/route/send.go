@@ -60,7 +60,7 @@ func (e *Engine) split(c *call) {
 			p.items, at, parts = p.oneItem[:0], len(parts), append(parts, p)
 		}
 		p := parts[at]
-		p.items, p.Repeatable = append(p.items, i), p.Repeatable && it.Repeatable && it.Effect != api.PlainBatch
+		p.items, p.Repeatable = append(p.items, i), p.Repeatable && it.Repeatable && it.isHarmless()
 		it.part, it.broker = p, lane.Broker()
 		it.search.Attempted()
 		e.setState(it, flying)
@@ -153,7 +153,10 @@ func (e *Engine) ownersLane(it *item) *upstream.Lane {
 	at := e.locator.Locate(it.Target, upstream.Main, &it.search, e.sender)
 	switch at.Outcome {
 	case Found:
-		if it.chain.admits(at.Broker.ID) {
+		e.overdue = slices.DeleteFunc(e.overdue, func(id int32) bool { return id == at.Broker.ID })
+		if e.isRedirected(it) && it.chain.stored.by != at.Broker.ID && it.chain.flying == 0 {
+			e.redirect(it, wire.Leader{ID: at.Broker.ID, Epoch: at.Epoch})
+		} else if it.chain.admits(at.Broker.ID) {
 			return e.Pool.Lane(at.Broker, upstream.Main)
 		}
 	case Refused:
