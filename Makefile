@@ -7,7 +7,7 @@ GREP     := git grep --no-index --exclude-standard
 # One package at a time, because each may start a cluster of JVMs.
 SUITES = cd test && go test -p 1 -count=1 -timeout 90m
 
-.PHONY: build test vet lint fuzz interop interop-all chaos bench docs dist clean help
+.PHONY: build test vet lint fuzz interop interop-all chaos bench neighbours crowd docs dist clean help
 
 build: ## bin/culvert
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X culvert/internal/cli.version=$(VERSION)' -o bin/culvert ./cmd/culvert
@@ -43,6 +43,12 @@ chaos: ## kill and freeze real brokers and Culvert under load
 
 bench: ## Culvert beside a direct connection and HAProxy
 	cd bench && go run . $(BENCHFLAGS)
+
+neighbours: ## a producer and a consumer beside clients that misbehave
+	cd bench && go run . -rows ^neighbours/ $(BENCHFLAGS)
+
+crowd: ## 5,000 clients at once, against real Kafka
+	cd bench && go run . -rows ^crowd/ $(BENCHFLAGS)
 
 docs: ## regenerate the reference pages from the code
 	go test $$($(GREP) -l 'flag.Bool("update"' -- internal | sed 's|^|./|; s|/[^/]*$$||' | sort -u) -update

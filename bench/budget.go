@@ -69,7 +69,7 @@ func underBudget(t *testing.T, c cluster, consumers int, d time.Duration) sample
 					return nil, err
 				}
 				// The kernel would otherwise hold a whole answer in the consumer's place.
-				return slowConn{conn, &read}, conn.(*net.TCPConn).SetReadBuffer(128 * kiB)
+				return slowConn{conn, slowRead, &read}, conn.(*net.TCPConn).SetReadBuffer(128 * kiB)
 			}))
 		fetch, hungry := fetchFrom(partitions, largeBatch), true
 		l.repeat(func() error {
@@ -101,15 +101,16 @@ func underBudget(t *testing.T, c cluster, consumers int, d time.Duration) sample
 	return e.proxy.withMemory(t, s)
 }
 
-// slowConn reads at slowRead and counts the bytes.
+// slowConn reads so many bytes a second, and counts them.
 type slowConn struct {
 	net.Conn
-	read *atomic.Int64
+	perSecond int
+	read      *atomic.Int64
 }
 
 func (c slowConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p[:min(len(p), 64*kiB)])
 	c.read.Add(int64(n))
-	time.Sleep(time.Duration(n) * time.Second / slowRead)
+	time.Sleep(time.Duration(n) * time.Second / time.Duration(c.perSecond))
 	return n, err
 }

@@ -30,7 +30,7 @@ type cluster struct {
 // embedded describes a cluster that runs in this process for one trial.
 type embedded struct {
 	brokers, partitions int
-	tls                 bool
+	tls, firstIsSlow    bool
 	options             []kfake.Opt
 }
 
@@ -54,6 +54,9 @@ func (e embedded) start(t *testing.T, exposed bool) cluster {
 		listener, err := net.Listen(network, harness.Loopback(0))
 		if err != nil {
 			return nil, err
+		}
+		if e.firstIsSlow && len(c.bound) == 0 {
+			listener = slowListener{listener}
 		}
 		c.bound = append(c.bound, listener.Addr().String())
 		if exposed {

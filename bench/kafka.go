@@ -46,18 +46,18 @@ func kafkaGroup() group {
 }
 
 func (k *realKafka) start(t *testing.T, jvmFlags string) {
-	var properties []string
+	k.startWith(t, harness.KafkaOptions{JVM: jvmFlags, Properties: []string{"min.insync.replicas=1", "log.segment.delete.delay.ms=0"}})
+}
+
+func (k *realKafka) startWith(t *testing.T, settings harness.KafkaOptions) {
+	settings.Unguarded = true // Each path takes the advertised addresses for itself.
 	for _, id := range harness.BrokerIDs {
 		addr := harness.FreeAddr(t)
 		k.advertised = append(k.advertised, addr)
 		// Port 0 stands for the one that the listener has.
-		properties = append(properties, fmt.Sprintf("%d:advertised.listeners=CLIENT://%s,INTERNAL://127.0.0.1:0", id, addr))
+		settings.Properties = append(settings.Properties, fmt.Sprintf("%d:advertised.listeners=CLIENT://%s,INTERNAL://127.0.0.1:0", id, addr))
 	}
-	k.Kafka = harness.StartKafka(t, harness.KafkaOptions{
-		Unguarded:  true, // Each path takes the advertised addresses for itself.
-		JVM:        jvmFlags,
-		Properties: append(properties, "min.insync.replicas=1", "log.segment.delete.delay.ms=0"),
-	})
+	k.Kafka = harness.StartKafka(t, settings)
 	k.bound, k.direct = strings.Split(k.Seeds(), ","), strings.Split(k.Direct(), ",")
 }
 

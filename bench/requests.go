@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,6 +30,25 @@ func (t *tally) add(code int16, served bool) {
 	if served {
 		t.served++
 	}
+}
+
+// stored returns the failure of a Produce to one partition, if any.
+func stored(response *kmsg.ProduceResponse, err error) error {
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
+}
+
+// gotRecords fails unless a Fetch from one partition has brought some.
+func gotRecords(response *kmsg.FetchResponse, err error) error {
+	if err != nil {
+		return err
+	}
+	if len(response.Topics) == 0 || len(response.Topics[0].Partitions[0].RecordBatches) == 0 {
+		return fmt.Errorf("no records in %+v", response)
+	}
+	return nil
 }
 
 // A batchShape describes the record batches of a topic.

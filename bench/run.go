@@ -23,6 +23,8 @@ type row struct {
 	name, title string
 	// repeats, if set, overrides the group's.
 	repeats int
+	// prepare, if set, starts what the columns share.
+	prepare func(t *testing.T)
 	columns []column
 	// metrics are those of a sample that the table shows.
 	metrics []metric
@@ -86,6 +88,9 @@ func (g group) measure(t *testing.T) []result {
 // that neither a drift of the machine nor a place in the order favours one.
 func (r row) measure(t *testing.T) result {
 	r.columns = slices.DeleteFunc(r.columns, func(c column) bool { return !options.paths.MatchString(c.name) })
+	if r.prepare != nil {
+		r.prepare(t)
+	}
 	measured := result{r, map[string][]sample{}}
 	for round := range r.repeats {
 		for i := range r.columns {

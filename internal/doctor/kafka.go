@@ -28,6 +28,7 @@ func Kafka(ctx context.Context, options Options, login *auth.Credential) Report 
 	if first := slices.IndexFunc(k.Seeds, func(seed string) bool { return k.answers[seed] != nil }); first >= 0 {
 		k.describe(&report, k.Seeds[first])
 	}
+	k.noteACLs(&report)
 	return report.conclude(&k.survey)
 }
 
@@ -37,6 +38,9 @@ type kafkaSurvey struct {
 
 	answered sync.Mutex
 	answers  map[string]*kmsg.MetadataResponse // The key is the broker's address.
+
+	askForACLs sync.Once
+	acls       *kmsg.DescribeACLsResponse
 }
 
 func (k *kafkaSurvey) examine(ctx context.Context, e *examination) {
@@ -62,6 +66,9 @@ func (k *kafkaSurvey) examine(ctx context.Context, e *examination) {
 		k.answers[e.Address] = metadata
 		return "", nil
 	})
+	if !e.ended() {
+		k.readACLs(ctx, conn)
+	}
 }
 
 func addressOf(broker kmsg.MetadataResponseBroker) string {

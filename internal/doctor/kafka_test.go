@@ -67,6 +67,31 @@ func TestOneSeedFindsEveryBroker(t *testing.T) {
 	}
 }
 
+func TestACLsThatNameAHostAreNoted(t *testing.T) {
+	acl := func(principal, host string) kmsg.DescribeACLsResponseResourceACL {
+		return kmsg.DescribeACLsResponseResourceACL{Principal: principal, Host: host, Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeDeny}
+	}
+	on := func(acls ...kmsg.DescribeACLsResponseResourceACL) kmsg.DescribeACLsResponse {
+		return kmsg.DescribeACLsResponse{Resources: []kmsg.DescribeACLsResponseResource{{ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "orders", ACLs: acls}}}
+	}
+	for want, answer := range map[string]kmsg.DescribeACLsResponse{
+		"name a host: DENY User:bob from 10.0.0.7 to READ TOPIC orders. ": on(acl("User:alice", "*"), acl("User:bob", "10.0.0.7")),
+		"may not read the ACLs": {ErrorCode: kerr.ClusterAuthorizationFailed.Code},
+		"":                      on(acl("User:alice", "*")),
+	} {
+		cluster, addresses := startKafka(t)
+		cluster.ControlKey(kmsg.DescribeACLs.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+			answer.Version = request.GetVersion()
+			return &answer, nil, true
+		})
+		report := examineKafka(t, transport.Dialer{}, addresses[0])
+		expect(t, report, Healthy, want)
+		if want == "" && len(report.Notes) > 0 {
+			t.Errorf("noted %q", report.Notes)
+		}
+	}
+}
+
 func TestSilentBrokerIsNamedWithWhatItLeads(t *testing.T) {
 	t.Parallel()
 	cluster, addresses := startKafka(t)

@@ -27,6 +27,11 @@ func Dial(t testing.TB, addr, clientID string) *Conn {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
 	Check(t, err)
+	return NewConn(t, conn, clientID)
+}
+
+// NewConn makes a Conn of a connection, which is closed with the test.
+func NewConn(t testing.TB, conn net.Conn, clientID string) *Conn {
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Conn{conn: conn, format: kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))}
 }

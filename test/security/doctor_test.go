@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"culvert/test/harness"
 )
 
@@ -83,8 +85,21 @@ func testDoctorsAdvice(t *testing.T, c *cluster) {
 			}
 		})
 	}
+	testDoctorOnACLs(t, c, logins)
 	report, err := doctor(t, c.reaching(saslTLS))
 	if err != nil || !strings.Contains(report, "as far as the login") {
 		t.Errorf("where clients log in themselves, %v:\n%s", err, report)
+	}
+}
+
+func testDoctorOnACLs(t *testing.T, c *cluster, unprivileged keys) {
+	acl := kadm.NewACLs().Allow("User:nobody").AllowHosts("192.0.2.7").Operations(kadm.OpRead).Topics("nothing").ResourcePatternType(kadm.ACLPatternLiteral)
+	_, err := c.Admin(t).CreateACLs(harness.Context(t), acl)
+	harness.Check(t, err)
+	c.catchUp(t)
+	for want, settings := range map[string]keys{"User:nobody from 192.0.2.7": c.reaching(serverTLS), "may not read the ACLs": unprivileged} {
+		if report, err := doctor(t, settings); err != nil || !strings.Contains(report, want) {
+			t.Errorf("want %q, got %v:\n%s", want, err, report)
+		}
 	}
 }
