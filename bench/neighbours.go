@@ -114,7 +114,7 @@ func allNeighbours() []neighbour {
 		groups.CoordinatorKeys = append(groups.CoordinatorKeys, fmt.Sprint("group-", i))
 	}
 	waiting := fetchOf(neighboursBroker, 1)
-	waiting.MaxWaitMillis, waiting.Topics[0].Topic = 300_000, "wide"
+	waiting.MaxWaitMillis, waiting.MinBytes = 300_000, giB
 	megabyte := batchShape{records: 120, recordBytes: largeRecord}
 	return []neighbour{
 		{"slow-broker", "30 producers on a slow broker", 30, slowBroker, stays(encode(5, produceOf(slowBroker, megabyte)))},
@@ -130,6 +130,7 @@ func allNeighbours() []neighbour {
 func neighboursGroup() group {
 	g, kinds := group{name: "neighbours", repeats: 3}, allNeighbours()
 	var mixed []neighbour
+	g.rows = append(g.rows, neighboursRow("none", "No neighbour", nil, 10*options.duration))
 	for _, kind := range kinds {
 		g.rows = append(g.rows, neighboursRow(kind.name, kind.title, slices.Repeat([]neighbour{kind}, kind.count), 10*options.duration))
 		mixed = append(mixed, slices.Repeat([]neighbour{kind}, kind.count)...)
@@ -173,10 +174,12 @@ func beside(t *testing.T, e entrance, neighbours []neighbour, d time.Duration) s
 	producer, consumer := harness.Dial(t, e.addressOf(quietBroker), "producer"), harness.Dial(t, e.addressOf(quietBroker), "consumer")
 	steps := map[metric]func() error{
 		produceTail: func() error { return stored(produce.RequestWith(patience, producer)) },
-		fetchTail: func() error {
-			response, err := fetch.RequestWith(patience, consumer)
+		fetchTail: func() (err error) {
+			for got := false; !got && err == nil; {
+				got, err = gotRecords(fetch.RequestWith(patience, consumer))
+			}
 			fetch.Topics[0].Partitions[0].FetchOffset += int64(goodBatch.records)
-			return gotRecords(response, err)
+			return err
 		},
 	}
 	for _, step := range steps {

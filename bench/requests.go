@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,15 +40,13 @@ func stored(response *kmsg.ProduceResponse, err error) error {
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
 
-// gotRecords fails unless a Fetch from one partition has brought some.
-func gotRecords(response *kmsg.FetchResponse, err error) error {
-	if err != nil {
-		return err
+// gotRecords reads the answer to a Fetch from one partition.
+func gotRecords(response *kmsg.FetchResponse, err error) (bool, error) {
+	if err != nil || len(response.Topics) == 0 {
+		return false, err
 	}
-	if len(response.Topics) == 0 || len(response.Topics[0].Partitions[0].RecordBatches) == 0 {
-		return fmt.Errorf("no records in %+v", response)
-	}
-	return nil
+	p := response.Topics[0].Partitions[0]
+	return len(p.RecordBatches) > 0, kerr.ErrorForCode(cmp.Or(response.ErrorCode, p.ErrorCode))
 }
 
 // A batchShape describes the record batches of a topic.

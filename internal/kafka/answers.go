@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
@@ -18,6 +20,7 @@ const (
 	unansweredWeight = 1
 	lightWeight      = 16
 	heavyWeight      = 128
+	clusterWeight    = 1024 // The answer may describe the whole cluster.
 	maxRequestBytes  = 32 << 20
 )
 
@@ -56,8 +59,11 @@ func (s *session) enqueue(r *api.Request, startErr error) {
 		return
 	}
 	q, entry := &s.answers, queued{Request: r, weight: heavyWeight, bytes: r.Frame.Len()}
-	if r.Descriptor.Light {
+	switch d := r.Descriptor; {
+	case d.Light:
 		entry.weight = lightWeight
+	case d.Key == kmsg.Metadata.Int16(), d.Route == api.All:
+		entry.weight = clusterWeight
 	}
 	if r.WantsAnswer() {
 		q.due = append(q.due, entry)
@@ -160,7 +166,7 @@ func (s *session) write(r *api.Request) int {
 	if m == nil {
 		throttleResponse(r)
 		m = wire.NewResponse(r.API, r.Correlation)
-		m.B = r.Response.AppendTo(m.B)
+		m.B = r.Response.AppendTo(slices.Grow(m.B, r.AnswerMemory.Bytes()/(wire.Swell-1)))
 	}
 	wire.Seal(m)
 	size := m.Len()

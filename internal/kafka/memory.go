@@ -25,6 +25,8 @@ const (
 	producedCost     = 640
 	decodedByteCost  = 3
 	writtenBytesCost = 256 // An answer takes so much beside its bytes.
+	// lengthyCost is that of a request which takes some milliseconds.
+	lengthyCost = 4 << 20
 
 	// maxUnreadBytes of answers may wait for the client before we stop reading.
 	maxUnreadBytes = 1 << 20
@@ -64,6 +66,13 @@ func (s *session) charge(r *api.Request) error {
 	defer r.Frame.Memory().Unpark()
 	s.lock.Outside(func() { err = ledger.Reserve(s.ctx, &r.Memory, cost) })
 	return err
+}
+
+// takeTurnFor comes before the work on a request, which may be lengthy.
+func (s *session) takeTurnFor(r *api.Request) {
+	if r.Memory.Bytes() >= lengthyCost {
+		s.lock.Lengthy()
+	}
 }
 
 func (s *session) costOf(r *api.Request, entries int) int {

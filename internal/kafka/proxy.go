@@ -19,6 +19,7 @@ import (
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/filter"
 	"culvert/internal/kafka/route"
+	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/view"
 	"culvert/internal/kafka/wire"
@@ -75,6 +76,7 @@ type Proxy struct {
 	// clientLog is for lines that a client can cause at will.
 	clientLog  *slog.Logger
 	drainTurns drainTurns
+	turnstile  serial.Turnstile
 }
 
 // New returns a Proxy. It reaches for the cluster only once it runs.
@@ -93,7 +95,7 @@ func New(options Options) (*Proxy, error) {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.View.Advertise = cmp.Or(options.Advertise, options.View.Advertise)
 
-	p := &Proxy{options: options, clientLog: observe.NewLimitedLog(options.Log)}
+	p := &Proxy{options: options, turnstile: serial.NewTurnstile(), clientLog: observe.NewLimitedLog(options.Log)}
 	p.topology = topology.New(topology.Options{
 		Seeds: options.Seeds, Dial: options.Dial, Timeout: options.BrokerTimeout, ClusterID: options.ClusterID,
 		Login: ownLogin(options.Auth.Own), Observer: options.Observer, Log: options.Log,

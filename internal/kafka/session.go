@@ -91,7 +91,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
-	s.reader.Preview = s.previewFrame
+	s.reader.Preview, s.lock.Turnstile = s.previewFrame, p.turnstile
 	s.port = conn.Port()
 	s.owner = p.views.OwnerOf(s.port, conn.ServerName)
 	s.introduce(stranger)

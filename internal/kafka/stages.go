@@ -97,6 +97,7 @@ func (s *session) admit(r *api.Request) error {
 	}
 	s.proxy.options.Extra.Requests.Earn()
 	if !d.Scanned && r.Version <= d.Max {
+		s.takeTurnFor(r)
 		r.Decoded, err = r.DecodeRequest()
 		if err != nil {
 			return badInput{err}
@@ -104,6 +105,7 @@ func (s *session) admit(r *api.Request) error {
 	}
 	s.awaitTurn(r)
 	s.followOwner()
+	s.takeTurnFor(r)
 	if s.stopped {
 		return context.Canceled
 	}

@@ -64,14 +64,13 @@ func (l *Ledger) Borrows() bool { return l != nil && l.Held() > l.share }
 // Scarce reports whether so much of the budget is lent that buffers should be small.
 func (l *Ledger) Scarce() bool { return l != nil && l.budget.borrowed.Load() > l.budget.Limit()/4 }
 
-// Room returns by how many bytes the ledger can surely grow now.
+// Room returns by how many bytes the ledger can grow now, unless it WaitsFor a broker.
 func (l *Ledger) Room() int {
 	if l == nil {
 		return math.MaxInt
 	}
 	held := l.held.Load()
-	owed := max(l.loan(held), l.backlog.Load().size())
-	return int(max(l.share-held, 0) + max(l.budget.free()-owed, 0)/2)
+	return int(max(l.share-held, 0) + max(l.budget.free()-l.loan(held), 0)/2)
 }
 
 // Exhausted reports whether this ledger has all that it may have for now. Its
@@ -124,7 +123,8 @@ func (l *Ledger) Reserve(ctx context.Context, h *Hold, bytes int) error {
 func (l *Ledger) loan(held int64) int64 { return max(held-l.share, 0) }
 
 // need returns how much must be free for the ledger to grow by so many bytes:
-// what it would borrow for them, and once more its whole loan, or its broker's backlog.
+// what it would borrow for them, its whole loan once more, and its broker's whole
+// backlog. So room is left for lighter clients, and for those of other brokers.
 func (l *Ledger) need(bytes int) int64 {
 	held := l.held.Load()
 	after := l.loan(held + int64(bytes))
@@ -132,7 +132,10 @@ func (l *Ledger) need(bytes int) int64 {
 		return 0
 	}
 	more := after - l.loan(held)
-	return more + max(after, l.backlog.Load().size()+more)
+	if backlog := l.backlog.Load(); backlog != nil {
+		return more + after + backlog.bytes.Load() + more
+	}
+	return more + after
 }
 
 // add counts bytes, which are negative for a release, and returns the change in the loan.

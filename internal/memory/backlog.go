@@ -14,15 +14,8 @@ func (b *backlog) add(bytes int64) {
 	}
 }
 
-func (b *backlog) size() int64 {
-	if b == nil {
-		return 0
-	}
-	return b.bytes.Load()
-}
-
 // WaitsFor names the broker that must act before the ledger's memory is free
-// again, or none. Ledgers that wait for one broker borrow as if they were one,
+// again, or none. The loans that wait for one broker must leave as much free,
 // so a slow broker ties up half of the budget at most, however many clients it has.
 func (l *Ledger) WaitsFor(broker string) {
 	if l == nil {
@@ -54,7 +47,7 @@ func (b *Budget) backlogOf(broker string) *backlog {
 func (b *Budget) Backlogs() map[string]int64 {
 	sizes := map[string]int64{}
 	for broker, found := range b.backlogs.Range {
-		if size := found.(*backlog).size(); size != 0 {
+		if size := found.(*backlog).bytes.Load(); size != 0 {
 			sizes[broker.(string)] = size
 		}
 	}

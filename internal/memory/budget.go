@@ -15,8 +15,8 @@
 //   - A ledger has a share of its own, which comes on top of the budget.
 //   - It borrows more from the budget only if as much stays free as it has then
 //     borrowed. So the heaviest stop first, and leave room for any lighter one.
-//   - Ledgers that wait for the same broker borrow as one, by that rule. So a slow
-//     broker leaves room for the others.
+//   - As much again must stay free as all have borrowed who wait for its broker. So
+//     a slow broker leaves room for the others.
 //   - One ledger at a time may overdraw, outside the budget. So a frame of any size
 //     gets through in the end, and takes nothing from the others.
 //

@@ -99,7 +99,12 @@ func TestASlowBrokerLeavesRoomForTheOthers(t *testing.T) {
 		if !healthy.granted() {
 			t.Error("a write to another broker waits")
 		}
+		light := write("slow", maxShare+200<<10)
+		if !light.granted() {
+			t.Error("a lighter write to the same broker waits")
+		}
 		healthy.Release()
+		light.Release()
 		first.Release()
 		if !waiting[0].granted() || waiting[1].granted() {
 			t.Error("room for one did not admit the oldest, and it alone")

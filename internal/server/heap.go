@@ -52,9 +52,9 @@ func tendHeap(ctx context.Context, budgets *memory.Budgets) {
 	}
 }
 
-// heapLimit leaves room for garbage of half the budget. It stays a quarter above
+// heapLimit leaves room for garbage of a quarter of the budget. It stays a quarter above
 // what is live, since with many connections a fixed limit would make the collector
 // run without a pause, and free nothing.
 func heapLimit(budget, live int64) int64 {
-	return max(budget+budget/2, live+live/4) + runtimeBytes
+	return max(budget+budget/4, live+live/4) + runtimeBytes
 }

@@ -13,7 +13,7 @@ func TestGosMemoryLimitFollowsTheBudgetUnlessItIsGiven(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
-	for given, want := range map[string]int64{"": 416 << 20, "off": math.MaxInt64} {
+	for given, want := range map[string]int64{"": 352 << 20, "off": math.MaxInt64} {
 		t.Setenv("GOMEMLIMIT", given)
 		debug.SetMemoryLimit(math.MaxInt64)
 		tendHeap(once, memory.NewBudgets(256<<20))

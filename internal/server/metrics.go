@@ -25,6 +25,7 @@ var (
 	memoryUsed    = describe("culvert_memory_used_bytes", "Bytes held in transit.", "direction")
 	memoryLimit   = describe("culvert_memory_limit_bytes", "Bytes that connections may borrow beyond their own shares.", "direction")
 	memoryWaiting = describe("culvert_memory_waiting", "Readers that wait for memory.", "direction")
+	memoryBacklog = describe("culvert_memory_backlog_bytes", "Borrowed bytes that wait for one broker.", "direction", "address")
 	memoryWait    = describe("culvert_memory_wait_seconds_total", "Time that readers have waited for memory.", "direction")
 )
 
@@ -61,6 +62,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		send(memoryUsed, gauge, float64(budget.Used()), direction)
 		send(memoryLimit, gauge, float64(budget.Limit()), direction)
 		send(memoryWaiting, gauge, float64(budget.Waiting()), direction)
+		for broker, bytes := range budget.Backlogs() {
+			send(memoryBacklog, gauge, float64(bytes), direction, broker)
+		}
 		send(memoryWait, counter, budget.Waited().Seconds(), direction)
 	}
 	for _, l := range listeners {

@@ -22,12 +22,16 @@ import (
 // Lock guards one client's state. Except for Enter and Do, its methods and
 // those of its Tasks are called only while it is held.
 type Lock struct {
+	// Turnstile is for Lengthy. It may be nil, and is set before the first step.
+	Turnstile Turnstile
+
 	mu      sync.Mutex
 	changed sync.Cond
 	now     time.Time
 	tasks   []*Task // They are sorted by turn.
 	anyDue  bool
 	stopped bool
+	lengthy bool // This step has a turn at the Turnstile.
 	dirty   []*buffer.Writer
 }
 
@@ -40,6 +44,7 @@ func (l *Lock) Enter() {
 // Leave ends a step.
 func (l *Lock) Leave() {
 	l.runTasks()
+	l.endLengthy()
 	var room [8]*buffer.Writer
 	dirty := append(room[:0], l.dirty...)
 	clear(l.dirty)

@@ -15,6 +15,9 @@ import (
 // checkClientID marks the request with which a lane checks its broker's cluster.
 const checkClientID = "culvert-check"
 
+// lengthyBytes is the size of an answer that takes some milliseconds to decode.
+const lengthyBytes = 256 << 10
+
 // run is the start of the lane's life, which goes on in read and ends in close.
 func (l *Lane) run(as wire.Identity, patience time.Duration) {
 	conn, err := l.dial(as, patience)
@@ -151,6 +154,9 @@ func (l *Lane) read() {
 func (l *Lane) receiveAll(frame *buffer.Frame) (renew bool, err error) {
 	l.pool.config.Lock.Enter()
 	defer l.pool.config.Lock.Leave()
+	if l.conn.Reader.Swell > 0 && frame.Len() >= lengthyBytes {
+		l.pool.config.Lock.Lengthy()
+	}
 	for err = l.receive(frame); err == nil && l.conn.Reader.Buffered(); {
 		frame, err = l.conn.Reader.Next(l.ctx)
 		if err == nil {
