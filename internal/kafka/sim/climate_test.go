@@ -28,6 +28,10 @@ func (w *world) troubles() (actors []func(*rand.Rand)) {
 	case lying:
 		w.cluster.Brokers[1].FreezeMetadata(w.topic) // This one never mends.
 		return []func(*rand.Rand){w.moveRoles, w.estrange}
+	case crowded:
+		w.proxy.Options.Budgets.Resize(crowdedBudget)
+		neighbours := w.proxy.Neighbours(256 << 10)
+		return []func(*rand.Rand){w.breakLinks, w.moveRoles, func(random *rand.Rand) { w.addNeighbours(neighbours, random) }}
 	case slow:
 		actors = []func(*rand.Rand){w.breakLinks, w.exhaustDescriptors}
 	case stormy:

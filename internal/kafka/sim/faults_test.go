@@ -126,7 +126,7 @@ func (w *world) deposeLeader(call *kafkatest.Call) kmsg.Response {
 	if !ok {
 		return nil
 	}
-	if answer := &response.Topics[0].Partitions[0]; request.Acks == -1 && answer.ErrorCode == 0 {
+	if answer := &response.Topics[0].Partitions[0]; call.ClientID != kafkatest.NeighbourID && request.Acks == -1 && answer.ErrorCode == 0 {
 		if successor := w.depose.Swap(nil); successor != nil {
 			value := unpadded(kafkatest.Values(request.Topics[0].Partitions[0].Records))[0]
 			w.model.update(func() { w.model.writes[value].deposed = true })
