@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -97,6 +98,22 @@ func TestPausedConsumerSurvivesATwinThatLooksUpOverHTTP(t *testing.T) {
 			return client
 		}
 		p.survivesPause(create(1), func() { create(40) })
+	})
+}
+
+func TestFrozenSeedHoldsUpOnlyTheFirstRequests(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		r.serveWeb(web0, describing)
+		r.serveWeb(web1, describing)
+		p := r.webProxy(pulsar.Options{}, web0, web1)
+		r.network.At(web0).Freeze()
+		time.AfterFunc(time.Minute, r.network.At(web0).Restore)
+		get := func() { r.fetch(http.StatusOK, http.MethodGet, p.address, "/status.html", nil) }
+		var first sync.WaitGroup
+		first.Go(func() { r.takes(time.Minute, time.Minute, get) })
+		time.Sleep(4 * time.Second)
+		r.takes(0, 0, get)
+		first.Wait()
 	})
 }
 

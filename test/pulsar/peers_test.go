@@ -11,6 +11,8 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
+	"culvert/internal/pulsar/pulsartest"
+	"culvert/internal/pulsar/wire"
 	"culvert/test/harness"
 )
 
@@ -28,7 +30,8 @@ func TestTwoClusters(t *testing.T) {
 	c.ours.admin(t, http.MethodPut, "clusters/peer", c.peerAt(c.peer.broker(0)))
 	c.ours.admin(t, http.MethodPost, "clusters/test/peers", `["peer"]`)
 	c.ours.admin(t, http.MethodPost, "tenants/public", `{"allowedClusters": ["test", "peer"]}`)
-	c.ours.admin(t, http.MethodPut, "namespaces/public/theirs", `{"replication_clusters": ["peer"]}`)
+	c.ours.admin(t, http.MethodPut, "namespaces/public/theirs", "")
+	c.ours.admin(t, http.MethodPost, "namespaces/public/theirs/replication", `["peer"]`)
 	c.peer.admin(t, http.MethodPut, "namespaces/public/theirs", "")
 
 	// Our brokers name the peer by one address, which only a direct client may be able to reach.
@@ -39,6 +42,7 @@ func TestTwoClusters(t *testing.T) {
 	} {
 		c.ours.admin(t, http.MethodPost, "clusters/peer", c.peerAt(way.peer))
 		c.ours.admin(t, http.MethodPost, "clusters/test/migrate?migrated=false", c.peerAt(way.peer))
+		c.awaitRedirect(t, way.peer)
 		t.Run("peer, "+way.name, func(t *testing.T) { c.testPeer(t, way.url) })
 		t.Run("migration, "+way.name, func(t *testing.T) { c.testMigration(t, way.url) })
 	}
@@ -53,6 +57,21 @@ func TestTwoClusters(t *testing.T) {
 
 func (c twoClusters) peerAt(broker string) string {
 	return fmt.Sprintf(`{"serviceUrl": "http://%s", "brokerServiceUrl": "pulsar://%s"}`, c.peer.hidden(httpPorts), broker)
+}
+
+// awaitRedirect waits until both our brokers send the peer's topics to the given address.
+func (c twoClusters) awaitRedirect(t *testing.T, peer string) {
+	t.Helper()
+	for broker := range 2 {
+		conn := connect(t, c.ours.broker(broker), wire.NewConnect("test", "", ""))
+		harness.Eventually(t, "a redirect to the peer", func() error {
+			found, err := pulsartest.Call(conn, wire.NewLookup(1, "persistent://public/theirs/t", false))
+			if url := found.Body.Text(wire.FoundURL); err == nil && url != "pulsar://"+peer {
+				err = fmt.Errorf("the topic is at %s", url)
+			}
+			return err
+		})
+	}
 }
 
 // testPeer writes to the peer, and then to our own topics while our brokers stand still.

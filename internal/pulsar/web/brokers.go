@@ -23,6 +23,8 @@ const (
 	// brokerIdleTimeout ends an unused connection before a broker does, at 30 s.
 	brokerIdleTimeout = 20 * time.Second
 	maxIdlePerBroker  = 32
+	// slowAnswer is how long a seed may take before later requests start at the next.
+	slowAnswer = 3 * time.Second
 )
 
 // brokerError is the loss of a broker, or the failure to reach one.
@@ -45,7 +47,7 @@ type brokers struct {
 	allowed   target.Rules
 	extra     *extra.Budget
 	transport *http.Transport
-	// preferred is the seed that requests start at. It moves on when that one fails.
+	// preferred is the seed that requests start at. It moves on when that one fails or is slow.
 	preferred atomic.Int32
 	// filed counts the bytes of all bodies that are kept in files for a redirect.
 	filed atomic.Int64
@@ -114,11 +116,14 @@ func (b *brokers) start(request *http.Request, body *spool) (response *http.Resp
 		n := (first + i) % len(b.seeds)
 		to := *request.URL
 		to.Scheme, to.Host = b.seeds[n].Scheme, b.seeds[n].Host
+		moveOn := func() { b.preferred.CompareAndSwap(int32(n), int32((n+1)%len(b.seeds))) }
+		slow := time.AfterFunc(slowAnswer, moveOn)
 		response, err = b.attempt(request, &to, body)
+		slow.Stop()
 		if err == nil {
 			return response, nil
 		}
-		b.preferred.CompareAndSwap(int32(n), int32((n+1)%len(b.seeds)))
+		moveOn()
 		_, unsent := errors.AsType[dialError](err)
 		if request.Context().Err() != nil || !unsent && request.Method != http.MethodGet && request.Method != http.MethodHead {
 			break
