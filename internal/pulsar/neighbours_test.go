@@ -14,13 +14,13 @@ import (
 	"culvert/internal/pulsar/wire"
 )
 
-func message(kind wire.Type, id uint64, bytes int) []byte {
-	return pulsartest.FrameWith(about(kind, id), make([]byte, bytes))
+func message(kind wire.Type, bytes int) []byte {
+	return pulsartest.FrameWith(about(kind, 1), make([]byte, bytes))
 }
 
 func TestNeighboursDelayNobody(t *testing.T) {
 	const budget, crowd = 16 << 20, 30
-	large := map[wire.Type][]byte{wire.Send: message(wire.Send, 1, 1<<20), wire.Delivery: message(wire.Delivery, 1, 1<<20)}
+	large := map[wire.Type][]byte{wire.Send: message(wire.Send, 1<<20), wire.Delivery: message(wire.Delivery, 1<<20)}
 	for name, misbehave := range map[string]func(client, broker *pulsartest.Peer){
 		"producers on a slow broker": func(client, broker *pulsartest.Peer) {
 			memnet.LinkOf(broker.Conn).Up.StallAfter(0)
@@ -56,9 +56,9 @@ func TestNeighboursDelayNobody(t *testing.T) {
 				client := p.connect(hello("c").WithText(wire.ConnectBroker, broker1))
 				r.takes(0, 0, func() {
 					r.granted(client.Call(producer("p", wire.AccessShared)))
-					client.SendRaw(message(wire.Send, 1, 100<<10))
+					client.SendRaw(message(wire.Send, 100<<10))
 					r.granted(client.First(wire.SendReceipt))
-					r.PeersOf("c")[0].SendRaw(message(wire.Delivery, 1, 100<<10))
+					r.PeersOf("c")[0].SendRaw(message(wire.Delivery, 100<<10))
 					r.granted(client.First(wire.Delivery))
 				})
 			})
@@ -68,7 +68,7 @@ func TestNeighboursDelayNobody(t *testing.T) {
 
 func TestSlowBrokerLeavesMemoryForAnother(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20), Seeds: pulsartest.Brokers}), message(wire.Send, 1, 1<<20)
+		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20), Seeds: pulsartest.Brokers}), message(wire.Send, 1<<20)
 		for n := range 30 {
 			name := fmt.Sprint("neighbour ", n)
 			client := p.connect(data(name, 0))
@@ -84,7 +84,7 @@ func TestSlowBrokerLeavesMemoryForAnother(t *testing.T) {
 
 func TestClientsLostInMidFrameMakeWayForALargeMessage(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20)}), message(wire.Send, 1, 5<<20)
+		p, large := r.proxy(pulsar.Options{Budgets: memory.NewBudgets(16 << 20)}), message(wire.Send, 5<<20)
 		for range 3 {
 			lost := p.connect(data("lost", 600))
 			lost.SendRaw(large[:len(large)-1])
@@ -106,7 +106,7 @@ func TestSlowBrokerHoldsUpNoOtherOfARoutedClient(t *testing.T) {
 		slow := memnet.LinkOf(r.legWith(broker0, wire.Producer).Conn)
 		slow.Up.StallAfter(0)
 		for range 200 {
-			client.SendRaw(message(wire.Send, 1, 100<<10))
+			client.SendRaw(message(wire.Send, 100<<10))
 		}
 		client.Send(about(wire.Send, 2))
 		r.takes(0, 0, func() { r.granted(client.First(wire.SendReceipt)) })
@@ -156,17 +156,28 @@ func TestRegistrationsDrawOnTheBudget(t *testing.T) {
 	})
 }
 
-func TestCountsAreRefusedBeforeTheyReachABroker(t *testing.T) {
-	scripted(t, pulsartest.Settings{StoreDelay: time.Minute}, func(r *rig) {
+func TestTooManyRangesAreRefused(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
 		client, claim := r.proxy(pulsar.Options{}).connect(data("c", 0)), consumer(wire.SubKeyShared)
 		ranges := strings.Repeat(string(wire.Message{}.WithMessage(wire.KeySharedRanges, nil)), 1<<16+1)
 		claim.Body = claim.Body.WithText(wire.SubscribeKeyShared, ranges)
 		r.refused(client.Call(claim), wire.NotAllowedError)
+		if len(r.at(broker0, wire.Subscribe)) != 0 {
+			r.Error("the request was sent on")
+		}
+	})
+}
 
-		client.StartAs(0, about(wire.CloseProducer, 1))
-		r.refused(client.StartAs(0, about(wire.CloseProducer, 2))(), wire.NotAllowedError)
-		if len(r.at(broker0, wire.Subscribe)) != 0 || len(r.at(broker0, wire.CloseProducer)) != 1 {
-			r.Error("a refused request was sent on")
+func TestRepeatedRequestIDHoldsMemoryOnce(t *testing.T) {
+	silent := pulsartest.Settings{Intercept: func(_ *pulsartest.Peer, cmd wire.Command) bool { return cmd.Type == wire.Producer }}
+	scripted(t, silent, func(r *rig) {
+		client := r.proxy(pulsar.Options{}).connect(data("c", 0))
+		client.StartAs(1, wire.Command{Type: wire.NewTxn})
+		client.StartAs(1, wire.Command{Type: wire.NewTxn})
+		client.StartAs(2, producerOf("t", 1))
+		r.refused(client.StartAs(2, producerOf("t", 2))(), wire.NotAllowedError)
+		if len(r.at(broker0, wire.NewTxn)) != 2 || len(r.at(broker0, wire.Producer)) != 1 {
+			r.Error("want the transaction's request repeated, and only the first claim sent on")
 		}
 	})
 }

@@ -93,10 +93,11 @@ func (r *relay) admit(req *request, p link.Packet) {
 
 // objection returns the reason why a request cannot be taken on, or nil.
 func (r *relay) objection(req *request, cmd wire.Command) *wire.Refusal {
+	earlier := r.requests[req.id]
 	entries, entryBytes := r.owner.Size()
 	scarce := entryBytes+r.requestBytes+len(cmd.Body) > assuredBytes && !r.account.Requests.HasRoom(&req.hold, len(cmd.Body))
 	switch {
-	case r.requests[req.id] != nil:
+	case earlier != nil && (earlier.leg == nil || earlier.entry != nil):
 		return errSameID
 	case owners.Ranges(cmd) > owners.MaxRanges:
 		return errRanges
@@ -123,6 +124,9 @@ func (r *relay) forget(req *request) {
 }
 
 func (r *relay) record(req *request, cmd wire.Command) {
+	if earlier := r.requests[req.id]; earlier != nil { // A client may repeat a transaction's request under its id.
+		r.forget(earlier)
+	}
 	r.requests[req.id] = req
 	r.charge(req, requestOverhead)
 	req.needsLookup = r.needsLookup(cmd)

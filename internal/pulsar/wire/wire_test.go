@@ -72,7 +72,8 @@ func TestRefusalUsesTheRequestsOwnResponse(t *testing.T) {
 }
 
 func TestParseDoesNotAllocate(t *testing.T) {
-	frame := append(Command{Send, Message{}.WithUint(1, 3).WithUint(2, 99)}.Frame()[SizeBytes:], make([]byte, 1024)...)
+	frame := Command{Send, Message{}.WithUint(1, 3).WithUint(2, 99)}.Frame()[SizeBytes:]
+	frame = append(frame, make([]byte, 1024)...)
 	if n := testing.AllocsPerRun(100, func() { _, _ = Parse(frame) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
