@@ -41,8 +41,12 @@ func TestAClientThatStopsReadingCostsBoundedMemory(t *testing.T) {
 			s.Net.At(s.proxy.Address).SetBufferBytes(4 << 10)
 			s.client = s.proxy.Connect()
 			const most = 20_000
-			if sent := s.flood(request(s), most); sent == most || s.proxy.BudgetUsed() > 16<<20 {
-				s.Errorf("Culvert took %d requests and holds %d bytes", sent, s.proxy.BudgetUsed())
+			asked := request(s)
+			answerBytes := len(s.Brokers[0].Connect().Do(asked).AppendTo(nil))
+			// The requests that wait in the socket's buffer cost Culvert nothing.
+			taken := s.flood(asked, most) - (4<<10)/len(kafkatest.Encode(s.client.ID, 0, asked))
+			if taken > max(2<<20/answerBytes, 64) || s.proxy.BudgetUsed() > 4<<20 {
+				s.Errorf("Culvert took %d requests for %d bytes each, and holds %d bytes", taken, answerBytes, s.proxy.BudgetUsed())
 			}
 			s.within(atOnce, "another client's write", func() { s.wantOK(s.proxy.Connect().Do(s.topic.Write("a", 0)), 0) })
 			s.wantNoBrokerDown()
