@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -70,6 +71,7 @@ func TestASessionOutlivesMovesAndRestarts(t *testing.T) {
 		id := consumer.ID
 		for round := range int64(3) {
 			s.rotate()
+			synctest.Wait()
 			s.Brokers[round].Renumber()
 			s.topic.Append(0, "a")
 			for deadline := time.Now().Add(2 * time.Second); consumer.position[0] == round; {

@@ -3,8 +3,10 @@ package kafkatest
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -79,12 +81,21 @@ func (b *Broker) Start() {
 	})
 }
 
-// Renumber restarts the broker under the same name at another IP address.
+// Renumber restarts the broker under the same name at another IP address. It
+// listens there before it hangs up, so that no dial finds it down in between.
 func (b *Broker) Renumber() {
-	b.Stop()
+	b.cluster.mu.Lock()
+	old, conns := b.listener, slices.Collect(maps.Values(b.conns))
+	b.cluster.mu.Unlock()
 	b.machines++
 	b.cluster.Net.SetName(b.door.host(), fmt.Sprintf("10.1.%d.%d", b.ID, b.machines%256))
 	b.Start()
+	if old != nil {
+		_ = old.Close()
+	}
+	for _, hangUp := range conns {
+		hangUp()
+	}
 }
 
 // Relocate restarts the broker under the same id with another name and IP address.
