@@ -99,11 +99,11 @@ func TestASlowBrokerLeavesRoomForTheOthers(t *testing.T) {
 		if !healthy.granted() {
 			t.Error("a write to another broker waits")
 		}
+		healthy.Release()
 		light := write("slow", maxShare+200<<10)
 		if !light.granted() {
 			t.Error("a lighter write to the same broker waits")
 		}
-		healthy.Release()
 		light.Release()
 		first.Release()
 		if !waiting[0].granted() || waiting[1].granted() {

@@ -50,9 +50,10 @@ type listener struct {
 	service  *service
 	// inherited are the predecessor's brokerSockets.
 	brokerSockets, inherited brokerSockets
-	// These two last for as long as the socket.
+	// These last for as long as the socket.
 	rules *rule.Live
 	extra extra.Budgets
+	dials *transport.Dials
 }
 
 // service is the part of a listener that its clients depend on. It outlasts each
@@ -61,9 +62,11 @@ type service struct {
 	transport.Service
 	observer *observe.Listener
 	dialer   atomic.Pointer[transport.Dialer]
+	dials    *transport.Dials
 }
 
 func (s *service) dial(ctx context.Context, address string) (net.Conn, error) {
+	defer s.dials.Begin()()
 	return s.dialer.Load().Dial(ctx, address)
 }
 
@@ -87,16 +90,16 @@ func (p *process) equip(l, predecessor *listener) (err error) {
 		return err
 	}
 	l.dialer.Own = &p.own
-	l.rules, l.extra = new(rule.Live), extra.NewBudgets()
+	l.rules, l.extra, l.dials = new(rule.Live), extra.NewBudgets(), new(transport.Dials)
 	if predecessor != nil {
-		l.rules, l.extra = predecessor.rules, predecessor.extra
+		l.rules, l.extra, l.dials = predecessor.rules, predecessor.extra, predecessor.dials
 	}
 	if predecessor != nil && l.keepsClientsOf(predecessor) {
 		l.service = predecessor.service
 		return nil
 	}
 	info := observe.Info{Name: common.Name, Protocol: l.settings.Protocol(), Address: l.address(), Doctor: config.DoctorCommand(l.settings), Rehearsal: common.Rehearse}
-	l.service = &service{observer: observe.NewListener(info, log)}
+	l.service = &service{dials: l.dials, observer: observe.NewListener(info, log)}
 	l.service.observer.SetRules(l.rules)
 	l.service.Service, err = newService(l.settings, environment{
 		budgets: p.budgets, extra: l.extra, rules: l.rules, dial: l.service.dial, dialer: l.service.dialer.Load, observer: l.service.observer, log: log,
@@ -119,7 +122,7 @@ func subject(dialer *transport.Dialer) string {
 
 // start puts the listener's settings into effect.
 func (l *listener) start(log *slog.Logger) {
-	l.options.Service, l.options.Rules = l.service, l.rules
+	l.options.Service, l.options.Rules, l.options.Dials = l.service, l.rules, l.dials
 	l.rules.Replace(l.settings.Common().Rules.Plain())
 	l.service.dialer.Store(l.dialer)
 	defer func() { l.server.AcceptAlso(l.brokerSockets.without(nil)...) }()

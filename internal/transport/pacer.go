@@ -53,10 +53,11 @@ func NewPacer(log *slog.Logger) *Pacer {
 func (p *Pacer) Waited() time.Duration { return time.Duration(p.waited.Load()) }
 
 // wait returns when a listener may accept one client, or ctx has ended.
-func (p *Pacer) wait(ctx context.Context) {
+func (p *Pacer) wait(ctx context.Context, dials *Dials) {
 	if p == nil {
 		return
 	}
+	p.waitForBrokers(ctx, dials)
 	if p.busy() {
 		p.pause(ctx, busyPause)
 	}

@@ -56,6 +56,26 @@ func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
 	})
 }
 
+func TestNewcomersQueueWhileTheBrokersAreBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service, dials := newEcho(), new(Dials)
+		for range maxDials {
+			defer dials.Begin()()
+		}
+		pacer := &Pacer{busy: func() bool { return false }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		_, connect := startInMemory(t, Options{Service: service, Pacer: pacer, Dials: dials})
+		for range 100 {
+			connect("10.1.0.1")
+		}
+		time.Sleep(10*behindPause + time.Microsecond)
+		slowly := len(service.clients)
+		time.Sleep(dialCountsFor)
+		if all := len(service.clients); slowly != 10 || all != 100 {
+			t.Errorf("%d clients were accepted in 10 pauses, and %d once the dials were old", slowly, all)
+		}
+	})
+}
+
 func TestGoroutinesThatWaitForAProcessorMakeItBusy(t *testing.T) {
 	var spinners sync.WaitGroup
 	var stop atomic.Bool

@@ -35,6 +35,8 @@ type Options struct {
 	// Pacer makes newcomers queue while the process is overloaded. It may be nil,
 	// and Update does not change it.
 	Pacer *Pacer
+	// Dials lets the Pacer tell that the brokers are behind. The same holds for it.
+	Dials *Dials
 	// DrainTimeout is how long clients that were asked to leave may stay.
 	DrainTimeout time.Duration
 	// Log gets a line for each refused client, so it should limit their rate.
@@ -67,7 +69,7 @@ func Start(listener net.Listener, options Options) *Server {
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	s.Update(options)
 	s.accepting, s.endAccepting = context.WithCancel(s.ctx)
-	s.acceptors.Go(func() { s.accept(s.accepting, listener, options.Pacer) })
+	s.acceptors.Go(func() { s.accept(s.accepting, listener, options.Pacer, options.Dials) })
 	return s
 }
 
@@ -81,10 +83,10 @@ func (s *Server) AcceptAlso(listeners ...net.Listener) {
 			_ = old.Close()
 		}
 	}
-	pacer := s.options.Pacer
+	pacer, dials := s.options.Pacer, s.options.Dials
 	for _, listener := range listeners {
 		if !slices.Contains(s.others, listener) {
-			s.acceptors.Go(func() { s.accept(s.accepting, listener, pacer) })
+			s.acceptors.Go(func() { s.accept(s.accepting, listener, pacer, dials) })
 		}
 	}
 	s.others = listeners
@@ -136,9 +138,9 @@ func (s *Server) stopAccepting() {
 	s.acceptors.Wait()
 }
 
-func (s *Server) accept(ctx context.Context, listener net.Listener, pacer *Pacer) {
+func (s *Server) accept(ctx context.Context, listener net.Listener, pacer *Pacer, dials *Dials) {
 	for {
-		pacer.wait(ctx)
+		pacer.wait(ctx, dials)
 		conn, err := listener.Accept()
 		if err != nil && (ctx.Err() != nil || errors.Is(err, net.ErrClosed)) {
 			return

@@ -52,9 +52,10 @@ type Cluster struct {
 
 // Logins is what the clients of one listener share.
 type Logins struct {
-	options Options
-	cluster Cluster
-	tokens  delegations
+	options    Options
+	cluster    Cluster
+	tokens     delegations
+	scramUsers scramUsers
 	// noTokensAt is when a broker last said that it issues no delegation tokens, or nil.
 	noTokensAt atomic.Pointer[time.Time]
 }

@@ -18,7 +18,7 @@ func FuzzSignedWith(f *testing.F) {
 	f.Add("crayon", exampleOpening, exampleChallenge, exampleProof, exampleVerdict)
 	f.Add("crayon", exampleOpening, "r=x,s=!,i=0", exampleProof, "v=")
 	f.Fuzz(func(t *testing.T, password, opening, challenge, proof, verdict string) {
-		signed := signedWith(Scram256, password, round{[]byte(opening), []byte(challenge)}, round{[]byte(proof), []byte(verdict)})
+		signed := newScramKeys(Scram256, "", password).signed(round{[]byte(opening), []byte(challenge)}, round{[]byte(proof), []byte(verdict)})
 		example := opening == exampleOpening && challenge == exampleChallenge && proof == exampleProof && verdict == exampleVerdict
 		// HMAC pads its key with zeros.
 		if right := strings.TrimRight(password, "\x00") == "pencil"; signed && !right || example && password == "pencil" && !signed {

@@ -26,6 +26,9 @@ var (
 )
 
 func scramCredential(mechanism string, user franzscram.Auth) *Credential {
+	if !user.IsToken {
+		return fixed(newScramKeys(mechanism, user.User, user.Pass))
+	}
 	if mechanism == Scram512 {
 		return fixed(user.AsSha512Mechanism())
 	}
@@ -54,9 +57,15 @@ func (l *Logins) scramLanes(ctx context.Context, x *exchange) (*Credential, time
 			return nil, time.Time{}, fmt.Errorf("--scram-users: %w", err)
 		}
 	}
-	switch {
-	case password != "" && signedWith(x.mechanism, password, x.rounds[0], x.rounds[1]):
-		return scramCredential(x.mechanism, franzscram.Auth{User: user, Pass: password, IsToken: isToken}), time.Time{}, nil
+	var keys *scramKeys
+	if password != "" {
+		keys = l.scramUsers.keysOf(x.mechanism, user, password)
+	}
+	switch proved := keys != nil && keys.signed(x.rounds[0], x.rounds[1]); {
+	case proved && isToken:
+		return DelegationToken(x.mechanism, user, password), time.Time{}, nil
+	case proved:
+		return fixed(keys), time.Time{}, nil
 	case l.options.DelegationTokens && !isToken: // one token cannot create another
 		credential, end, err := l.tokens.credential(ctx, x.witness, x.mechanism, user)
 		l.noteTokens(err)
@@ -68,24 +77,19 @@ func (l *Logins) scramLanes(ctx context.Context, x *exchange) (*Credential, time
 	}
 }
 
-// signedWith reports whether the broker's signature under an exchange comes
-// from password, which is then the one that the client has proved.
-func signedWith(mechanism, password string, first, final round) bool {
+// signed reports whether the broker's signature under an exchange comes
+// from the password, which is then the one that the client has proved.
+func (k *scramKeys) signed(first, final round) bool {
 	opening, challenge := clientFirst.FindSubmatch(first.message), serverFirst.FindSubmatch(first.answer)
 	proof, verdict := clientFinal.FindSubmatch(final.message), serverFinal.FindSubmatch(final.answer)
 	if opening == nil || challenge == nil || proof == nil || verdict == nil {
 		return false
 	}
-	hash := scram.SHA256
-	if mechanism == Scram512 {
-		hash = scram.SHA512
-	}
 	// Whatever fails here ends in a signature that differs.
 	salt, _ := base64.StdEncoding.DecodeString(string(challenge[1]))
 	iterations, _ := strconv.Atoi(string(challenge[2]))
-	holder, _ := hash.NewClientUnprepped("", password, "")
-	keys, err := holder.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(salt), Iters: iterations})
-	signature := hmac.New(hash, keys.ServerKey)
+	keys, err := k.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(salt), Iters: iterations})
+	signature := hmac.New(hashOf(k.mechanism), keys.ServerKey)
 	_, _ = fmt.Fprintf(signature, "%s,%s,%s", opening[1], first.answer, proof[1])
 	return err == nil && hmac.Equal(verdict[1], base64.StdEncoding.AppendEncode(nil, signature.Sum(nil)))
 }
