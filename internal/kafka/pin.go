@@ -93,8 +93,16 @@ func (s *session) settlePinEarly() {
 // or returns "".
 func (p *Proxy) obstacle(cluster *topology.Snapshot) string {
 	cause, help := p.logins.Obstacle(cluster)
-	if cause == "" || p.options.View.PinsClients() {
+	if cause == "" || p.options.View.PerBroker() {
 		return ""
 	}
 	return cause + "; " + help
+}
+
+func (p *Proxy) logObstacle(obstacle string) {
+	if p.options.View.PinsClients() {
+		p.options.Log.Warn("only clients that name their broker before their login can use this listener", "cause", obstacle)
+	} else {
+		p.options.Log.Error("clients cannot log in through this listener", "cause", obstacle)
+	}
 }

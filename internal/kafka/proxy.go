@@ -115,11 +115,7 @@ func New(options Options) (*Proxy, error) {
 func (p *Proxy) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { p.views.Run(ctx) })
-	wg.Go(func() {
-		p.topology.Follow(ctx, p.obstacle, func(obstacle string) {
-			p.options.Log.Error("clients cannot log in through this listener", "cause", obstacle)
-		})
-	})
+	wg.Go(func() { p.topology.Follow(ctx, p.obstacle, p.logObstacle) })
 	p.topology.Run(ctx)
 	wg.Wait()
 }
@@ -137,7 +133,9 @@ func (p *Proxy) state() observe.State {
 	snapshot, leads := p.topology.Snapshot(), p.topology.Leaderships()
 	state := observe.State{Ready: snapshot.Ready(), Advertised: p.options.View.Advertise, ClusterID: snapshot.ClusterID}
 	state.Leaderless = leads[topology.NoBroker].Topics
-	state.Obstacle = p.obstacle(snapshot)
+	if !p.options.View.PinsClients() {
+		state.Obstacle = p.obstacle(snapshot)
+	}
 	onlySeeds := len(snapshot.Listed()) == 0
 	if !onlySeeds {
 		state.Ready = snapshot.ListedUp() // A seed can tell of the cluster, but takes no records.

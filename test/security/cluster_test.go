@@ -83,17 +83,25 @@ func password(user string) string { return user + "-secret" }
 
 func startCluster(t *testing.T) *cluster {
 	c := &cluster{ca: harness.NewCA(t)}
+	c.start(t, listeners, harness.KafkaOptions{Properties: append([]string{
+		"ssl.keystore.type=PEM", "ssl.keystore.location=" + c.ca.Issue(t, "kafka", "127.0.0.1").BothFile,
+		"ssl.truststore.type=PEM", "ssl.truststore.location=" + c.ca.CertFile,
+		"listener.name.mutual.ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/",
+		"delegation.token.secret.key=secret",
+	}, saslProperties()...)})
+	return c
+}
+
+// start starts the brokers, and gives each user its ACLs and its SCRAM passwords.
+func (c *cluster) start(t *testing.T, listeners []listener, options harness.KafkaOptions) {
 	if c.port, _ = strconv.Atoi(os.Getenv("KAFKA_PORT")); c.port == 0 {
 		c.port = harness.FreePorts(t, clusterPorts)
 		t.Setenv("KAFKA_PORT", strconv.Itoa(c.port))
 	}
-	c.Kafka = harness.StartKafka(t, harness.KafkaOptions{Unguarded: true, Properties: slices.Concat(c.listenerProperties(t), []string{
-		"ssl.keystore.type=PEM", "ssl.keystore.location=" + c.ca.Issue(t, "kafka", "127.0.0.1").BothFile,
-		"ssl.truststore.type=PEM", "ssl.truststore.location=" + c.ca.CertFile,
-		"listener.name.mutual.ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/",
+	options.Unguarded, options.Properties = true, slices.Concat(c.listenerProperties(t, listeners), []string{
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
-		"delegation.token.secret.key=secret",
-	}, saslProperties())})
+	}, options.Properties)
+	c.Kafka = harness.StartKafka(t, options)
 
 	admin := c.Admin(t)
 	for _, user := range []string{"alice", "bob", "carol", "culvert"} {
@@ -111,13 +119,12 @@ func startCluster(t *testing.T) *cluster {
 		}
 	}
 	c.catchUp(t)
-	return c
 }
 
 func (c *cluster) addr(ports int, id int32) string { return harness.Loopback(c.port + ports + int(id)) }
 
 // listenerProperties makes each listener advertise a trap, which only Culvert is told how to avoid.
-func (c *cluster) listenerProperties(t *testing.T) (properties []string) {
+func (c *cluster) listenerProperties(t *testing.T, listeners []listener) (properties []string) {
 	var traps []string
 	for _, id := range harness.BrokerIDs {
 		bound, protocols := "INTERNAL://"+c.addr(internalPorts, id), "INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"
@@ -163,8 +170,8 @@ func (c *cluster) topic(t *testing.T, user string) string {
 // catchUp waits until all brokers know of every change so far, which they learn in order.
 func (c *cluster) catchUp(t *testing.T) { c.topic(t, "nobody") }
 
-// proxy starts Culvert in front of one listener.
-func (c *cluster) proxy(t *testing.T, l listener, flags ...string) *harness.Culvert {
+// reach returns the arguments that put Culvert in front of one listener.
+func (c *cluster) reach(t *testing.T, l listener) []string {
 	t.Helper()
 	c.trap.Guard(t)
 	args := []string{"kafka", "--broker-timeout", "30s"}
@@ -172,7 +179,13 @@ func (c *cluster) proxy(t *testing.T, l listener, flags ...string) *harness.Culv
 		advertised := c.addr(l.ports+trapPorts, id)
 		args = append(args, "--brokers", advertised, "--dial-map", advertised+"="+c.addr(l.ports, id))
 	}
-	p := harness.StartCulvert(t, append(args, flags...)...)
+	return args
+}
+
+// proxy starts Culvert in front of one listener.
+func (c *cluster) proxy(t *testing.T, l listener, flags ...string) *harness.Culvert {
+	t.Helper()
+	p := harness.StartCulvert(t, append(c.reach(t, l), flags...)...)
 	t.Cleanup(func() {
 		if strings.Contains(p.Output(), "-secret") {
 			t.Error("Culvert logged a password")

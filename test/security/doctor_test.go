@@ -36,12 +36,12 @@ func (c *cluster) reaching(l listener) keys {
 	return settings
 }
 
-func doctor(t *testing.T, settings keys) (report string, err error) {
+func doctor(t *testing.T, settings keys, flags ...string) (report string, err error) {
 	lines := []string{"kafka:"}
 	for key, value := range settings {
 		lines = append(lines, fmt.Sprintf("  %s: %q", key, value))
 	}
-	output, err := exec.CommandContext(t.Context(), harness.Binary(t), "doctor", file(t, lines...)).CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), harness.Binary(t), append([]string{"doctor", file(t, lines...)}, flags...)...).CombinedOutput()
 	return string(output), err
 }
 

@@ -42,6 +42,9 @@ func TestListenerThatAdmitsNobodySaysSo(t *testing.T) {
 				if !strings.Contains(got, test.remedy) || test.remedy == "" && got != "" {
 					t.Errorf("the obstacle is %q, want %q in it", got, test.remedy)
 				}
+				if test.options.View.IDs == view.Real {
+					wantLogged(t, p, "only clients that name their broker")
+				}
 				if log := strings.Join(p.Log(), ""); strings.Count(log, "clients cannot log in") != min(len(got), 1) || !strings.Contains(log, got) {
 					t.Error("the log must name an obstacle once, and otherwise none")
 				}

@@ -26,6 +26,10 @@ public final class Sessions {
     private Sessions() {}
 
     public static void main(String[] args) throws Exception {
+        Thread.setDefaultUncaughtExceptionHandler((thread, e) -> {
+            e.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         ExecutorService threads = Executors.newCachedThreadPool();
         List<Future<Boolean>> results = new ArrayList<>();
         for (String file : List.of(args).subList(1, args.length)) {
