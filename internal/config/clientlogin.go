@@ -34,7 +34,8 @@ func (c clientConfig) applyLogin(s *SASL) error {
 	case "":
 		return problem(clientConfigSetting, "it has no sasl.mechanism, which to a client means Kerberos; add one that Culvert supports, such as PLAIN")
 	default:
-		return problem(clientConfigSetting, "Culvert cannot log in by %s; set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM", s.SASLMechanism)
+		return problem(clientConfigSetting, "Culvert cannot log in by %s; set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM, "+
+			"or leave the login to the clients with --name-per-broker or --port-per-broker", s.SASLMechanism)
 	}
 	// A client does not read the keys of other mechanisms either.
 	c.under("sasl.kerberos.")
