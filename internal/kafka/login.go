@@ -12,6 +12,7 @@ import (
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
+	"culvert/internal/kafka/relay"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
@@ -30,6 +31,8 @@ var (
 type login struct {
 	// gate belongs to the reading goroutine, which also uses it outside the lock.
 	gate *auth.Gate
+	// relay is made as soon as the client may be pinned, since a task can pin it but cannot make one.
+	relay *relay.Relay
 
 	watcher  *serial.Task
 	deadline time.Time // It is zero once it is known that no login is due.
@@ -41,12 +44,12 @@ type login struct {
 // openLogin gives a new session its gate.
 func (s *session) openLogin() {
 	s.login = login{gate: s.proxy.logins.NewGate(), watcher: s.lock.NewTask(serial.Watching, s.watchLogin)}
+	s.reader.Relent = s.settlePinEarly
 	s.lock.Do(func() {
 		s.startLoginClock()
 		if s.login.gate.Shut() {
 			// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
 			s.reader.MaxBytes, s.reader.Ledger = min(s.reader.MaxBytes, transport.LoginBytes), nil
-			s.reader.Relent = s.settlePinEarly
 		}
 	})
 }
@@ -172,6 +175,9 @@ func (s *session) relayBareLogin(frame *buffer.Frame) error {
 
 func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
 	s.waitForBrokers(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
+	if s.login.relay == nil && s.login.gate.PerhapsOver() {
+		s.login.relay = s.newRelay()
+	}
 	if err == nil && s.login.gate.Over() {
 		// The client must not hear of a success at the wrong broker, or it would
 		// send records that nobody answers for.

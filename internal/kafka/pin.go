@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
@@ -39,8 +38,12 @@ func (s *session) loginClient() auth.Client {
 
 // pin makes the connection on which the client has logged in its only lane.
 func (s *session) pin() {
-	s.viewFixed, s.client.Pinned = true, true
-	s.relay = relay.New(s.engine.Config, s.login.gate.Pin(), relay.Options{
+	s.relay, s.viewFixed, s.client.Pinned = s.login.relay, true, true
+	s.relay.Adopt(s.login.gate.Pin())
+}
+
+func (s *session) newRelay() *relay.Relay {
+	return relay.New(s.engine.Config, relay.Options{
 		Rack: s.proxy.options.Rack, Responses: &s.account.Responses, Quota: s.conn.Pass.BytesPerSecond, Close: s.cancel,
 		Unplaced: func(r *api.Request) {
 			s.proxy.clientLog.Warn("refused a request for one broker, since the client has not said which",
@@ -58,7 +61,6 @@ func (s *session) settlePin() error {
 	if s.relay == nil {
 		return nil
 	}
-	first := !s.pinSettled
 	s.wait(s.relay.Checked)
 	s.followOwner()
 	switch meant, got := s.client.View.Meant(), s.relay.Broker(); {
@@ -72,10 +74,7 @@ func (s *session) settlePin() error {
 		return fmt.Errorf("the cluster has no broker %d", meant)
 	case meant != topology.NoBroker && meant != got:
 		return fmt.Errorf("it logged in before Culvert knew the way to broker %d, and must connect again", meant)
-	case first && got >= 0:
-		s.observer.SetBroker(strconv.Itoa(int(got)))
 	}
-	s.pinSettled = true
 	return nil
 }
 

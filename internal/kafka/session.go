@@ -77,7 +77,6 @@ type session struct {
 	// What earlier requests mean for the next.
 	clusterSeen   bool // Some broker has answered.
 	pinnable      bool // The client's view lets it do with one lane.
-	pinSettled    bool // Its only lane has been checked.
 	viewFixed     bool // The client may have been told about brokers.
 	crowded       bool // The client sends urgent requests.
 	behindBarrier bool // The latest request must be done before another starts.

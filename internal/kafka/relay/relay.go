@@ -68,15 +68,19 @@ type Relay struct {
 	lastTopic wire.Topic
 }
 
-// New returns the Relay of a client that has logged in at the witness. Nothing
-// may be started until Checked reports true.
-func New(config route.Config, witness auth.Witness, options Options) *Relay {
+// New returns a Relay whose first call must be Adopt.
+func New(config route.Config, options Options) *Relay {
 	r := &Relay{Config: config, options: options}
-	r.lane = config.Pool.Adopt(witness.Broker, witness.Conn, r.lose)
 	r.watcher = config.Lock.NewTask(serial.Watching, r.watch)
-	r.watcher.RunSoon()
-	r.noteSession(witness.Began, witness.Lifetime)
 	return r
+}
+
+// Adopt takes the connection on which the client has logged in. Only a renewal
+// may be started until Checked reports true.
+func (r *Relay) Adopt(witness auth.Witness) {
+	r.lane = r.Pool.Adopt(witness.Broker, witness.Conn, r.lose)
+	r.noteSession(witness.Began, witness.Lifetime)
+	r.watcher.RunSoon()
 }
 
 // Checked reports whether it is known if the broker accepts the client and

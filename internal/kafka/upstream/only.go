@@ -41,7 +41,8 @@ func (l *Lane) runAdopted(conn *wire.Conn) {
 	l.read()
 }
 
-// identify puts the listed broker in the place of a seed at the same address.
+// identify puts the listed broker in the place of a seed at the same address,
+// and reports which it is.
 func (l *Lane) identify() {
 	brokers := l.pool.config.Topology.Snapshot().Brokers
 	for i := range brokers {
@@ -49,6 +50,7 @@ func (l *Lane) identify() {
 			l.broker = b
 		}
 	}
+	l.pool.config.Observer.SetBroker(l.broker.Name())
 }
 
 // Opening reports whether the lane has neither opened nor closed yet.
