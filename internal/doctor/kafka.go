@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/auth"
@@ -126,8 +128,13 @@ func clientsOwnLogin(offered []string) string {
 
 func presentLogin(ctx context.Context, conn *wire.Conn, login *auth.Credential) error {
 	_, err := login.Login(ctx, conn)
-	if auth.IsRefusal(err) {
-		return &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism and its settings, or the file in --client-config."}
+	switch {
+	case auth.IsRefusal(err):
+		return &diagnosis{"refuses the login: " + err.Error(), "Check --sasl-mechanism, --sasl-username and --sasl-password, or the file in --client-config."}
+	case errors.Is(err, auth.ErrNoToken):
+		return &diagnosis{"cannot be shown a login: " + err.Error(), "Check --sasl-token-url, the client's id in --sasl-username and its secret in --sasl-password."}
+	case errors.Is(err, kerr.IllegalSaslState):
+		return &diagnosis{"expects no login on this port", "Remove --sasl-mechanism and its settings, or use the port of a SASL listener."}
 	}
 	return err
 }

@@ -105,9 +105,13 @@ func wantError(t *testing.T, what string, got, want error) {
 	}
 }
 
+// wantClosed lets Culvert first refuse a write as one that was never sent.
 func wantClosed(t *testing.T, conn *harness.Conn, topic string) {
 	t.Helper()
 	err := write(harness.Context(t), conn, topic)
+	if errors.Is(err, kerr.NotLeaderForPartition) {
+		err = write(harness.Context(t), conn, topic)
+	}
 	if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("a write was answered with %v, want a close", err)
 	}

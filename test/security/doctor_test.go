@@ -63,7 +63,7 @@ func testDoctorsAdvice(t *testing.T, c *cluster) {
 		"no TLS":            {secured.with(keys{"broker-tls-ca": ""}), "Add --broker-tls, and --broker-tls-ca", trusted.with(keys{"broker-tls": "true"})},
 		"needless TLS":      {c.reaching(shortSessions).with(scram).with(trusted), "remove --broker-tls and its options", keys{"broker-tls-ca": ""}},
 		"unknown authority": {secured.with(keys{"broker-tls-ca": stranger.CertFile}), "certificate in --broker-tls-ca", trusted},
-		"another name":      {secured.with(keys{"broker-tls-server-name": "other"}), "set --broker-tls-server-name to", keys{"broker-tls-server-name": "127.0.0.1"}},
+		"another name":      {secured.with(keys{"broker-tls-server-name": "other"}), "add --broker-tls-server-name kafka ", keys{"broker-tls-server-name": "kafka"}},
 		"no certificate":    {c.reaching(mutualTLS), "--broker-tls-cert and --broker-tls-key", certified},
 		"a stranger's certificate": {
 			c.reaching(mutualTLS).with(keys{"broker-tls-cert": stranger.Issue(t, "culvert").BothFile}), "--broker-tls-cert and --broker-tls-key", certified,

@@ -17,6 +17,9 @@ import (
 // assumedLifetime is that of an access token whose issuer states none.
 const assumedLifetime = time.Minute
 
+// ErrNoToken is wrapped by the failures of an Issuer.
+var ErrNoToken = errors.New("no token from --sasl-token-url")
+
 // Issuer gives out access tokens, as an OAuth server does.
 type Issuer interface {
 	Token(context.Context) (*oauth2.Token, error)
@@ -29,7 +32,7 @@ func OAuth(issuer Issuer, extensions map[string]string) *Credential {
 		start := time.Now()
 		token, err := issuer.Token(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("no token from --sasl-token-url: %w", err)
+			return nil, fmt.Errorf("%w: %w", ErrNoToken, err)
 		}
 		return &lease{secret: token.AccessToken, start: start, end: cmp.Or(token.Expiry, start.Add(assumedLifetime))}, nil
 	})
