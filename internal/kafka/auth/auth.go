@@ -56,6 +56,7 @@ type Logins struct {
 	cluster    Cluster
 	tokens     delegations
 	scramUsers scramUsers
+	turns      atomic.Uint32 // So many Kerberos logins have gone to a broker that was guessed.
 	// noTokensAt is when a broker last said that it issues no delegation tokens, or nil.
 	noTokensAt atomic.Pointer[time.Time]
 }

@@ -430,3 +430,51 @@ func TestPinnedClientReadsNothingThatARuleDenies(t *testing.T) {
 		s.wantServed(kmsg.ShareFetch, map[string]int{})
 	})
 }
+
+func TestPinnedShareSessionMeetsANewRule(t *testing.T) {
+	for _, denial := range []string{"topic=orders deny", "group=g deny", "api=ShareFetch deny"} {
+		runSecured(t, func(t *testing.T, s *secured) {
+			rules, next := new(rule.Live), s.Brokers[1]
+			c := s.at(s.portProxy(kafka.Options{Filters: filter.Options{Rules: rules}}), s.Brokers[0], auth.Scram256)
+			s.Intercept(kmsg.ShareFetch, func(call *kafkatest.Call) kmsg.Response {
+				return &kmsg.ShareFetchResponse{
+					Version: call.Request.GetVersion(), NodeEndpoints: []kmsg.ShareFetchResponseNodeEndpoint{{NodeID: next.ID, Host: "real", Port: 1}},
+				}
+			})
+			poll := &kmsg.ShareFetchRequest{Version: 1, GroupID: new("g"), MemberID: new("m"), Topics: []kmsg.ShareFetchRequestTopic{
+				{TopicID: s.topic.ID, Partitions: []kmsg.ShareFetchRequestTopicPartition{{}}},
+			}}
+			if hint := kafkatest.Ask[*kmsg.ShareFetchResponse](c, poll).NodeEndpoints[0]; hint.Port != int32(portOf(next)) {
+				t.Errorf("a leader is named as %+v", hint)
+			}
+			rules.Replace(s.Rules(denial))
+			poll.ShareSessionEpoch, poll.Topics = 1, nil
+			if code := kafkatest.Codes(c.Do(poll))[0]; code == 0 || len(s.Calls(kmsg.ShareFetch)) != 1 {
+				t.Errorf("%s: a poll that names nothing got through", denial)
+			}
+		})
+	}
+}
+
+func TestKerberosClientOfARestartedProxyGetsToEachSeed(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		for _, b := range s.Brokers {
+			remove := s.Intercept(kmsg.SASLAuthenticate, func(call *kafkatest.Call) kmsg.Response {
+				if call.Broker != b {
+					return &kmsg.SASLAuthenticateResponse{Version: call.Request.GetVersion(), ErrorCode: kerr.SaslAuthenticationFailed.Code}
+				}
+				return call.Execute()
+			})
+			p, err := s.coldProxy(kafka.Options{}), io.EOF
+			for tries := 0; tries < len(s.Brokers) && errors.Is(err, io.EOF); tries++ {
+				c := p.ConnectAt(9092)
+				c.Do(&kmsg.ApiVersionsRequest{Version: 5, ClientSoftwareName: "kgo", ClientSoftwareVersion: "1.22.0", ClusterID: new(kafkatest.ClusterID), NodeID: b.ID})
+				_, err = tryLogin(c, 1, as(auth.GSSAPI, "alice"))
+			}
+			if err != nil {
+				t.Errorf("a ticket for %v got %v", b, err)
+			}
+			remove()
+		}
+	})
+}

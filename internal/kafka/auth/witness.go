@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"culvert/internal/extra"
@@ -25,7 +26,13 @@ func (l *Logins) witnesses(client Client, mechanism string) []*topology.Broker {
 	default:
 		return []*topology.Broker{meant}
 	}
-	return brokers.Candidates(rand.Uint32())
+	if mechanism != GSSAPI {
+		return brokers.Candidates(rand.Uint32())
+	}
+	// A ticket is for one broker, so a client that tries again must get to each.
+	all := brokers.Candidates(0)
+	first := int(l.turns.Add(1)) % max(len(all), 1)
+	return slices.Concat(all[first:], all[:first])
 }
 
 // open begins an exchange with the first broker to answer a handshake. With

@@ -129,13 +129,23 @@ func (f *flight) packFetch() error {
 	return nil
 }
 
-// packDecoded is for the requests of a share session, and those of a login.
-func (f *flight) packDecoded() {
+func (f *flight) packShared() error {
 	r := f.relay
 	if len(f.request.Refused) > 0 {
 		refuseShared(f.request)
-		return
+		return nil
 	}
+	bytes, err := r.shares.Note(f.request.Decoded)
+	r.options.Responses.Resize(&r.sharesMemory, bytes)
+	if err == nil {
+		f.packDecoded()
+	}
+	return err
+}
+
+// packDecoded is for the requests of a share session, and those of a login.
+func (f *flight) packDecoded() {
+	r := f.relay
 	switch req := f.request.Decoded.(type) {
 	case *kmsg.ShareFetchRequest:
 		req.MaxBytes, f.Wait = r.fetchBytes(req.MinBytes, req.MaxBytes), wire.Millis(req.MaxWaitMillis)

@@ -21,6 +21,7 @@ import (
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
+	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
@@ -65,7 +66,9 @@ type Relay struct {
 	leftAt    time.Time // The client disconnected then.
 	watcher   *serial.Task
 
-	lastTopic wire.Topic
+	lastTopic    wire.Topic
+	shares       share.Roll
+	sharesMemory memory.Hold
 }
 
 // New returns a Relay whose first call must be Adopt.
@@ -141,6 +144,7 @@ func (r *Relay) ClientLeft() {
 
 // Close ends the lane, and waits until all requests are done.
 func (r *Relay) Close() {
+	r.sharesMemory.Release()
 	r.lane.Retire()
 	r.Lock.Wait(func() bool { return r.lost != nil })
 }
@@ -161,6 +165,8 @@ func (r *Relay) Start(request *api.Request) error {
 		err = errors.New("the client has not said which broker it means")
 	case service == api.Fetching:
 		err = f.packFetch()
+	case service == api.Sharing:
+		err = f.packShared()
 	default:
 		f.packDecoded()
 	}

@@ -8,13 +8,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/api"
-	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
 )
 
-// This file holds a pinned client's polls to the listener's rules. Their sessions
-// are the broker's, so Culvert knows only the partitions that a request names.
+// This file holds a pinned client's polls to the listener's rules, although their
+// sessions are the broker's.
 
 // Partitions returns those that a Fetch names.
 func (*Relay) Partitions(req *wire.FetchRequest) (partitions []wire.TopicPartition) {
@@ -24,9 +23,10 @@ func (*Relay) Partitions(req *wire.FetchRequest) (partitions []wire.TopicPartiti
 	return partitions
 }
 
-// SharedPartitions returns the group of a share consumer's request, and the partitions that it names.
-func (*Relay) SharedPartitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
-	return share.Named(decoded)
+// SharedPartitions returns the group of a share consumer's request, and the
+// partitions that it acknowledges or would read.
+func (r *Relay) SharedPartitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
+	return r.shares.Partitions(decoded)
 }
 
 // withhold takes the refused partitions out of a Fetch, and returns their errors.

@@ -11,7 +11,6 @@ package share
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -116,19 +115,9 @@ func (s *Server) Start(r *api.Request) error {
 // or would read. Some may stand twice.
 func (s *Server) SharedPartitions(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
 	r := read(decoded)
-	if found := s.sessions[r.member]; found != nil && r.fetch != nil && r.epoch > opening {
-		staying := maps.Clone(found.wanted)
-		for _, p := range r.forgotten {
-			delete(staying, p)
-		}
-		partitions = slices.Collect(maps.Keys(staying))
+	if found := s.sessions[r.member]; found != nil {
+		return r.group, reach(&r, found.wanted)
 	}
-	return r.group, append(partitions, r.named...)
-}
-
-// Named returns a request's group, and the partitions that it names.
-func Named(decoded kmsg.Request) (group string, partitions []wire.TopicPartition) {
-	r := read(decoded)
 	return r.group, r.named
 }
 
