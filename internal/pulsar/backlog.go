@@ -58,7 +58,7 @@ func (r *relay) push() (legs int) {
 	}
 	for _, leg := range r.unflushed {
 		pending := leg.Pending()
-		if pending > 0 && r.legs[leg.Address] == leg {
+		if pending > 0 && r.legs[leg.to] == leg {
 			due := surcharge{end: leg.Written() + int64(pending)}
 			r.account.Requests.Charge(&due.hold, (leg.unflushed+1)*frameOverhead)
 			leg.surcharges = append(leg.surcharges, due)

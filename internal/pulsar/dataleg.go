@@ -10,7 +10,6 @@ import (
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/keepalive"
-	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/rule"
 )
@@ -27,6 +26,7 @@ var errLeft = errors.New("the client has left")
 
 // dataLeg is one client's connection to one broker, for its producers and consumers.
 type dataLeg struct {
+	to destination
 	// ready is closed once Leg is set.
 	ready chan struct{}
 	*cluster.Leg
@@ -48,8 +48,8 @@ type dataLeg struct {
 
 // start adds a leg. Unless it is given one that is open, it opens one in the
 // background. The caller holds r.mu.
-func (r *relay) start(broker target.Address, open *cluster.Leg) *dataLeg {
-	leg := &dataLeg{ready: make(chan struct{}), Leg: open, pinged: make(chan struct{}, 1), confirmed: make(chan struct{}, 1)}
+func (r *relay) start(broker destination, open *cluster.Leg) *dataLeg {
+	leg := &dataLeg{to: broker, ready: make(chan struct{}), Leg: open, pinged: make(chan struct{}, 1), confirmed: make(chan struct{}, 1)}
 	leg.life, leg.cancel = context.WithCancelCause(r.ctx)
 	r.legs[broker] = leg
 	if open != nil {
@@ -70,16 +70,20 @@ func (r *relay) start(broker target.Address, open *cluster.Leg) *dataLeg {
 			leg.Close()
 			r.lose(broker, leg)
 		})
-		r.serveLeg(leg)
+		interval := r.brokerInterval
+		if open == nil { // The client's own pings do not reach this broker, so Culvert keeps its time for it.
+			interval = r.clientInterval
+		}
+		r.serveLeg(leg, interval)
 	})
 	return leg
 }
 
 // serveLeg reads an open leg until it is lost.
-func (r *relay) serveLeg(leg *dataLeg) {
+func (r *relay) serveLeg(leg *dataLeg, interval func() time.Duration) {
 	defer leg.Close()
 	fail := func(err error) { leg.cancel(fmt.Errorf("broker %v: %w", leg.Address, err)) }
-	r.tasks.Go(func() { fail(keepalive.NewWatch(leg.Link, r.brokerInterval, legPrecision).Run(leg.life)) })
+	r.tasks.Go(func() { fail(keepalive.NewWatch(leg.Link, interval, legPrecision).Run(leg.life)) })
 	r.tasks.Go(func() { r.standIn(leg) })
 	leg.RelayTo(r.client)
 	for bytes := 0; ; {
@@ -100,27 +104,36 @@ func (r *relay) serveLeg(leg *dataLeg) {
 
 // standIn answers the broker's pings for a client whose own interval is longer than the broker's.
 func (r *relay) standIn(leg *dataLeg) {
+	var blindPong time.Time
 	for asked := false; ; {
-		written := leg.Written()
+		written, longestGap := leg.Written(), r.cluster.Interval()*2/3
+		step := min(standInDelay, longestGap)
 		select {
 		case <-leg.life.Done():
 			return
 		case <-leg.pinged:
 			asked = true
-		case <-time.After(min(standInDelay, r.cluster.Interval()*2/3)):
-			// While the leg is not read, a ping may be waiting in it unseen.
-			if asked && leg.Written() == written || leg.Signs().Paused {
-				leg.Pong()
-			}
-			asked = false
+			continue
+		case <-time.After(step):
 		}
+		signs := leg.Signs()
+		switch {
+		case asked && leg.Written() == written:
+			leg.Pong()
+		case signs.Paused && time.Since(blindPong) > longestGap-step && !r.owner.Challenged():
+			// While the leg is not read, a ping may be waiting in it unseen. A PONG would
+			// also pass a liveness check, so they are as rare as the keep-alive allows.
+			blindPong = time.Now()
+			leg.Pong()
+		}
+		asked = false
 	}
 }
 
 // lose deals with a leg that has ended. A client that used only the broker it
 // named is closed, as it would be directly. Any other keeps its connection, and
 // is told to reconnect what it had on that broker.
-func (r *relay) lose(broker target.Address, leg *dataLeg) {
+func (r *relay) lose(broker destination, leg *dataLeg) {
 	cause := context.Cause(leg.life)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -20,11 +20,13 @@ import (
 
 var usualBrokers = pulsartest.Settings{KeepAlive: 30 * time.Second, LivenessCheck: 5 * time.Second}
 
+var partitions = wire.Command{Type: wire.PartitionedMetadata, Body: wire.Message{}.WithText(wire.LookupTopic, "t")}
+
 // create makes a claim as a new process does, which counts its request ids from first.
 func (p *proxy) create(first uint64, claim wire.Command) (*pulsartest.Peer, wire.Command) {
 	p.Helper()
 	asking := p.connect(hello("app"))
-	p.granted(asking.StartAs(first, wire.Command{Type: wire.PartitionedMetadata, Body: wire.Message{}.WithText(wire.LookupTopic, "t")})())
+	p.granted(asking.StartAs(first, partitions)())
 	p.granted(asking.StartAs(first+1, lookup("t"))())
 	client := p.connect(data("app", 0))
 	return client, client.StartAs(first+2, claim)()
@@ -105,6 +107,43 @@ func TestConsumerIsRecognisedByItsSecondLookup(t *testing.T) {
 			r.takes(3*time.Second, 3100*time.Millisecond, func() { r.granted(ghost.StartAs(id+1, consumer(wire.SubExclusive))()) })
 		}
 	})
+}
+
+func TestTwinThatCreatesTwoThingsAtOnceIsNoGhost(t *testing.T) {
+	compared(t, usualBrokers, func(p *proxy) {
+		first, _ := p.create(1, consumer(pulsartest.SubShared))
+		time.Sleep(time.Minute)
+		p.survivesPause(first, func() {
+			asking := p.connect(hello("app"))
+			for id, request := range []wire.Command{partitions, partitions, lookup("t"), lookup("t")} {
+				p.granted(asking.StartAs(uint64(id), request)())
+			}
+			p.granted(p.connect(data("app", 0)).StartAs(5, consumer(pulsartest.SubShared))())
+		})
+	})
+}
+
+func TestRandomRequestIDsOutweighAPollForPartitions(t *testing.T) {
+	scripted(t, patientBrokers, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		ghost, _ := p.create(1<<50, consumer(wire.SubExclusive))
+		cut(ghost)
+		_, reply := p.create(1<<50+10, consumer(wire.SubExclusive))
+		r.granted(reply)
+	})
+}
+
+func TestLivenessCheckFindsAGhostWithABacklog(t *testing.T) {
+	for restart := time.Second; restart < 25*time.Second; restart += 3 * time.Second {
+		compared(t, usualBrokers, func(p *proxy) {
+			ghost, _ := p.create(1, consumer(wire.SubExclusive))
+			cut(ghost)
+			flood(p.legWith(broker0, wire.Subscribe), wire.Delivery)
+			time.Sleep(restart)
+			_, reply := p.create(1, consumer(wire.SubExclusive))
+			p.granted(reply)
+		})
+	}
 }
 
 func TestStandbyOfAHeldBackProducerIsQueued(t *testing.T) {

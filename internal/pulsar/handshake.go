@@ -41,7 +41,8 @@ func refusalFor(err error) *wire.Refusal {
 // handshake is a session until a broker has accepted its client.
 type handshake struct {
 	*session
-	allowance int // The client may send so many more bytes.
+	allowance int  // The client may send so many more bytes.
+	named     bool // The client wants one broker for its whole connection.
 }
 
 // handshake logs the client in at a broker. It returns the leg to that broker,
@@ -80,7 +81,7 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	if !stated {
 		s.cadence = new(keepalive.Cadence)
 	}
-	return leg, connect.Body.Has(wire.ConnectBroker), nil
+	return leg, h.named, nil
 }
 
 // loginDeadline closes the client when its time is up, unless it is cancelled first.
@@ -137,11 +138,17 @@ func (h *handshake) logIn(connect wire.Message) (*cluster.Leg, error) {
 		if err != nil {
 			return nil, link.BadInput(fmt.Errorf("proxy_to_broker_url: %w", err))
 		}
+	}
+	h.named = connect.Has(wire.ConnectBroker) && broker != anyBroker
+	if broker == anyBroker {
+		broker = home
+	}
+	if broker != home {
 		h.observed.SetBroker(broker.String())
 	}
 	ctx, cancel := h.whileClientWaits()
 	defer cancel()
-	leg, err := h.open(ctx, broker)
+	leg, err := h.open(ctx, destination{Address: broker})
 	if err != nil {
 		return nil, blame(broker, err)
 	}

@@ -41,7 +41,7 @@ func (l *lookups) call(ctx context.Context, broker target.Address, request wire.
 	l.mu.Lock()
 	ll := l.legs[broker]
 	if ll == nil {
-		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(broker) })
+		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(destination{Address: broker}) })
 	}
 	ll.calls[id] = call{request.Type, replied}
 	l.mu.Unlock()

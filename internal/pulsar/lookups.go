@@ -91,7 +91,11 @@ func (l *lookups) accept(request wire.Command) {
 }
 
 func (l *lookups) answer(request wire.Command, since time.Time) {
-	reply, broker, err := l.resolve(request, nil)
+	reply, owner, err := l.resolve(request, nil)
+	broker := owner.Address
+	if owner.behind != "" {
+		broker = anyBroker
+	}
 	refusal := cluster.Refused(err)
 	switch {
 	case err == nil:
@@ -114,12 +118,12 @@ func (l *lookups) answer(request wire.Command, since time.Time) {
 
 // locate finds a topic's owner for Culvert itself. With the notice that the
 // topic has migrated, it asks the other cluster.
-func (l *lookups) locate(topic string, notice wire.Message) (target.Address, error) {
-	reply, broker, err := l.resolve(l.vet(wire.NewLookup(ownRequests+l.ownID.Add(1), topic, false)), notice)
-	if err == nil && broker == home {
+func (l *lookups) locate(topic string, notice wire.Message) (destination, error) {
+	reply, owner, err := l.resolve(l.vet(wire.NewLookup(ownRequests+l.ownID.Add(1), topic, false)), notice)
+	if err == nil && owner.Address == home {
 		err = cmp.Or(reply.Refusal(), unreachable)
 	}
-	return broker, err
+	return owner, err
 }
 
 func (l *lookups) tally(requests int) {
@@ -180,7 +184,7 @@ func (l *lookups) vet(request wire.Command) wire.Command {
 
 // resolve gets the answer to a request, starting over whenever a broker is lost
 // on the way. For a lookup that succeeds it also returns the topic's owner.
-func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply wire.Command, owner target.Address, err error) {
+func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply wire.Command, owner destination, err error) {
 	ctx, cancel := l.withPatience(l.active)
 	defer cancel()
 	start := time.Now()
@@ -190,7 +194,7 @@ func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply w
 		if migration != nil {
 			first, err = l.learn(migration, wire.MigratedURL, wire.MigratedTLSURL, false)
 			if err != nil {
-				return reply, home, err
+				return reply, destination{}, err
 			}
 		}
 		reply, owner, err = l.follow(ctx, first, request)
@@ -200,7 +204,7 @@ func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply w
 		}
 		awaitCredit(ctx, l.options.Extra.Requests, pause)
 		if ctx.Err() != nil {
-			return reply, home, err
+			return reply, destination{}, err
 		}
 		l.observed.Fault(observe.Fault{Kind: observe.Resent, Broker: lost.broker, Detail: err.Error()})
 	}
@@ -208,20 +212,24 @@ func (l *lookups) resolve(request wire.Command, migration wire.Message) (reply w
 
 // follow sends a request to a broker, and a lookup on along its redirects.
 // Given one, a client would dial the broker itself.
-func (l *lookups) follow(ctx context.Context, broker target.Address, request wire.Command) (wire.Command, target.Address, error) {
+func (l *lookups) follow(ctx context.Context, broker target.Address, request wire.Command) (wire.Command, destination, error) {
 	for range maxRedirects + 1 {
 		reply, err := l.call(ctx, broker, request)
 		if err != nil || reply.Type != wire.LookupResponse || reply.Refusal() != nil {
-			return reply, home, err
+			return reply, destination{}, err
 		}
-		ours := (broker == home || l.cluster.Ours(broker)) && namesOwnCluster(reply.Body)
-		broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL, ours)
-		if err != nil || reply.Body.Uint(wire.FoundOutcome) == wire.OutcomeConnect {
-			return reply, broker, err
+		fromOurs, final := broker == home || l.cluster.Ours(broker), reply.Body.Uint(wire.FoundOutcome) == wire.OutcomeConnect
+		if final && !fromOurs && reply.Body.Bool(wire.FoundThroughProxy, false) {
+			behind, err := l.brokerIn(reply.Body, wire.FoundURL, wire.FoundTLSURL)
+			return reply, destination{broker, behind}, err
+		}
+		broker, err = l.learn(reply.Body, wire.FoundURL, wire.FoundTLSURL, fromOurs && namesOwnCluster(reply.Body))
+		if err != nil || final {
+			return reply, destination{Address: broker}, err
 		}
 		request.Body = request.Body.WithBool(wire.LookupAuthoritative, reply.Body.Bool(wire.FoundAuthoritative, false))
 	}
-	return wire.Command{}, home, fmt.Errorf("the brokers redirected a lookup more than %d times", maxRedirects)
+	return wire.Command{}, destination{}, fmt.Errorf("the brokers redirected a lookup more than %d times", maxRedirects)
 }
 
 // namesOwnCluster reports whether a LOOKUP_RESPONSE must name a broker of its

@@ -25,19 +25,22 @@ const (
 )
 
 // open sends the client's login to a broker, or to any of ours for the zero address.
-func (s *session) open(ctx context.Context, broker target.Address) (*cluster.Leg, error) {
+func (s *session) open(ctx context.Context, broker destination) (*cluster.Leg, error) {
 	connect, err := s.credentials.Connect()
 	if err != nil {
 		return nil, err
+	}
+	if broker.behind != "" {
+		connect.Body = connect.Body.WithText(wire.ConnectBroker, broker.behind)
 	}
 	hello := cluster.Hello{Command: connect, Ledger: &s.account.Responses}
 	if s.options.ProxyHeader {
 		hello.Header = proxyHeader(addrPort(s.peer.Source), addrPort(s.peer.Destination))
 	}
-	if broker == home {
+	if broker.Address == home {
 		return s.cluster.OpenAny(ctx, hello)
 	}
-	return s.cluster.Open(ctx, broker, hello)
+	return s.cluster.Open(ctx, broker.Address, hello)
 }
 
 // proxyHeader returns a PROXY header, or nil for a client that has no IP
@@ -49,7 +52,7 @@ func proxyHeader(source, destination netip.AddrPort) []byte {
 
 // reopen logs a connected client in at one more broker. Its credential may have
 // expired since it connected, so after a refusal it is asked for a new one.
-func (s *session) reopen(broker target.Address) (*cluster.Leg, error) {
+func (s *session) reopen(broker destination) (*cluster.Leg, error) {
 	ctx, cancel := s.withPatience(s.active)
 	defer cancel()
 	renewals := s.credentials.Renewals()

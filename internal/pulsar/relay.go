@@ -11,7 +11,6 @@ import (
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/owners"
-	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -35,7 +34,7 @@ type relay struct {
 	mu sync.Mutex
 	// named is the leg to the broker that the client has named, or nil.
 	named *dataLeg
-	legs  map[target.Address]*dataLeg
+	legs  map[destination]*dataLeg
 	// routed is false as long as every frame goes to the named leg, unread. Only
 	// the client's reader changes it.
 	routed bool
@@ -52,7 +51,7 @@ type relay struct {
 func newRelay(s *session) *relay {
 	return &relay{
 		session: s, owner: s.owners.Join(s.process, s.credentials.Identity, s.watch, &s.account.Requests), routed: true,
-		legs: map[target.Address]*dataLeg{}, routes: map[wire.Subject]route{}, migrated: map[wire.Subject]wire.Message{},
+		legs: map[destination]*dataLeg{}, routes: map[wire.Subject]route{}, migrated: map[wire.Subject]wire.Message{},
 		requests: map[uint64]*request{}, held: map[wire.Subject][]*request{},
 	}
 }
@@ -64,7 +63,7 @@ func (r *relay) adopt(leg *cluster.Leg) {
 	r.account.Requests.WaitsFor(leg.Address.String())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.named, r.routed = r.start(leg.Address, leg), false
+	r.named, r.routed = r.start(destination{Address: leg.Address}, leg), false
 }
 
 // hasNamed reports whether there is a broker that gets whatever has no route.

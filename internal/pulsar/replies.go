@@ -82,7 +82,10 @@ func (r *relay) answer(req *request, reply wire.Command) {
 // settle records the answer to a request.
 func (r *relay) settle(req *request, reply wire.Command) {
 	refusal := reply.Refusal()
-	if req.entry != nil && refusal == nil {
+	// The client may have given this request up, and have its subject at another broker by now.
+	current, routed := r.routes[req.subject]
+	overtaken := routed && req.leg != nil && req.leg != current.leg
+	if req.entry != nil && refusal == nil && !overtaken {
 		req.entry.Granted(reply)
 		r.showClaim(req.entry, req.leg)
 	}
@@ -96,6 +99,9 @@ func (r *relay) settle(req *request, reply wire.Command) {
 	notify(r.answered)
 
 	switch {
+	case overtaken && req.entry != nil:
+		req.entry.Refused()
+	case overtaken:
 	case req.entry != nil && refusal != nil:
 		req.entry.Refused()
 		if r.owner.Entry(req.subject) == nil {

@@ -2,6 +2,7 @@ package pulsar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/owners"
+	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -177,6 +179,9 @@ func (r *relay) resume(req *request) (next *request) {
 	case err != nil:
 		r.log.Warn("found no broker for a request", "request", req.kind.String(), "error", err)
 		r.observed.Fault(observe.Fault{Kind: observe.Surfaced, Topic: cmd.Topic(), Detail: err.Error()})
+		if errors.Is(err, target.ErrForbidden) {
+			r.giveUpMigration(req.subject)
+		}
 		r.fail(req, err)
 	case found != nil && found.life.Err() != nil:
 		r.fail(req, context.Cause(found.life))

@@ -1,14 +1,19 @@
 package pulsar_test
 
 import (
+	"context"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"culvert/internal/memnet"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/pulsartest"
+	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 )
 
@@ -23,7 +28,7 @@ func withPeer() pulsartest.Settings {
 			return false
 		case from.Conn.LocalAddr().String() == peerBroker:
 			from.Send(pulsartest.Found(wire.OutcomeConnect, peerBroker).WithID(cmd.RequestID()))
-		case cmd.Body.Text(wire.LookupTopic) == "theirs":
+		case strings.HasSuffix(cmd.Body.Text(wire.LookupTopic), "theirs"):
 			from.Send(pulsartest.Found(pulsartest.OutcomeRedirect, peerBroker).WithID(cmd.RequestID()))
 		default:
 			return false
@@ -226,6 +231,99 @@ func TestProxyHeaderNamesTheClient(t *testing.T) {
 		host, port, _ := strings.Cut(client.Conn.LocalAddr().String(), ":")
 		if want := "PROXY TCP4 " + host + " 10.1.0.1 " + port + " "; !strings.HasPrefix(string(first[:n]), want) {
 			r.Errorf("the broker got %q, want %q", first[:n], want)
+		}
+	})
+}
+
+func TestLateAnswersLeaveTheNewRouteAlone(t *testing.T) {
+	for _, oldBrokerWakes := range []bool{true, false} {
+		var moved atomic.Bool
+		moving := pulsartest.Settings{Intercept: func(from *pulsartest.Peer, cmd wire.Command) bool {
+			answers := cmd.Type == wire.Lookup && moved.Load()
+			if answers {
+				from.Send(pulsartest.Found(wire.OutcomeConnect, broker0).WithID(cmd.RequestID()))
+			}
+			return answers
+		}}
+		scripted(t, moving, func(r *rig) {
+			client := r.routed()
+			old := memnet.LinkOf(r.legWith(broker1, wire.Producer).Conn)
+			old.Freeze()
+			client.Start(producerOf("u1", 3))
+			time.Sleep(30 * time.Second) // Then the client gives up, and starts over.
+			moved.Store(true)
+			client.Start(about(wire.CloseProducer, 3))
+			r.granted(client.Call(producerOf("u1", 3)))
+			if oldBrokerWakes {
+				old.Thaw()
+			}
+			time.Sleep(2 * time.Minute)
+			client.Send(about(wire.Send, 3))
+			if len(r.at(broker0, wire.Send)) != 1 {
+				r.Errorf("the new owner got no message (the old one woke: %v)", oldBrokerWakes)
+			}
+		})
+	}
+}
+
+func TestRoutedClientLeavesASilentBrokerInItsOwnTime(t *testing.T) {
+	scripted(t, usualBrokers, func(r *rig) {
+		client := r.proxy(pulsar.Options{}).connect(hello("c").WithUint(wire.ConnectKeepAlive, 5))
+		r.granted(client.Call(producerOf("t1", 1)))
+		cut(r.legWith(broker1, wire.Producer))
+		r.takes(10*time.Second, 11*time.Second, func() { r.granted(client.First(wire.CloseProducer)) })
+	})
+}
+
+func TestOtherClusterIsReachedThroughItsProxy(t *testing.T) {
+	settings, ours := withPeer(), withPeer().Intercept
+	// Its broker has the same internal address as one of ours.
+	settings.Intercept = func(from *pulsartest.Peer, cmd wire.Command) bool {
+		if cmd.Type != wire.Lookup || from.Conn.LocalAddr().String() != peerBroker {
+			return ours(from, cmd)
+		}
+		found := pulsartest.Found(wire.OutcomeConnect, broker1)
+		found.Body = found.Body.WithBool(wire.FoundThroughProxy, true)
+		from.Send(found.WithID(cmd.RequestID()))
+		return true
+	}
+	for name, produce := range map[string]func(*proxy){
+		"migration": func(p *proxy) {
+			client := p.connect(data("c", 0))
+			p.granted(client.Call(producerOf("t", 1)))
+			p.PeersOf("c")[0].SendRaw(migration(1))
+			client.First(wire.CloseProducer)
+			p.granted(client.Call(producerOf("t", 1)))
+		},
+		"peer": func(p *proxy) {
+			named := strings.TrimPrefix(p.connect(hello("c")).Call(lookup("theirs")).Body.Text(wire.FoundURL), "pulsar://")
+			p.granted(p.connect(hello("c").WithText(wire.ConnectBroker, named)).Call(producerOf("theirs", 1)))
+		},
+	} {
+		scripted(t, settings, func(r *rig) {
+			produce(r.proxy(pulsar.Options{}))
+			if len(r.at(peerBroker, wire.Producer)) != 1 || r.legWith(peerBroker, wire.Producer).First(wire.Connect).Body.Text(wire.ConnectBroker) != broker1 {
+				r.Errorf("%s: the proxy was not asked for its broker", name)
+			}
+		})
+	}
+}
+
+func TestMigrationToANameBeyondTheListIsLeftToTheClient(t *testing.T) {
+	scripted(t, withPeer(), func(r *rig) {
+		const name = "green.example:7000"
+		client := r.proxy(pulsar.Options{Allowed: r.allow("10.0.0.0/24:7000"), Dial: func(ctx context.Context, address string) (net.Conn, error) {
+			if address == name { // The real dialer finds this out once it has resolved the name.
+				return nil, target.ErrForbidden
+			}
+			return r.network.Dial(ctx, address)
+		}}).connect(data("c", 0))
+		r.granted(client.Call(producerOf("t", 1)))
+		r.PeersOf("c")[0].Send(wire.Command{Type: wire.TopicMigrated, Body: wire.Message{}.WithUint(1, 1).WithText(wire.MigratedURL, "pulsar://"+name)})
+		client.First(wire.CloseProducer)
+		r.refused(client.Call(producerOf("t", 1)), wire.ServiceNotReady)
+		if len(client.All(wire.TopicMigrated)) != 1 {
+			r.Error("the client was never told where its topic is")
 		}
 	})
 }

@@ -72,7 +72,16 @@ func (r *relay) findLeg(cmd wire.Command) (*dataLeg, error) {
 	case <-leg.ready:
 		return leg, nil
 	case <-leg.life.Done():
-		return nil, blame(broker, context.Cause(leg.life))
+		return nil, blame(broker.Address, context.Cause(leg.life))
+	}
+}
+
+// giveUpMigration hands a client the notice that was kept from it, once it turns
+// out that the other cluster's name leads beyond the allowed brokers. The caller holds r.mu.
+func (r *relay) giveUpMigration(subject wire.Subject) {
+	if notice := r.migrated[subject]; notice != nil {
+		delete(r.migrated, subject)
+		r.client.Send(wire.Command{Type: wire.TopicMigrated, Body: notice})
 	}
 }
 

@@ -42,6 +42,17 @@ func TestRuleRefusesAPrincipal(t *testing.T) {
 	}
 }
 
+func TestRefusedTokenKeepsNoConnectionOfItsRole(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		r.serveWeb(web0, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+		p, token := r.webProxy(pulsar.Options{Login: login.Options{RoleClaim: "sub"}}, web0), r.sign("alice", time.Hour)
+		p.rules.Replace([]rule.Rule{{Text: "limit", Limits: rule.Limits{Connections: 1, Per: rule.PerPrincipal}}})
+		r.fetch(http.StatusUnauthorized, http.MethodGet, p.address, "/admin/v2/tenants", nil, "Authorization", "Bearer "+token+"x")
+		time.Sleep(time.Second)
+		p.connect(withToken(data("c", 0), token))
+	})
+}
+
 func TestRuleLimitsBytesInEachDirection(t *testing.T) {
 	const bytes, rate = 40 * 100 << 10, 40 << 10
 	const least, most = (bytes/rate - 5) * time.Second, (bytes/rate + 1) * time.Second

@@ -20,6 +20,7 @@ import (
 	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/login"
 	"culvert/internal/pulsar/owners"
+	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/rule"
 	"culvert/internal/transport"
@@ -46,6 +47,11 @@ type brokerError struct {
 }
 
 func (e *brokerError) Error() string { return e.err.Error() }
+
+// Is lets only this cause through, so that a broker's hang-up is never taken for the client's.
+func (e *brokerError) Is(err error) bool {
+	return errors.Is(err, target.ErrForbidden) && errors.Is(e.err, err)
+}
 
 // session is one client connection.
 type session struct {

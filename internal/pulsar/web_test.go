@@ -117,6 +117,19 @@ func TestFrozenSeedHoldsUpOnlyTheFirstRequests(t *testing.T) {
 	})
 }
 
+func TestHTTPLookupOvertakesAFrozenSeed(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		r.serveWeb(web0, describing)
+		r.serveWeb(web1, describing)
+		p := r.webProxy(pulsar.Options{}, web0, web1)
+		r.network.At(web0).Freeze()
+		defer r.network.At(web0).Restore()
+		for _, wait := range []time.Duration{time.Second, 0} {
+			r.takes(wait, wait, func() { r.fetch(http.StatusOK, http.MethodGet, p.address, "/lookup/v2/topic/persistent/a/b/c", nil) })
+		}
+	})
+}
+
 func TestRedirectIsFollowedWithTheBody(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	scripted(t, pulsartest.Settings{}, func(r *rig) {

@@ -20,6 +20,9 @@ const (
 	// maxRequestGap is more requests than a client makes while it reconnects,
 	// and far less than lies between the random first ids of two Java clients.
 	maxRequestGap = 1 << 32
+	// leastRandomID is more than a client reaches that counts from zero. Two ids
+	// beyond it that lie close together come from one process.
+	leastRandomID = 1 << 40
 	// firstLookupWithin is how soon a new consumer or producer looks its topic
 	// up after it has asked for the partitions, and claimWithin how soon it
 	// then makes its claim.
@@ -42,23 +45,47 @@ func (c Client) about(topic string) key {
 	return keyOf(question{c, topic})
 }
 
+// questions are a client's PARTITIONED_METADATA for one topic in close succession.
+type questions struct {
+	since time.Time
+	count int
+}
+
+// lookups counts a client's lookups of one topic since such questions began.
+type lookups struct {
+	questions
+	// first says that the latest one was a new producer's or consumer's first.
+	first bool
+}
+
 // AskedPartitions records a PARTITIONED_METADATA. Clients send one before they
 // create a producer or consumer, and none before they reconnect it.
 func (r *Registry) AskedPartitions(client Client, topic string) {
+	about := client.about(wire.FullTopic(topic))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.partitions.put(client.about(wire.FullTopic(topic)), struct{}{})
-	r.lookups.forget(client.about(wire.FullTopic(topic)))
+	asked, _ := r.partitions.get(about)
+	if time.Since(asked.at) >= firstLookupWithin {
+		asked.value = questions{since: time.Now()}
+	}
+	asked.value.count++
+	r.partitions.put(about, asked.value)
 }
 
-// LookedUp records a LOOKUP, and whether it is the first since AskedPartitions.
+// LookedUp records a LOOKUP. Each recent AskedPartitions makes one of them a first one.
 func (r *Registry) LookedUp(client Client, topic string) {
 	topic = wire.FullTopic(topic)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	asked, _ := r.partitions.get(client.about(wire.BaseTopic(topic)))
-	previous, _ := r.lookups.get(client.about(topic))
-	r.lookups.put(client.about(topic), time.Since(asked.at) < firstLookupWithin && previous.at.Before(asked.at))
+	earlier, _ := r.lookups.get(client.about(topic))
+	seen := earlier.value
+	if !seen.since.Equal(asked.value.since) {
+		seen.questions = questions{since: asked.value.since}
+	}
+	seen.first = time.Since(asked.at) < firstLookupWithin && seen.count < asked.value.count
+	seen.count = min(seen.count+1, asked.value.count)
+	r.lookups.put(client.about(topic), seen)
 }
 
 // isNew reports whether a claim follows the first lookup of a new producer or consumer.
@@ -66,7 +93,7 @@ func (r *Registry) LookedUp(client Client, topic string) {
 func (r *Registry) isNew(e *Entry) bool {
 	followsFirstLookup := func(client Client) bool {
 		lookup, _ := r.lookups.get(client.about(e.topic))
-		return lookup.value && time.Since(lookup.at) < claimWithin
+		return lookup.value.first && time.Since(lookup.at) < claimWithin
 	}
 	return e.epoch == 0 && (followsFirstLookup(e.owner.client) || followsFirstLookup(Client{Host: e.owner.client.Host}))
 }
@@ -116,7 +143,7 @@ func (r *Registry) formerSelf(e *Entry) *Entry {
 		if !e.mayBe(held) {
 			continue
 		}
-		if e.proves(&held.Claim) {
+		if e.proves(&held.Claim) || e.requestID > leastRandomID {
 			return held
 		}
 		candidates = append(candidates, held)

@@ -20,8 +20,12 @@ import (
 	"culvert/internal/pulsar/wire"
 )
 
-// verdictTimeout bounds the wait for an owner that neither answers nor is silent.
-const verdictTimeout = 10 * time.Second
+const (
+	// verdictTimeout bounds the wait for an owner that neither answers nor is silent.
+	verdictTimeout = 10 * time.Second
+	// livenessCheck is how long a broker's check takes by default, with a margin.
+	livenessCheck = 7 * time.Second
+)
 
 // Registry holds the registrations of one listener. The zero value is empty.
 type Registry struct {
@@ -29,8 +33,8 @@ type Registry struct {
 	scopes map[scope]map[*Entry]struct{}
 
 	// These two are keyed by client and topic.
-	partitions recent[struct{}] // The client has asked for the topic's partitions.
-	lookups    recent[bool]     // The value says whether its latest lookup was a first one.
+	partitions recent[questions]
+	lookups    recent[lookups]
 	// These two are keyed by claimant.
 	departures recent[progress]  // The claimant has lost its place, and so may come back.
 	graces     recent[time.Time] // Its refusals have been softened since then.
@@ -48,6 +52,8 @@ type Owner struct {
 	entries       map[wire.Subject]*Entry
 	bytes         int    // The entries cost so much.
 	lastRequestID uint64 // It is the highest among the connection's claims.
+	// challenged is when another connection last claimed a place that this one holds.
+	challenged time.Time
 	// reclaimedTopic and reclaimedName are those of the latest entry whose client seemed to be back.
 	reclaimedTopic, reclaimedName string
 }
@@ -103,6 +109,7 @@ func (o *Owner) Claim(claim Claim) *Entry {
 			other.watch.Dismiss()
 			e.rivals = append(e.rivals, rival{gone: other.gone})
 		default:
+			other.challenged = time.Now()
 			// A client whose token has changed passes for another principal.
 			disguised := e.resembles(&held.Claim) && !o.identity.Same(other.identity)
 			e.contested = e.contested || !disguised
@@ -184,6 +191,13 @@ func (o *Owner) Displace(s wire.Subject) {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
 	o.displace(s)
+}
+
+// Challenged reports whether a broker may be checking that the connection's client lives.
+func (o *Owner) Challenged() bool {
+	o.registry.mu.Lock()
+	defer o.registry.mu.Unlock()
+	return time.Since(o.challenged) < livenessCheck
 }
 
 // Reclaimed returns the topic and the name of the producer or consumer for which the connection was probed last.

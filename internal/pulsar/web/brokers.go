@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -25,6 +26,9 @@ const (
 	maxIdlePerBroker  = 32
 	// slowAnswer is how long a seed may take before later requests start at the next.
 	slowAnswer = 3 * time.Second
+	// headStart is how long it may take over a question before the next is asked beside it.
+	headStart      = time.Second
+	maxAnswerBytes = 64 << 10
 )
 
 // brokerError is the loss of a broker, or the failure to reach one.
@@ -67,7 +71,7 @@ func newBrokers(options Options) *brokers {
 		return conn, nil
 	}
 	b.transport = &http.Transport{
-		DialContext: dial, DialTLSContext: dial, DisableCompression: true,
+		DialContext: dial, DialTLSContext: dial, DisableCompression: true, ResponseHeaderTimeout: options.Stall,
 		IdleConnTimeout: brokerIdleTimeout, MaxIdleConnsPerHost: maxIdlePerBroker, ExpectContinueTimeout: time.Second,
 	}
 	return b
@@ -104,6 +108,9 @@ func (b *brokers) send(request *http.Request, body *spool) (*http.Response, erro
 
 // start tries the seeds in turn, as long as that cannot make a change twice.
 func (b *brokers) start(request *http.Request, body *spool) (response *http.Response, err error) {
+	if isQuestion(request) {
+		return b.race(request)
+	}
 	b.extra.Earn()
 	first := int(b.preferred.Load())
 	for i := range b.seeds {
@@ -130,6 +137,28 @@ func (b *brokers) start(request *http.Request, body *spool) (response *http.Resp
 		}
 	}
 	return nil, err
+}
+
+// race asks the next seed too when one is slow, since a client waits for the answer before it can work.
+func (b *brokers) race(request *http.Request) (*http.Response, error) {
+	first := int(b.preferred.Load())
+	seeds := slices.Concat(b.seeds[first:], b.seeds[:first])
+	response, err := extra.Race(request.Context(), b.extra, seeds, headStart, func(ctx context.Context, seed *url.URL) (*http.Response, error) {
+		to := *request.URL
+		to.Scheme, to.Host = seed.Scheme, seed.Host
+		response, err := b.attempt(request.WithContext(ctx), &to, nil)
+		if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswerBytes))
+		response.Body = io.NopCloser(bytes.NewReader(body)) // The answer has to outlive its attempt.
+		return response, err
+	}, func(*http.Response) {})
+	if err == nil {
+		b.preferred.Store(int32(slices.IndexFunc(b.seeds, func(seed *url.URL) bool { return seed.Host == response.Request.URL.Host })))
+	}
+	return response, err
 }
 
 func (b *brokers) follow(redirect *http.Response, request *http.Request, body *spool) (*http.Response, error) {

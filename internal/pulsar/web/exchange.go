@@ -19,6 +19,7 @@ type exchange struct {
 	*connection
 	request *http.Request
 	scope   login.Scope
+	role    string
 	// refusal is set if the client's login keeps the request from the brokers.
 	refusal error
 	body    *spool
@@ -48,11 +49,10 @@ func (c *connection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	pr.SetXForwarded()
 	pr.Out.URL.RawQuery = pr.In.URL.RawQuery
-	var role string
-	role, x.refusal = x.options.Login.AdmitHTTP(pr.Out, login.CertificateOf(x.client.Conn), x.scope)
-	x.observed.SetPrincipal(role)
-	if pass := x.client.Pass; x.refusal == nil && x.scope != login.Public && pass.Outdated(role, x.request.UserAgent()) {
-		x.refusal = pass.Identify(x.request.Context(), role, x.request.UserAgent())
+	x.role, x.refusal = x.options.Login.AdmitHTTP(pr.Out, login.CertificateOf(x.client.Conn), x.scope)
+	x.observed.SetPrincipal(x.role)
+	if pass := x.client.Pass; x.refusal == nil && x.scope != login.Public && pass.Outdated(x.role, x.request.UserAgent()) {
+		x.refusal = pass.Identify(x.request.Context(), x.role, x.request.UserAgent())
 	}
 	if isLookup(x.request) {
 		x.prepareLookup(pr.Out)
@@ -73,6 +73,11 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 // present prepares a broker's answer for the client.
 func (x *exchange) present(response *http.Response) error {
 	x.status = response.StatusCode
+	if x.status == http.StatusUnauthorized && x.role != "" {
+		// The rules have counted the connection under a role that is not the client's.
+		response.Header.Set("Connection", "close")
+		x.observed.SetPrincipal("")
+	}
 	if x.status == http.StatusOK {
 		x.noteQuestion(x.request)
 	}

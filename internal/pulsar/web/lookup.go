@@ -22,18 +22,23 @@ func isLookup(r *http.Request) bool { return lookupPath.MatchString(r.URL.Escape
 // questionPath matches the two questions that a client asks about a topic before it uses it.
 var questionPath = regexp.MustCompile(`^/+(lookup/v2/topic|admin/v2)/((?:non-)?persistent)/([^/]+/[^/]+/[^/]+)(/partitions)?$`)
 
+// isQuestion reports whether a request is one of those, which any broker answers briefly.
+func isQuestion(r *http.Request) bool {
+	parts := questionPath.FindStringSubmatch(r.URL.Path)
+	return r.Method == http.MethodGet && r.ContentLength == 0 && parts != nil && (isLookup(r) || parts[4] != "")
+}
+
 // noteQuestion passes on what sets a new producer or consumer apart from one that reconnects.
 func (c *connection) noteQuestion(r *http.Request) {
-	parts := questionPath.FindStringSubmatch(r.URL.Path)
-	if parts == nil || r.Method != http.MethodGet {
+	if !isQuestion(r) {
 		return
 	}
+	parts := questionPath.FindStringSubmatch(r.URL.Path)
 	topic := parts[2] + "://" + parts[3]
-	switch {
-	case isLookup(r):
+	if isLookup(r) {
 		c.client.LookedUp(topic)
 		c.observed.Topic(topic)
-	case parts[4] != "":
+	} else {
 		c.client.AskedPartitions(topic)
 	}
 }
