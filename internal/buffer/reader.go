@@ -85,7 +85,7 @@ type Reader struct {
 	// owner cannot tell from its requests how much will come.
 	Swell int
 	// Preview, if not nil, sees the head of a large frame from a
-	// peer that is not Trusted, before memory is asked for the rest.
+	// peer that is not Trusted, before memory is asked for the rest. It may wait.
 	Preview func(start *Frame)
 
 	conn    net.Conn
@@ -225,7 +225,9 @@ func (r *Reader) readSwelling(ctx context.Context, f *Frame, size int) error {
 func (r *Reader) readBody(ctx context.Context, f *Frame, size int) error {
 	for f.hold.Bytes() < size {
 		if r.Preview != nil && size > SmallFrameBytes && f.hold.Bytes() == headBytes {
+			r.paused.Store(true)
 			r.Preview(f)
+			r.paused.Store(false)
 		}
 		if err := r.reserve(ctx, &f.hold, size); err != nil {
 			return err

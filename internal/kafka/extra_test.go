@@ -70,3 +70,19 @@ func TestResendsBeyondTheBudgetBecomeTheErrorsOfADirectClient(t *testing.T) {
 		}
 	})
 }
+
+func TestALookupForManyPartitionsIsOneExtraAttempt(t *testing.T) {
+	play(t, func(s *stage) {
+		wide := s.CreateTopic("wide", 300)
+		s.client.Do(wide.Fetch(wide.Start()))
+		s.Brokers[0].Stop()
+		s.ForgetCalls()
+		for end := time.Now().Add(8 * time.Second); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+			s.client.Do(wide.Fetch(wide.Start()))
+		}
+		granted, refused := s.proxy.Options.Extra.Requests.Counts()
+		if lookups := len(s.Calls(kmsg.Metadata)); granted == 0 || int(granted+refused) > lookups {
+			s.Errorf("%d lookups were granted and %d refused, and brokers saw %d", granted, refused, lookups)
+		}
+	})
+}

@@ -135,10 +135,12 @@ func (s *session) watchUnread() {
 	b.watcher.RunAt(now.Add(time.Second))
 }
 
-// previewFrame notes which broker a large request is for, before the rest of it is read.
+// previewFrame notes which broker a large request is for, before the rest of it is
+// read. A throttle is waited out here, while the request holds next to nothing.
 func (s *session) previewFrame(start *buffer.Frame) {
 	first, isProduce := wire.FirstPartition(start)
 	s.lock.Do(func() {
+		s.awaitThrottle()
 		if leader, known := s.proxy.topology.Leader(first); isProduce && known {
 			s.borrowing.upcoming = leader.ID
 		}

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,6 +85,28 @@ func TestASlowBrokersWritesLeaveRoomForALargeOneElsewhere(t *testing.T) {
 			}
 			s.within(atOnce, "a round trip", func() { s.roundTrip(offsets{2: 0}, 4*largeBytes) })
 		})
+	})
+}
+
+func TestMembersThatWaitForEachOtherHoldNoMemory(t *testing.T) {
+	prepare(t, func(s *stage) {
+		s.start(kafka.Options{Budgets: memory.NewBudgets(smallBudget)})
+		const members = 100
+		var arrived atomic.Int32
+		complete := make(chan struct{})
+		s.Intercept(kmsg.JoinGroup, func(call *call) kmsg.Response {
+			if arrived.Add(1) == members && len(call.Request.(*kmsg.JoinGroupRequest).Protocols[0].Metadata) == largeBytes {
+				close(complete)
+			}
+			select {
+			case <-complete:
+			case <-time.After(time.Minute):
+			}
+			return call.Request.ResponseKind()
+		})
+		join := joinGroup("group", time.Minute)
+		join.Protocols[0].Metadata = make([]byte, largeBytes)
+		s.within(time.Second, "the rebalance", func() { s.together(s.connectMany(members), join) })
 	})
 }
 

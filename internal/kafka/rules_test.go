@@ -33,6 +33,19 @@ func TestARuleShutsOutAClientByName(t *testing.T) {
 	})
 }
 
+func TestAThrottledClientHoldsNoMemory(t *testing.T) {
+	play(t, func(s *stage) {
+		s.proxy.Rules.Replace([]rule.Rule{{Text: "slow", Limits: rule.Limits{BytesPerSecond: 1000}}})
+		s.wantOK(s.client.Do(s.topic.Write(strings.Repeat("x", 60_000), 0)), 0)
+		s.client.Send(s.topic.Write(strings.Repeat("x", 100_000), 0))
+		time.Sleep(50 * time.Second)
+		if used := s.proxy.BudgetUsed(); used > 4<<10 {
+			s.Errorf("%d bytes are held", used)
+		}
+		s.wantOK(s.client.Receive(), 0)
+	})
+}
+
 func throttleOf(response kmsg.Response) time.Duration {
 	millis, _ := response.(kmsg.ThrottleResponse).Throttle()
 	return time.Duration(millis) * time.Millisecond

@@ -79,6 +79,9 @@ type Descriptor struct {
 	Split, Note string
 	// Unanswered, if not nil, tells a request whose client expects no response.
 	Unanswered func(wire.Body) bool
+	// Strip, if not nil, drops the bulk of a decoded request that a broker holds until
+	// other clients have sent theirs.
+	Strip func(kmsg.Request)
 	// Plan turns a Routed request into items. An error closes the connection.
 	Plan func(*Request) (Plan, error)
 

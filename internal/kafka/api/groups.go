@@ -27,6 +27,7 @@ var (
 	_ = define(kmsg.JoinGroup, rules{
 		Max: 9, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, ReadOnly: allowed,
 		Repeatable: when("with a member id", func(r *kmsg.JoinGroupRequest) bool { return r.MemberID != "" }),
+		Strip:      func(req kmsg.Request) { req.(*kmsg.JoinGroupRequest).Protocols = nil },
 		Times: func(req kmsg.Request) (wait, _ time.Duration) {
 			r := req.(*kmsg.JoinGroupRequest)
 			return wire.Millis(max(r.RebalanceTimeoutMillis, r.SessionTimeoutMillis)), 0
@@ -35,6 +36,7 @@ var (
 	_ = define(kmsg.SyncGroup, rules{
 		Max: 5, Route: Group, Layout: toGroup, Down: noCoordinator, Write: true, Repeatable: always, ReadOnly: allowed,
 		Times: func(kmsg.Request) (wait, _ time.Duration) { return syncWait, 0 },
+		Strip: func(req kmsg.Request) { req.(*kmsg.SyncGroupRequest).GroupAssignment = nil },
 	})
 	_ = define(kmsg.Heartbeat, rules{Max: 4, Route: Group, Layout: toGroup, Down: noCoordinator, Repeatable: always, ReadOnly: allowed})
 	_ = define(kmsg.LeaveGroup, rules{

@@ -73,8 +73,9 @@ type Request struct {
 	Written func()
 
 	// Finished is called by Done. The request's maker sets it.
-	Finished func(*Request)
-	isDone   bool
+	Finished   func(*Request)
+	isStripped bool
+	isDone     bool
 }
 
 // Response is the body of an answer, before it is encoded.
@@ -87,6 +88,20 @@ type Response interface {
 type Sender interface {
 	Start(*Request) error
 }
+
+// Encoded tells that m carries the request to its broker. A large one that will wait
+// there for other clients leaves its memory to m, since they may need that memory to
+// get there. It then cannot be sent again.
+func (r *Request) Encoded(m *buffer.Message) {
+	if strip := r.Descriptor.Strip; strip != nil && r.Memory.Bytes() > buffer.SmallFrameBytes {
+		strip(r.Decoded)
+		m.Memory.Take(&r.Memory)
+		r.isStripped = true
+	}
+}
+
+// IsStripped reports whether Encoded has left too little of the request to send it again.
+func (r *Request) IsStripped() bool { return r.isStripped }
 
 // Keep takes over the memory of a broker's answer that has been decoded for the request.
 func (r *Request) Keep(answer *buffer.Frame) {

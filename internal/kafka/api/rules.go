@@ -26,6 +26,7 @@ type rules struct {
 	RefusalProvesNothing bool
 
 	Layout layout
+	Strip  func(kmsg.Request)
 	// Times returns the Outline's Wait and Timeout. By default a broker may wait
 	// for the request's timeout, if it has one.
 	Times func(kmsg.Request) (wait, timeout time.Duration)
@@ -40,7 +41,7 @@ func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result le
 		Key: key.Int16(), Max: r.Max, Route: r.Route, Down: r.Down, Barrier: r.Barrier,
 		Physical: r.Physical, Urgent: r.Route == Group,
 		ReadOnly: r.ReadOnly, Repeatable: r.Repeatable, Split: r.Layout.unit, Note: r.Note,
-		Plan: r.plan, layout: &r.Layout,
+		Strip: r.Strip, Plan: r.plan, layout: &r.Layout,
 	})
 }
 

@@ -2,6 +2,7 @@ package kafkatest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/extra"
 	"culvert/internal/kafka"
 	"culvert/internal/memnet"
 	"culvert/internal/memory"
@@ -48,7 +50,7 @@ type Proxy struct {
 	log bytes.Buffer
 }
 
-// Proxy starts Culvert, until the test ends. Seeds, Dial, Budgets, Observer and
+// Proxy starts Culvert, until the test ends. Seeds, Dial, Budgets, Extra, Observer and
 // Log are filled in where they are unset. It does not wait for Culvert to reach
 // the cluster.
 func (c *Cluster) Proxy(options kafka.Options) *Proxy {
@@ -71,6 +73,7 @@ func (c *Cluster) Proxy(options kafka.Options) *Proxy {
 	if options.Observer == nil {
 		options.Observer = observe.NewListener(observe.Info{Name: "test", Protocol: observe.Kafka, Address: p.Address}, options.Log)
 	}
+	options.Extra = cmp.Or(options.Extra, extra.NewBudgets())
 	p.Options = options
 
 	service, err := kafka.New(options)

@@ -53,6 +53,7 @@ func (f *flight) packPlan() {
 	f.Wait, f.Limit = outline.Wait, outline.Timeout
 	f.newMessage()
 	plan.AppendPart(f.Message, items)
+	f.request.Encoded(f.Message)
 	f.take = func(body wire.Body) (code int16, throttle time.Duration, err error) {
 		answer, err := plan.Read(body, r.Broker(), items)
 		if err == nil {

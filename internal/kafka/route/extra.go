@@ -27,7 +27,7 @@ func (c *Config) payFare() fare {
 // to a broker's work. If it does not go, its client gets the error that it would
 // have had directly. A client that expects no answer would never learn of that.
 func (e *Engine) decideResend(it *item, facts Facts) bool {
-	if !e.mayResend(it, facts) {
+	if !e.mayResend(it, facts) || it.call.request.IsStripped() {
 		return false
 	}
 	if !facts.Sent || it.call.own || it.call.outline.Unanswered {
@@ -42,12 +42,17 @@ func (e *Engine) decideResend(it *item, facts Facts) bool {
 // askAgain is for a lookup that follows an earlier one for the same search. Without
 // credit the search makes do with what other clients learn.
 func (l *Locator) askAgain(q question, s *Search, task *serial.Task) {
-	if s.asking {
+	if s.asking || l.Lock.Now().Before(l.withheldUntil) {
 		return
 	}
-	granted := l.Extra.Spend()
-	if granted {
+	fare := paid // A question that joins others costs no further request.
+	if len(l.lookups[kindOf(q.target)].asked) == 0 {
+		fare = l.payFare()
+	}
+	if fare == paid {
 		l.ask(q, s, task)
+	} else {
+		l.withheldUntil = l.Lock.Now().Add(checkEvery)
 	}
 }
 

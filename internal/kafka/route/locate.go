@@ -34,6 +34,8 @@ type Locator struct {
 	start   func(*api.Request)
 	lookups [lookupKinds]lookupQueue
 	asker   *serial.Task
+	// withheldUntil is when the budget is next asked for a repeated lookup.
+	withheldUntil time.Time
 
 	latest            int32     // This broker was found last.
 	latestAt, otherAt time.Time // It was last found then, and any other.

@@ -42,16 +42,20 @@ type question struct {
 	done func(code int16)
 }
 
-func (l *Locator) enqueue(q question) {
-	kind := byName
+func kindOf(target api.Target) int {
 	switch {
-	case q.target.Route == api.Group:
-		kind = byGroup
-	case q.target.Route == api.Transaction:
-		kind = byTransaction
-	case q.target.Topic.ID != [16]byte{}:
-		kind = byID
+	case target.Route == api.Group:
+		return byGroup
+	case target.Route == api.Transaction:
+		return byTransaction
+	case target.Topic.ID != [16]byte{}:
+		return byID
 	}
+	return byName
+}
+
+func (l *Locator) enqueue(q question) {
+	kind := kindOf(q.target)
 	l.lookups[kind].asked = append(l.lookups[kind].asked, q)
 	l.asker.RunSoon()
 }

@@ -75,6 +75,7 @@ func (e *Engine) send(p *part) {
 	p.API, p.Handler, p.Wait = r.API, p, c.outline.Wait
 	p.Message = wire.NewRequest(r.API, c.clientID)
 	c.plan.AppendPart(p.Message, p.items)
+	r.Encoded(p.Message)
 	p.lane.Send(&p.Request)
 
 	if broker := p.broker(); r.Broker == observe.NoBroker || len(p.items) == len(c.items) {

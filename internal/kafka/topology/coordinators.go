@@ -37,7 +37,7 @@ type generations struct {
 	bytes      atomic.Int64 // So many have gone into young.
 }
 
-func (c *coordinators) clear() {
+func (c *coordinators) forgetCoordinators() {
 	c.generations.Store(&generations{young: new(sync.Map), old: new(sync.Map)})
 }
 

@@ -8,7 +8,7 @@ import (
 
 func TestAFloodOfKeysIsBoundedAndLeavesThoseInUse(t *testing.T) {
 	var c coordinators
-	c.clear()
+	c.forgetCoordinators()
 	inUse, padding := CoordinatorKey{Key: "in use"}, strings.Repeat("x", 1000)
 	c.setCoordinator(inUse, 7)
 	for i := range 20_000 {

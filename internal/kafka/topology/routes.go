@@ -51,7 +51,7 @@ type routes struct {
 func (r *routes) forgetRoutes() {
 	r.byName.clear()
 	r.byID.clear()
-	r.coordinators.clear()
+	r.forgetCoordinators()
 }
 
 type topic struct {
