@@ -7,7 +7,7 @@ GREP     := git grep --no-index --exclude-standard
 # One package at a time, because each may start a cluster of JVMs.
 SUITES = cd test && go test -p 1 -count=1 -timeout 90m
 
-.PHONY: build test vet lint fuzz interop interop-all chaos bench neighbours crowd docs dist clean help
+.PHONY: build test vet lint fuzz interop interop-all chaos isolation bench neighbours crowd docs dist clean help
 
 build: ## bin/culvert
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X culvert/internal/cli.version=$(VERSION)' -o bin/culvert ./cmd/culvert
@@ -33,13 +33,16 @@ fuzz: ## every fuzz target, for FUZZTIME each
 	done
 
 interop: ## real Kafka, Pulsar and clients: the part that CI runs
-	$(SUITES) -short $$(go list ./... | grep -v /chaos)
+	$(SUITES) -short $$(go list ./... | grep -v /isolation)
 
 interop-all: ## the same suites in full
-	$(SUITES) $$(go list ./... | grep -v /chaos)
+	$(SUITES) $$(go list ./... | grep -vE '/chaos|/isolation')
 
-chaos: ## kill and freeze real brokers and Culvert under load
+chaos: ## the same clients through Culvert and directly, while real brokers fail
 	$(SUITES) -v ./chaos
+
+isolation: ## how far one troubled broker delays writes to the others
+	$(SUITES) -v ./isolation
 
 bench: ## Culvert beside a direct connection and HAProxy
 	cd bench && go run . $(BENCHFLAGS)

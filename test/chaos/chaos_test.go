@@ -1,13 +1,11 @@
-// Package chaos stops, kills and freezes real brokers, and kills Culvert, under
-// load. One application goes through Culvert and its twin directly, at the same
-// time, so that both meet the same faults.
+// Package chaos pauses, stops and kills real brokers under the same clients on
+// several routes, through Culvert and direct, and fails if Culvert's fare worse.
+// docs/chaos.md states the rules.
 package chaos
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,115 +15,118 @@ import (
 	"culvert/test/harness"
 )
 
-// outage is how long a frozen broker stays so, and how long a quiet phase lasts.
-const outage = 15 * time.Second
+// extraTurns bounds the turns that are added to settle a suspicion.
+const extraTurns = 3
+
+// route is a way to the brokers.
+type route struct {
+	name, bootstrap string
+	proxy           *harness.Culvert
+	// load is the route's application. The short form has none.
+	load *clients.Load
+}
 
 type run struct {
 	kafka *harness.Kafka
 	admin *kadm.Client
-	proxy *harness.Culvert
-	// loads go through Culvert and directly.
-	loads [2]*clients.Load
+	// routes are a Culvert for each view, and last the direct one.
+	routes []*route
+	// These are the rows of the tables in the docs.
+	harmRows, loadRows [][]string
 }
 
-var routes = [2]string{"through Culvert", "direct"}
+func (r *run) views() []*route { return r.routes[:len(r.routes)-1] }
+func (r *run) direct() *route  { return r.routes[len(r.routes)-1] }
 
-var phases = []struct {
-	name  string
-	fault func(*run, *testing.T)
-}{
-	{"No fault", func(*run, *testing.T) { time.Sleep(outage) }},
-	{"Rolling restart", eachBroker(func(r *run, t *testing.T, id int32) {
-		r.kafka.Stop(t, id)
-		r.awaitProgress(t)
-		r.kafka.Start(t, id)
-	})},
-	{"SIGKILL of each broker", eachBroker(func(r *run, t *testing.T, id int32) {
-		r.kafka.Kill(t, id)
-		r.awaitProgress(t)
-		r.kafka.Start(t, id)
-	})},
-	{"SIGSTOP of each broker for 15 s", eachBroker(func(r *run, t *testing.T, id int32) {
-		defer r.kafka.Freeze(t, id)()
-		time.Sleep(outage)
-	})},
-	{"SIGKILL of Culvert, five times", func(r *run, t *testing.T) {
-		for range 5 {
-			r.proxy.Restart(t)
-			r.awaitProgress(t)
-		}
-	}},
+// cell gives a figure for every route.
+func (r *run) cell(figure func(*route) any) string {
+	var figures []string
+	for _, route := range r.routes {
+		figures = append(figures, fmt.Sprint(figure(route)))
+	}
+	return strings.Join(figures, " / ")
 }
 
-// eachBroker gives the brokers a turn each, so that every leader and coordinator is hit.
-func eachBroker(fault func(*run, *testing.T, int32)) func(*run, *testing.T) {
-	return func(r *run, t *testing.T) {
-		for _, id := range harness.BrokerIDs {
-			fault(r, t, id)
-			harness.Eventually(t, "the cluster to heal", func() error { return r.heal(t.Context()) })
-			r.awaitProgress(t)
-		}
+func startRun(t *testing.T, views []harness.View) *run {
+	kafka := harness.StartKafka(t, harness.KafkaOptions{Properties: []string{
+		"auto.create.topics.enable=false",
+		// At the default of 2 s, a pause of 8 s would be fenced or not by luck.
+		"broker.heartbeat.interval.ms=250",
+	}})
+	r := &run{
+		kafka: kafka, admin: kafka.Admin(t),
+		harmRows: [][]string{{"Fault", "Producer", "Lost", "Doubled", "Reordered", "Undelivered"}},
+		loadRows: [][]string{{"Fault", "Errors", "Revocations", "Longest write, s", "Longest transaction, s", "Longest to read, s"}},
 	}
-}
-
-// heal returns nil once all replicas are in sync and the preferred ones lead again.
-func (r *run) heal(ctx context.Context) error {
-	topics, err := r.admin.ListTopicsWithInternal(ctx)
-	if err != nil {
-		return err
+	for _, view := range views {
+		proxy := kafka.Culvert(t, view.Flags...)
+		r.routes = append(r.routes, &route{name: view.Name, bootstrap: proxy.Addr, proxy: proxy})
+		t.Logf("%s is at %s", view.Name, proxy.Addr)
 	}
-	misled := kadm.TopicsSet{}
-	for _, topic := range topics {
-		for _, p := range topic.Partitions {
-			if len(p.ISR) < len(p.Replicas) {
-				return fmt.Errorf("%s-%d has only %v in sync", p.Topic, p.Partition, p.ISR)
-			}
-			if p.Leader != p.Replicas[0] {
-				misled.Add(p.Topic, p.Partition)
-			}
-		}
-	}
-	if len(misled) == 0 {
-		return nil
-	}
-	_, err = r.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, misled)
-	return errors.Join(fmt.Errorf("leaders are still to move for %v", misled), err)
-}
-
-func (r *run) awaitProgress(t *testing.T) {
-	t.Helper()
-	for _, load := range r.loads {
-		load.AwaitProgress(t)
-	}
+	r.routes = append(r.routes, &route{name: "direct", bootstrap: kafka.Direct()})
+	return r
 }
 
 func TestChaos(t *testing.T) {
-	kafka := harness.StartKafka(t, harness.KafkaOptions{})
-	r := &run{kafka: kafka, admin: kafka.Admin(t), proxy: kafka.Culvert(t)}
-	r.loads = [2]*clients.Load{clients.StartLoad(t, kafka, r.proxy.Addr), clients.StartLoad(t, kafka, kafka.Direct())}
-	r.awaitProgress(t)
-
-	stalls := [][]string{{"Fault", "Route", "Errors", "Longest write", "Longest transaction", "Longest to read"}}
-	for _, phase := range phases {
-		start := time.Now()
-		phase.fault(r, t)
-		for i, load := range r.loads {
-			seen := load.Since(start)
-			row := []string{phase.name, routes[i], fmt.Sprint(len(seen.Errors))}
-			for _, kind := range []string{"acknowledged", "committed", "read"} {
-				row = append(row, fmt.Sprintf("%.1f s", seen.Longest[kind].Seconds()))
+	if testing.Short() {
+		r := startRun(t, harness.Views[:1])
+		for _, f := range faults {
+			if f.short {
+				t.Run(f.name, func(t *testing.T) { r.endure(t, f, 1) })
 			}
-			stalls = append(stalls, row)
-			t.Log(row, slices.Compact(seen.Errors))
+		}
+		t.Log("\n" + harness.Table(r.harmRows))
+		return
+	}
+
+	r := startRun(t, harness.Views)
+	r.startLoads(t)
+	for _, f := range faults {
+		t.Run(f.name, func(t *testing.T) {
+			start, turns := time.Now(), len(harness.BrokerIDs)
+			if f.once {
+				turns = 1
+			}
+			r.endure(t, f, turns)
+			r.judgeLoads(t, f, start)
+		})
+	}
+	figures := strings.Join([]string{harness.Table(r.harmRows), harness.Table(r.loadRows), harness.Table(r.finishLoads(t))}, "\n")
+	t.Log("\n" + figures)
+	if ranAll := len(r.loadRows) == 1+len(faults); ranAll && !t.Failed() {
+		harness.Publish(t, "chaos.md", "figures", figures)
+	}
+}
+
+// endure gives the brokers turns at a fault, and judges what it did to the producers.
+func (r *run) endure(t *testing.T, f fault, turns int) {
+	found := findings{}
+	for n := 0; n < turns || n < turns+extraTurns && found.undecided(); n++ {
+		broker := harness.Leader(int32(n + 1))
+		t.Run(fmt.Sprint("broker ", broker), func(t *testing.T) { r.takeTurn(t, f, broker, found) })
+		r.awaitLoads(t)
+	}
+	for charge, e := range found {
+		if p := e.chance(); p < unlikely {
+			t.Errorf("%v: Culvert is worse, with a chance of %.1g that it is luck: %+v", charge, p, e)
+		} else if p < suspicious {
+			t.Logf("%v: a chance of %.1g: %+v", charge, p, e)
 		}
 	}
-
-	accounts := [][]string{{"Route", "Stored once, in order, and read", "Aborted and never read", "Outcome unknown", "Read twice"}}
-	for i, load := range r.loads {
-		a := load.Finish(t)
-		accounts = append(accounts, []string{routes[i], fmt.Sprint(a.Stored), fmt.Sprint(a.Aborted), fmt.Sprint(a.Unknown), fmt.Sprint(a.Reread)})
+	for _, k := range kinds {
+		row, records := []string{f.name, k.String()}, 0
+		for _, h := range clients.Harms {
+			row = append(row, r.cell(func(route *route) any {
+				total := found[charge{route.name, k, h}].total(throughCulvert)
+				if route == r.direct() {
+					total = found[charge{r.routes[0].name, k, h}].total(direct)
+				}
+				records += total
+				return total
+			}))
+		}
+		if records > 0 {
+			r.harmRows = append(r.harmRows, row)
+		}
 	}
-	figures := harness.Table(stalls) + "\n" + harness.Table(accounts)
-	t.Log("\n" + figures)
-	harness.Publish(t, "chaos.md", "figures", figures)
 }

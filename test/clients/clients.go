@@ -87,6 +87,8 @@ type Subscription struct {
 	Protocol      string `json:"protocol"`
 	ReadCommitted bool   `json:"readCommitted"`
 	FetchWaitMs   int    `json:"fetchWaitMs"`
+	// Rack is the consumer's client.rack, for Java, librdkafka and franz-go.
+	Rack string `json:"rack"`
 	// SessionMs and HeartbeatMs apply to classic groups.
 	SessionMs   int `json:"sessionMs"`
 	HeartbeatMs int `json:"heartbeatMs"`

@@ -26,7 +26,7 @@ type franz struct {
 
 func (f *franz) Produce(ctx context.Context, p Production) error {
 	options := []kgo.Opt{
-		f.seeds, kgo.MetadataMinAge(250 * time.Millisecond), kgo.ProduceRequestTimeout(time.Minute),
+		f.seeds, kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.DefaultProduceTopic(p.Topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(maxBytes),
 		kgo.RequiredAcks(map[int]kgo.Acks{0: kgo.NoAck(), 1: kgo.LeaderAck(), -1: kgo.AllISRAcks()}[p.Acks]),
 		kgo.ProducerBatchCompression(map[string]kgo.CompressionCodec{
@@ -65,7 +65,7 @@ func (f *franz) Produce(ctx context.Context, p Production) error {
 }
 
 func (f *franz) Consume(_ context.Context, s Subscription) (Consumer, error) {
-	options := []kgo.Opt{f.seeds, kgo.ConsumeTopics(s.Topic), kgo.FetchMaxWait(millis(s.FetchWaitMs))}
+	options := []kgo.Opt{f.seeds, kgo.ConsumeTopics(s.Topic), kgo.FetchMaxWait(millis(s.FetchWaitMs)), kgo.Rack(s.Rack)}
 	if s.Group != "" {
 		options = append(options, kgo.ConsumerGroup(s.Group), kgo.DisableAutoCommit(),
 			kgo.SessionTimeout(millis(s.SessionMs)), kgo.HeartbeatInterval(millis(s.HeartbeatMs)))

@@ -28,7 +28,7 @@ func (k *kafkaGo) Produce(ctx context.Context, p Production) error {
 	defer transport.CloseIdleConnections()
 	writer := &kafka.Writer{
 		Addr: k.admin.Addr, Transport: transport, Topic: p.Topic, RequiredAcks: kafka.RequiredAcks(p.Acks),
-		BatchBytes: maxBytes, BatchTimeout: 10 * time.Millisecond, WriteTimeout: time.Minute, ReadTimeout: time.Minute,
+		BatchBytes: maxBytes, BatchTimeout: 10 * time.Millisecond,
 		Balancer: kafka.BalancerFunc(func(m kafka.Message, _ ...int) int { return m.Partition }),
 	}
 	defer writer.Close()

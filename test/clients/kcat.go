@@ -54,7 +54,7 @@ func (k *kcat) Produce(ctx context.Context, p Production) error {
 
 func (k *kcat) Consume(_ context.Context, s Subscription) (Consumer, error) {
 	args := []string{
-		"-u", "-f", `{"partition":%p,"offset":%o,"value":"%s"}\n`, setting("fetch.wait.max.ms", s.FetchWaitMs),
+		"-u", "-f", `{"partition":%p,"offset":%o,"value":"%s"}\n`, setting("fetch.wait.max.ms", s.FetchWaitMs), setting("client.rack", s.Rack),
 		setting("isolation.level", map[bool]string{true: "read_committed", false: "read_uncommitted"}[s.ReadCommitted]),
 	}
 	if s.Group == "" {

@@ -20,7 +20,7 @@ import (
 // loadPartitions gives each broker two partitions of each topic.
 const loadPartitions = 6
 
-// Load is the Java application of Load.java, with a ledger of all it was told.
+// Load is the Java application of Load.java, with a history of all it was told.
 type Load struct {
 	kafka   *harness.Kafka
 	topics  []string
@@ -63,7 +63,10 @@ func parseEntry(value string) entry {
 func StartLoad(t testing.TB, kafka *harness.Kafka, bootstrap string) *Load {
 	t.Helper()
 	l := &Load{kafka: kafka, topics: []string{kafka.Topic(t, loadPartitions), kafka.Topic(t, loadPartitions)}}
-	cmd := JavaCommand(t, "Load", bootstrap, l.topics[0], l.topics[1], strconv.Itoa(loadPartitions))
+	// These two loggers say why the consumer joined its group again.
+	const logger = "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.clients."
+	cmd := JavaCommand(t, logger+"Metadata=info", logger+"consumer.internals.ConsumerCoordinator=info",
+		"Load", bootstrap, l.topics[0], l.topics[1], strconv.Itoa(loadPartitions))
 	output, input, err := os.Pipe()
 	harness.Check(t, err)
 	defer input.Close()
@@ -87,8 +90,8 @@ func (l *Load) record(output io.ReadCloser) {
 	}
 }
 
-// ledger returns the events so far, which never change.
-func (l *Load) ledger() []event {
+// history returns the events so far, which never change.
+func (l *Load) history() []event {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.events
@@ -98,9 +101,9 @@ func (l *Load) ledger() []event {
 // topics, a record that was sent after the call.
 func (l *Load) AwaitProgress(t testing.TB) {
 	t.Helper()
-	now, seen, moving := time.Now(), len(l.ledger()), map[lane]bool{}
+	now, seen, moving := time.Now(), len(l.history()), map[lane]bool{}
 	l.process.Await(t, "records to flow", func() error {
-		for _, ev := range l.ledger()[seen:] {
+		for _, ev := range l.history()[seen:] {
 			if seen++; ev.kind == "read" {
 				if e := parseEntry(ev.detail); e.sent.After(now) {
 					moving[e.lane] = true
@@ -117,6 +120,8 @@ func (l *Load) AwaitProgress(t testing.TB) {
 // Experience is what the application saw during some time.
 type Experience struct {
 	Errors []string
+	// Revocations counts the times that the consumer had to give up its partitions.
+	Revocations int
 	// Longest holds the longest time from sending a record until it was
 	// "acknowledged" (idempotent), "committed" (transactional) or "read".
 	Longest map[string]time.Duration
@@ -125,16 +130,30 @@ type Experience struct {
 // Since returns the experience from start until now.
 func (l *Load) Since(start time.Time) Experience {
 	experience := Experience{Longest: map[string]time.Duration{}}
-	for _, ev := range l.ledger() {
+	for _, ev := range l.history() {
 		switch {
 		case ev.at.Before(start):
 		case ev.kind == "error":
 			experience.Errors = append(experience.Errors, ev.detail)
+		case ev.kind == "revoked":
+			experience.Revocations++
 		case ev.kind != "finished":
 			experience.Longest[ev.kind] = max(experience.Longest[ev.kind], ev.at.Sub(parseEntry(ev.detail).sent))
 		}
 	}
 	return experience
+}
+
+// Rejoins returns the lines of the consumer's log that say why it joined its
+// group, or forgot the cluster.
+func (l *Load) Rejoins() string {
+	var lines strings.Builder
+	for line := range strings.Lines(l.process.Output()) {
+		if strings.Contains(line, "Request joining group") || strings.Contains(line, "clientId=consumer") && strings.Contains(line, "Rebootstrapping") {
+			lines.WriteString(line)
+		}
+	}
+	return lines.String()
 }
 
 // Account sums up a run.
@@ -145,12 +164,12 @@ type Account struct {
 	Stored, Aborted, Unknown, Reread int
 }
 
-// Finish stops the producers and checks the ledger against the brokers' logs.
+// Finish stops the producers and checks the history against the brokers' logs.
 func (l *Load) Finish(t testing.TB) Account {
 	t.Helper()
 	harness.Check(t, l.stdin.Close())
 	l.process.Await(t, "the producers to finish", func() error {
-		if !slices.ContainsFunc(l.ledger(), func(ev event) bool { return ev.kind == "finished" }) {
+		if !slices.ContainsFunc(l.history(), func(ev event) bool { return ev.kind == "finished" }) {
 			return errors.New("they still run")
 		}
 		return nil
@@ -158,7 +177,7 @@ func (l *Load) Finish(t testing.TB) Account {
 	stored := l.stored(t)
 	l.process.Await(t, "the consumer to read every record", func() error {
 		unread := maps.Clone(stored)
-		for _, ev := range l.ledger() {
+		for _, ev := range l.history() {
 			if ev.kind == "read" {
 				delete(unread, ev.detail)
 			}
@@ -171,7 +190,7 @@ func (l *Load) Finish(t testing.TB) Account {
 	l.process.Kill()
 
 	counts, sent := map[string]int{}, map[string]bool{}
-	for _, ev := range l.ledger() {
+	for _, ev := range l.history() {
 		counts[ev.kind]++
 		switch ev.kind {
 		case "acknowledged", "committed", "read", "aborted":

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync/atomic"
 	"testing"
 
@@ -28,7 +29,14 @@ func jars(t testing.TB, version string) string {
 // JavaCommand prepares a main class of the java directory, with the clients of Kafka 4.
 func JavaCommand(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	return harness.Java(harness.CompileJava(t, jars(t, harness.Kafka4), source("java")), args...)
+	return javaCommand(t, harness.Kafka4, args...)
+}
+
+// javaCommand runs with the jars of any release what was compiled with those of Kafka 4.
+func javaCommand(t testing.TB, version string, args ...string) *exec.Cmd {
+	t.Helper()
+	classes := filepath.SplitList(harness.CompileJava(t, jars(t, harness.Kafka4), source("java")))[0]
+	return harness.Java(classes+string(os.PathListSeparator)+jars(t, version), args...)
 }
 
 // ConnectWorker prepares a distributed Connect worker with the file connectors.
@@ -44,21 +52,43 @@ func Java(t testing.TB, bootstrap string) Client {
 	return startRemote(t, JavaCommand(t, "Driver"), bootstrap)
 }
 
+func pythonCommand(t testing.TB, requirements, script string, args ...string) *exec.Cmd {
+	t.Helper()
+	python := harness.Python(t, source("python", requirements))
+	return exec.Command(python, append([]string{"-B", source("python", script)}, args...)...)
+}
+
+// PythonCommand prepares a script of the python directory.
+func PythonCommand(t testing.TB, script string, args ...string) *exec.Cmd {
+	t.Helper()
+	return pythonCommand(t, "requirements.txt", script, args...)
+}
+
 // Python returns the constructor for a driver in the python directory.
 func Python(script string) func(testing.TB, string) Client {
 	return func(t testing.TB, bootstrap string) Client {
 		t.Helper()
-		python := harness.Python(t, source("python", "requirements.txt"))
-		return startRemote(t, exec.Command(python, "-B", source("python", script)), bootstrap)
+		return startRemote(t, PythonCommand(t, script), bootstrap)
 	}
+}
+
+// OldLibrdkafka is librdkafka 2.8, in confluent-kafka of the same release.
+func OldLibrdkafka(t testing.TB, bootstrap string) Client {
+	t.Helper()
+	return startRemote(t, pythonCommand(t, "requirements-librdkafka-2.8.txt", "confluent_driver.py"), bootstrap)
+}
+
+func nodeCommand(t testing.TB, script string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command("node", source("node", script))
+	cmd.Env = append(os.Environ(), "NODE_PATH="+harness.NodeModules(t, source("node", "package.json")))
+	return cmd
 }
 
 // KafkaJS is the Node.js client.
 func KafkaJS(t testing.TB, bootstrap string) Client {
 	t.Helper()
-	cmd := exec.Command("node", source("node", "driver.js"))
-	cmd.Env = append(os.Environ(), "NODE_PATH="+harness.NodeModules(t, source("node", "package.json")))
-	return startRemote(t, cmd, bootstrap)
+	return startRemote(t, nodeCommand(t, "driver.js"), bootstrap)
 }
 
 // remote is a driver in another process, which takes the arguments PORT and

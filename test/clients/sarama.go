@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/IBM/sarama"
 
@@ -17,6 +16,7 @@ import (
 // Sarama is github.com/IBM/sarama.
 func Sarama(t testing.TB, bootstrap string) Client {
 	t.Helper()
+	harness.Check(t, nameSaramaVersion())
 	admin, err := sarama.NewClusterAdmin([]string{bootstrap}, saramaConfig())
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = admin.Close() })
@@ -37,7 +37,6 @@ func saramaConfig() *sarama.Config {
 func (s *saramaClient) Produce(_ context.Context, p Production) error {
 	config := saramaConfig()
 	config.Producer.Return.Successes = true
-	config.Producer.Timeout, config.Net.ReadTimeout = time.Minute, 2*time.Minute
 	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.MaxMessageBytes = maxBytes
 	config.Producer.RequiredAcks = sarama.RequiredAcks(p.Acks)

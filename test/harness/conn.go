@@ -36,6 +36,9 @@ func NewConn(t testing.TB, conn net.Conn, clientID string) *Conn {
 	return &Conn{conn: conn, format: kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))}
 }
 
+// Close closes the connection.
+func (c *Conn) Close() { _ = c.conn.Close() }
+
 // Request sends a request in the version it has and reads the response. It
 // makes Conn a kmsg.Requestor: request.RequestWith(ctx, conn).
 func (c *Conn) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -11,7 +12,12 @@ import (
 	"time"
 )
 
+var otherBinary = flag.String("culvert", "", "the absolute path of a culvert to test, in place of this checkout's")
+
 var build = sync.OnceValues(func() (string, error) {
+	if *otherBinary != "" {
+		return *otherBinary, nil
+	}
 	// A fixed place lets the go command skip the link when nothing has changed.
 	binary := Path("bin", "test", "culvert")
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/culvert")
@@ -29,6 +35,15 @@ func Binary(t testing.TB) string {
 	Check(t, err)
 	return binary
 }
+
+// View is a way to show clients the brokers, with the flags that choose it.
+type View struct {
+	Name  string
+	Flags []string
+}
+
+// Views are the default, in which clients that cope get the real broker ids, and one id for all.
+var Views = []View{{"default", nil}, {"one id", []string{"--virtual-brokers", "1"}}}
 
 // Culvert is a running culvert process.
 type Culvert struct {

@@ -22,9 +22,13 @@ const (
 // BrokerIDs are the brokers of every cluster. Node 0 is its controller.
 var BrokerIDs = []int32{1, 2, 3}
 
-// A broker's ports, counted from the cluster's first port plus the broker's id.
+// Newcomer is the id of the broker that Join adds, and far from the others.
+const Newcomer int32 = 1_000_000_007
+
+// A broker's ports, counted from the cluster's first port plus the broker's id, or 4 for Newcomer.
 const (
 	clientPorts   = 0
+	loginPorts    = 5
 	internalPorts = 10
 	trapPorts     = 20
 )
@@ -41,6 +45,11 @@ type KafkaOptions struct {
 	JVM string
 	// Unguarded brokers advertise their real addresses, and no trap is set.
 	Unguarded bool
+	// Password adds to each broker a listener, at Login, that admits the user
+	// alice with this password over SASL PLAIN.
+	Password string
+	// Imitates is a cluster whose CLIENT addresses this one advertises as its own.
+	Imitates *Kafka
 }
 
 // Kafka is a real cluster of three brokers and a controller.
@@ -59,39 +68,45 @@ type Kafka struct {
 // StartKafka starts a cluster that ends with the test. Tests share one by
 // being subtests of the one that started it.
 //
-// KAFKA_PORT fixes the first of its 24 ports. With KAFKA_KEEP=DIR as well, the
+// KAFKA_PORT fixes the first of its 25 ports. With KAFKA_KEEP=DIR as well, the
 // cluster in DIR is used, or started there, and left running for the next run.
 func StartKafka(t testing.TB, options KafkaOptions) *Kafka {
 	t.Helper()
 	options.Version = cmp.Or(options.Version, Kafka4)
 	k := &Kafka{KafkaOptions: options, Dir: os.Getenv("KAFKA_KEEP")}
 	if k.port, _ = strconv.Atoi(os.Getenv("KAFKA_PORT")); k.port == 0 {
-		k.port = FreePorts(t, trapPorts+4)
+		k.port = FreePorts(t, trapPorts+5)
 	}
 	if k.Dir == "" {
 		k.Dir = t.TempDir()
 		k.stopAfter(t)
 	}
 	if !k.Unguarded {
-		k.trap = NewTrap(t, k.addrs(trapPorts)...)
+		k.trap = NewTrap(t, append(k.addrs(trapPorts), k.addr(trapPorts, Newcomer))...)
 	}
 	if _, err := os.Stat(k.pidFile(0)); err != nil {
-		k.up(t)
+		KafkaJars(t, k.Version)
+		Run(t, k.script(append([]string{"up", k.Dir}, k.properties(BrokerIDs...)...)...))
 	}
 	return k
 }
 
-func (k *Kafka) up(t testing.TB) {
-	t.Helper()
-	args := []string{"up", k.Dir}
-	if !k.Unguarded {
-		for _, id := range BrokerIDs {
-			args = append(args, fmt.Sprintf("%d:advertised.listeners=CLIENT://%s,INTERNAL://%s",
-				id, k.Advertised(id), k.Internal(id)))
+// properties returns the script's arguments that configure some brokers.
+func (k *Kafka) properties(ids ...int32) []string {
+	var lines []string
+	for _, id := range ids {
+		others := "INTERNAL://" + k.Internal(id)
+		if k.Password != "" {
+			others += ",SASL_PLAINTEXT://" + k.Login(id)
 		}
+		lines = append(lines, fmt.Sprintf("%d:listeners=CLIENT://%s,%s", id, k.Bound(id), others),
+			fmt.Sprintf("%d:advertised.listeners=CLIENT://%s,%s", id, k.Advertised(id), others))
 	}
-	KafkaJars(t, k.Version)
-	Run(t, k.script(append(args, k.Properties...)...))
+	if k.Password != "" {
+		lines = append(lines, "sasl.enabled.mechanisms=PLAIN", fmt.Sprintf(
+			"listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_alice=%q;", k.Password))
+	}
+	return append(lines, k.Properties...)
 }
 
 // stopAfter stops the nodes when a pipe closes, which it also does when the
@@ -126,7 +141,7 @@ func (k *Kafka) script(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (k *Kafka) addr(ports int, id int32) string { return Loopback(k.port + ports + int(id)) }
+func (k *Kafka) addr(ports int, id int32) string { return Loopback(k.port + ports + int(min(id, 4))) }
 
 func (k *Kafka) addrs(ports int) []string {
 	var addrs []string
@@ -141,11 +156,17 @@ func (k *Kafka) Bound(id int32) string { return k.addr(clientPorts, id) }
 
 // Advertised is the address that a broker gives for its CLIENT listener.
 func (k *Kafka) Advertised(id int32) string {
-	if k.Unguarded {
+	switch {
+	case k.Imitates != nil:
+		return k.Imitates.Advertised(id)
+	case k.Unguarded:
 		return k.Bound(id)
 	}
 	return k.addr(trapPorts, id)
 }
+
+// Login is the listener that Password adds, which advertises itself truthfully.
+func (k *Kafka) Login(id int32) string { return k.addr(loginPorts, id) }
 
 // Internal is a broker's plaintext listener, which advertises itself truthfully.
 func (k *Kafka) Internal(id int32) string { return k.addr(internalPorts, id) }
@@ -195,6 +216,12 @@ func (k *Kafka) ToolCommand(name string, args ...string) *exec.Cmd {
 	return k.script(append([]string{"tool", name}, args...)...)
 }
 
+// ToolClass is the main class of one of Kafka's command-line tools.
+func (k *Kafka) ToolClass(t testing.TB, name string) string {
+	t.Helper()
+	return strings.TrimSpace(Run(t, k.script("class", name)))
+}
+
 // Tool runs one of Kafka's command-line tools and returns its standard output.
 func (k *Kafka) Tool(t testing.TB, name string, args ...string) string {
 	t.Helper()
@@ -235,6 +262,12 @@ func (k *Kafka) Stop(t testing.TB, id int32) {
 func (k *Kafka) Kill(t testing.TB, id int32) {
 	t.Helper()
 	Run(t, k.script("stop", k.Dir, "KILL", fmt.Sprint(id)))
+}
+
+// Join adds the broker Newcomer. Flags has no --dial-map entry for it.
+func (k *Kafka) Join(t testing.TB) {
+	t.Helper()
+	Run(t, k.script(append([]string{"join", k.Dir, fmt.Sprint(Newcomer)}, k.properties(Newcomer)...)...))
 }
 
 // Start brings a stopped or killed broker back, with its data.

@@ -56,7 +56,15 @@ func (k *Kafka) Topic(t testing.TB, partitions int32, configs ...string) string 
 // TopicOn is Topic with the replicas of each partition given, the leader first.
 func (k *Kafka) TopicOn(t testing.TB, replicas [][]int32, configs ...string) string {
 	t.Helper()
-	name, client := Name(t), Client(t, k.Direct())
+	name := Name(t)
+	k.CreateTopic(t, name, replicas, configs...)
+	return name
+}
+
+// CreateTopic is TopicOn with the name given.
+func (k *Kafka) CreateTopic(t testing.TB, name string, replicas [][]int32, configs ...string) {
+	t.Helper()
+	client := Client(t, k.Direct())
 	defer client.Close()
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, -1, -1
@@ -75,7 +83,6 @@ func (k *Kafka) TopicOn(t testing.TB, replicas [][]int32, configs ...string) str
 	Check(t, err)
 	Check(t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
 	k.AwaitTopic(t, name, int32(len(replicas)))
-	return name
 }
 
 // Leader is the preferred leader of partition p in a topic made by Topic.
@@ -124,8 +131,12 @@ func (k *Kafka) Stored(t testing.TB, topic string) []*kgo.Record {
 	client := Client(t, k.Direct(), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
 	defer client.Close()
-	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topic)
-	Check(t, errors.Join(err, ends.Error()))
+	var ends kadm.ListedOffsets
+	// A new leader gives no offset until its followers have caught up.
+	Eventually(t, "the end of "+topic, func() (err error) {
+		ends, err = kadm.NewClient(client).ListEndOffsets(ctx, topic)
+		return errors.Join(err, ends.Error())
+	})
 	unread := ends[topic]
 	maps.DeleteFunc(unread, func(_ int32, end kadm.ListedOffset) bool { return end.Offset == 0 })
 
@@ -144,4 +155,34 @@ func (k *Kafka) Stored(t testing.TB, topic string) []*kgo.Record {
 	}
 	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return cmp.Compare(a.Partition, b.Partition) })
 	return records
+}
+
+// AwaitHealth waits until all replicas are in sync, and has the preferred ones lead again.
+func (k *Kafka) AwaitHealth(t testing.TB) {
+	t.Helper()
+	admin := k.Admin(t)
+	Eventually(t, "the cluster to heal", func() error { return heal(t.Context(), admin) })
+}
+
+func heal(ctx context.Context, admin *kadm.Client) error {
+	topics, err := admin.ListTopicsWithInternal(ctx)
+	if err != nil {
+		return err
+	}
+	misled := kadm.TopicsSet{}
+	for _, topic := range topics {
+		for _, p := range topic.Partitions {
+			if len(p.ISR) < len(p.Replicas) {
+				return fmt.Errorf("%s-%d has only %v in sync", p.Topic, p.Partition, p.ISR)
+			}
+			if p.Leader != p.Replicas[0] {
+				misled.Add(p.Topic, p.Partition)
+			}
+		}
+	}
+	if len(misled) == 0 {
+		return nil
+	}
+	_, err = admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, misled)
+	return errors.Join(fmt.Errorf("leaders are still to move for %v", misled), err)
 }

@@ -1,5 +1,5 @@
 // Package instances runs three Culverts in front of real Kafka, in both of the
-// ways they can be deployed, and rolls and kills them under load.
+// ways they can be deployed, and rolls, reloads and kills them under load.
 package instances
 
 import (
@@ -17,7 +17,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"culvert/test/clients"
 	"culvert/test/harness"
 )
 
@@ -29,33 +28,36 @@ func TestInstances(t *testing.T) {
 		harness.Subtest{Name: "LoadBalancer", Run: func(t *testing.T) { behindLoadBalancer(t, kafka) }},
 		harness.Subtest{Name: "SharedList", Run: func(t *testing.T) { fromSharedList(t, kafka) }},
 	)
+	for i, view := range harness.Views {
+		if i == 0 || !testing.Short() {
+			t.Run("Reloads, "+view.Name, func(t *testing.T) { reloads(t, kafka, view) })
+		}
+	}
 }
 
 // disturb rolls the instances and then kills them, one at a time. While one is
 // away, records must flow and whileAway is called.
-func disturb(t *testing.T, load *clients.Load, proxies []*harness.Culvert, whileAway, whenBack func(i int)) {
+func disturb(t *testing.T, app application, proxies []*harness.Culvert, whileAway, whenBack func(i int)) {
 	t.Helper()
-	load.AwaitProgress(t)
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		start := time.Now()
+	round := func(signal syscall.Signal) (start time.Time) {
+		start = time.Now()
 		for i, proxy := range proxies {
 			proxy.Signal(t, signal)
 			if status := proxy.Wait(t); signal == syscall.SIGTERM && status != 0 {
 				t.Errorf("a drained instance exited with status %d", status)
 			}
-			load.AwaitProgress(t)
+			app.load.AwaitProgress(t)
 			whileAway(i)
 			proxy.Restart(t)
 			whenBack(i)
-			load.AwaitProgress(t)
+			app.awaitProgress(t)
 		}
-		seen := load.Since(start)
-		t.Logf("each instance %v: longest waits %v", signal, seen.Longest)
-		if len(seen.Errors) > 0 {
-			t.Errorf("the application saw errors: %q", slices.Compact(seen.Errors))
-		}
+		return start
 	}
-	t.Logf("%+v", load.Finish(t))
+	app.expectUndisturbed(t, round(syscall.SIGTERM))
+	// A kill may take all of a client's connections, with the effect that TestAllConnectionsCut shows.
+	app.expectNoErrors(t, round(syscall.SIGKILL))
+	t.Logf("%+v", app.load.Finish(t))
 }
 
 func behindLoadBalancer(t *testing.T, kafka *harness.Kafka) {
@@ -65,7 +67,7 @@ func behindLoadBalancer(t *testing.T, kafka *harness.Kafka) {
 	var proxies []*harness.Culvert
 	for i := range instanceCount {
 		admin := harness.FreePorts(t, 1)
-		proxies = append(proxies, kafka.Culvert(t, "--advertise", front, "--admin", harness.Loopback(admin), "--drain-timeout", "3s"))
+		proxies = append(proxies, kafka.Culvert(t, "--advertise", front, "--admin", harness.Loopback(admin)))
 		config += fmt.Sprintf(" server culvert%d %s check port %d inter 200ms rise 1 fall 1\n", i, proxies[i].Addr, admin)
 	}
 	file := filepath.Join(t.TempDir(), "haproxy.cfg")
@@ -78,7 +80,7 @@ func behindLoadBalancer(t *testing.T, kafka *harness.Kafka) {
 			t.Errorf("a replica lists the brokers %q, want only the load balancer", got)
 		}
 	}
-	disturb(t, clients.StartLoad(t, kafka, front), proxies, oneAddress, oneAddress)
+	disturb(t, startApplication(t, kafka, front), proxies, oneAddress, oneAddress)
 }
 
 func fromSharedList(t *testing.T, kafka *harness.Kafka) {
@@ -91,7 +93,7 @@ func fromSharedList(t *testing.T, kafka *harness.Kafka) {
 	var proxies []*harness.Culvert
 	for i, addr := range addrs {
 		proxies = append(proxies, harness.StartCulvertAt(t, addr, append([]string{
-			"kafka", "--listen", addr, "--instances", strings.Join(list, ","), "--instance-id", fmt.Sprint(101 + i), "--drain-timeout", "3s",
+			"kafka", "--listen", addr, "--instances", strings.Join(list, ","), "--instance-id", fmt.Sprint(101 + i),
 		}, kafka.Flags(t)...)...))
 	}
 	topic := kafka.Topic(t, 12)
@@ -118,7 +120,7 @@ func fromSharedList(t *testing.T, kafka *harness.Kafka) {
 		checkListing(t, rest, topic, groups)
 	}
 	all(0)
-	disturb(t, clients.StartLoad(t, kafka, strings.Join(addrs, ",")), proxies, without, all)
+	disturb(t, startApplication(t, kafka, strings.Join(addrs, ",")), proxies, without, all)
 }
 
 func metadata(t *testing.T, addr string, topics ...string) *kmsg.MetadataResponse {

@@ -24,7 +24,7 @@ func (c cluster) hostOverride(t *testing.T) {
 	proxy := c.Culvert(t)
 	relay := harness.NewRelay(t, proxy.Addr)
 	c.throughRelay(t, relay, "host_override="+relay.Addr)
-	trial{c, proxy.Addr, clients.Kcat(t, relay.Addr)}.metadata(t)
+	trial{c, proxy.Addr, clients.Kcat(t, relay.Addr), 1}.metadata(t)
 }
 
 // throughRelay produces with franz-go and consumes with kcat in a group. The
@@ -60,18 +60,3 @@ func bulk() []clients.Record {
 	return records
 }
 
-// rack counts the bytes that each broker gives Culvert. The clients name no rack.
-func (c cluster) rack(t *testing.T) {
-	topic, records := c.Topic(t, partitions), bulk()
-	c.write(t, topic, records)
-	for name, connect := range map[string]connect{"franz-go": clients.FranzGo, "kafka-go": clients.KafkaGo, "kcat": clients.Kcat} {
-		t.Run(name, func(t *testing.T) {
-			proxy, relays := c.relayed(t, "--rack", "rack-2")
-			expect(t, records, read(t, connect(t, proxy.Addr), subscription(topic)))
-			local, others := relays[2].Received.Load(), max(relays[1].Received.Load(), relays[3].Received.Load())
-			if local < bulkBytes || others >= bulkBytes/partitions {
-				t.Errorf("of %d bytes, the broker in the rack gave %d and another %d", bulkBytes, local, others)
-			}
-		})
-	}
-}

@@ -5,9 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/test/harness"
@@ -18,13 +16,7 @@ import (
 func (c cluster) coldCache(t *testing.T) {
 	ctx, admin, topic := harness.Context(t), c.Admin(t), c.Topic(t, partitions)
 	c.write(t, topic, wave("a"))
-	// Names that differ by one in their last letter have different coordinators.
-	names := []string{topic + "0", topic + "1", topic + "2"}
-	for _, name := range names {
-		harness.Check(t, admin.CommitAllOffsets(ctx, name, kadm.Offsets{topic: {0: {Topic: topic, At: 7, LeaderEpoch: -1}}}))
-		_, _, err := harness.Client(t, c.Direct(), kgo.TransactionalID(name)).ProducerID(ctx)
-		harness.Check(t, err)
-	}
+	names := c.spread(t, topic)
 	details, err := admin.ListTopics(ctx, topic)
 	harness.Check(t, err)
 

@@ -107,7 +107,7 @@ func (c cluster) crossingCloses(t *testing.T) {
 func (c cluster) stoppedBroker(t *testing.T) {
 	topic := c.TopicOn(t, [][]int32{{2, 3}, {3, 2}, {2, 3}})
 	c.Freeze(t, 1)
-	client := pykafka(t, c.Kafka.Culvert(t).Addr)
+	client := pykafka(t, c.Culvert(t).Addr)
 	harness.Check(t, client.Produce(harness.Context(t), production(topic, wave("a"))))
 	expect(t, wave("a"), read(t, client, subscription(topic)))
 

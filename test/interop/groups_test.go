@@ -99,7 +99,7 @@ func rebalance(protocol string) func(trial, *testing.T) {
 func (c cluster) heartbeats(connect connect) func(*testing.T) {
 	return func(t *testing.T) {
 		const count, longWait = 10, 20 * time.Second
-		proxy, topic := c.Culvert(t, harness.LogRequests...), c.Topic(t, partitions)
+		proxy, topic := c.Culvert(t, slices.Concat(harness.LogRequests, oneID)...), c.Topic(t, partitions)
 		s := subscription(topic)
 		s.Group, s.FetchWaitMs = topic, int(longWait.Milliseconds())
 		member := read(t, connect(t, proxy.Addr), s)

@@ -14,17 +14,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"culvert/test/clients"
 	"culvert/test/harness"
 )
 
 // million takes a topic from creation to a million records read, with Kafka's own tool and clients.
-func (c cluster) million(t *testing.T) {
-	proxy, topic := c.Culvert(t, harness.LogRequests...), harness.Name(t)
+func (c cluster) million(t *testing.T, flags []string) {
+	proxy, topic := c.Culvert(t, slices.Concat(harness.LogRequests, flags)...), harness.Name(t)
 	c.Tool(t, "topics", "--bootstrap-server", proxy.Addr, "--create", "--topic", topic, "--partitions", "12", "--replication-factor", "3")
 	c.AwaitTopic(t, topic, 12)
 
@@ -32,15 +28,17 @@ func (c cluster) million(t *testing.T) {
 	if want := "written 1000000, retried 0\nread 1000000\nlisted 12 partitions of 1000000\n"; got != want {
 		t.Errorf("the clients report:\n%swant:\n%s", got, want)
 	}
+	// The admin client sends one request to each leader that it sees.
+	leaders := len(brokerIDs(t, harness.Client(t, proxy.Addr)))
 	var lists []harness.Served
-	harness.Eventually(t, "the admin client's request in the log", func() error {
+	harness.Eventually(t, "the admin client's requests in the log", func() error {
 		lists = slices.DeleteFunc(proxy.Served("ListOffsets"), func(s harness.Served) bool { return s.ClientID != "million-admin" })
-		if len(lists) == 0 {
+		if len(lists) < leaders {
 			return errors.New("not logged")
 		}
 		return nil
 	})
-	if len(lists) != 1 {
+	if len(lists) != leaders {
 		t.Errorf("listOffsets took %d requests: %v", len(lists), lists)
 	}
 }
@@ -84,13 +82,9 @@ func (tr trial) streams(t *testing.T) {
 
 // connectWorker has a distributed worker copy a file through a topic.
 func (tr trial) connectWorker(t *testing.T) {
-	dir, rest, topic := t.TempDir(), harness.FreeAddr(t), tr.Topic(t, 1)
-	save := func(name string, lines ...string) string {
-		harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.Join(lines, "\n")+"\n"), 0o600))
-		return filepath.Join(dir, name)
-	}
+	rest, topic := harness.FreeAddr(t), tr.Topic(t, 1)
 	const converter = "org.apache.kafka.connect.storage.StringConverter"
-	worker := harness.Start(t, clients.ConnectWorker(t, save("worker.properties",
+	worker := harness.Start(t, clients.ConnectWorker(t, writeFile(t,
 		"bootstrap.servers="+tr.addr, "group.id="+topic, "listeners=http://"+rest, "plugin.discovery=service_load",
 		"key.converter="+converter, "value.converter="+converter, "config.storage.topic="+topic+"-config",
 		"offset.storage.topic="+topic+"-offsets", "offset.storage.partitions=3",
@@ -100,7 +94,7 @@ func (tr trial) connectWorker(t *testing.T) {
 	for _, r := range wave("line") {
 		lines = append(lines, r.Value)
 	}
-	source, sink := save("source.txt", lines...), filepath.Join(dir, "sink.txt")
+	source, sink := writeFile(t, lines...), filepath.Join(t.TempDir(), "sink.txt")
 	for class, config := range map[string]map[string]string{
 		"FileStreamSource": {"file": source, "topic": topic},
 		"FileStreamSink":   {"file": sink, "topics": topic},
@@ -139,53 +133,3 @@ func put(ctx context.Context, url string, body any) error {
 	return nil
 }
 
-func sharing(mode string) func(trial, *testing.T) {
-	return func(tr trial, t *testing.T) { tr.shareGroup(t, mode) }
-}
-
-// shareGroup expects each record at its first delivery, and at a second only
-// where a consumer released it: Culvert must use up no attempt and lose no
-// acknowledgement.
-func (tr trial) shareGroup(t *testing.T, mode string) {
-	const count = 1500
-	topic, client := tr.Topic(t, partitions), harness.Client(t, tr.Direct())
-	config := kmsg.NewPtrIncrementalAlterConfigsRequest()
-	config.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: topic,
-		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
-			{Name: "share.auto.offset.reset", Value: new("earliest")},
-			{Name: "share.record.lock.duration.ms", Value: new("60000")},
-		},
-	}}
-	response, err := config.RequestWith(harness.Context(t), client)
-	harness.Check(t, err)
-	harness.Check(t, kerr.ErrorForCode(response.Resources[0].ErrorCode))
-
-	var want []string
-	for batch := range count / 100 {
-		var records []clients.Record
-		for i := 100 * batch; i < 100*(batch+1); i++ {
-			records = append(records, clients.Record{Partition: int32(i % partitions), Value: fmt.Sprint(i)})
-			if want = append(want, fmt.Sprintf("%d 1\n", i)); mode == "explicit" && i%10 == 7 {
-				want = append(want, fmt.Sprintf("%d 2\n", i))
-			}
-		}
-		tr.write(t, topic, records)
-	}
-	got := slices.Sorted(strings.Lines(harness.Run(t, clients.JavaCommand(t, "Sharing", tr.addr, topic, mode, fmt.Sprint(count)))))
-	if slices.Sort(want); !slices.Equal(got, want) {
-		t.Errorf("%d deliveries, want %d; unexpected (value, attempt): %.300q", len(got), len(want),
-			strings.Join(slices.DeleteFunc(got, func(line string) bool { return slices.Contains(want, line) }), ""))
-	}
-
-	admin := kadm.NewClient(client)
-	harness.Eventually(t, "every acknowledgement to reach its broker", func() error {
-		groups, err := admin.DescribeShareGroupOffsets(t.Context(), topic)
-		for p := int32(0); p < partitions && err == nil; p++ {
-			if offset, known := groups[topic].Offsets[topic][p]; !known || offset.Lag != 0 {
-				return fmt.Errorf("partition %d is at %+v", p, offset)
-			}
-		}
-		return err
-	})
-}

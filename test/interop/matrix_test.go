@@ -16,6 +16,8 @@ var pykafka = clients.Python("pykafka_driver.py")
 type library struct {
 	name    string
 	connect connect
+	// brokers is how many ids it is shown by default.
+	brokers int
 	// lacks names the scenarios that the library cannot run, even without Culvert.
 	lacks []string
 }
@@ -25,15 +27,23 @@ var javaOnly = []string{"Streams", "Connect", "share group"}
 func lacking(scenarios ...string) []string { return append(scenarios, javaOnly...) }
 
 var libraries = []library{
-	{"Java", clients.Java, nil},
-	{"kcat", clients.Kcat, lacking("transactions", "KIP-848 group", "seek", "pause", "admin")},
-	{"confluent-kafka", clients.Python("confluent_driver.py"), lacking()},
-	{"franz-go", clients.FranzGo, lacking()},
-	{"sarama", clients.Sarama, lacking("KIP-848 group")},
-	{"kafka-go", clients.KafkaGo, lacking("idempotence", "transactions", "read_committed", "KIP-848 group", "pause")},
-	{"kafka-python", clients.Python("kafka_python_driver.py"), lacking("KIP-848 group")},
-	{"KafkaJS", clients.KafkaJS, lacking("snappy", "lz4", "zstd", "KIP-848 group")},
-	{"pykafka", pykafka, lacking("zstd", "idempotence", "transactions", "read_committed", "KIP-848 group", "pause", "admin")},
+	{"Java", clients.Java, 3, nil},
+	{"kcat", clients.Kcat, 1, lacking("transactions", "KIP-848 group", "seek", "pause", "admin")},
+	{"confluent-kafka", clients.Python("confluent_driver.py"), 3, lacking()},
+	{"librdkafka 2.8", clients.OldLibrdkafka, 1, lacking("KIP-848 group")},
+	{"franz-go", clients.FranzGo, 3, lacking()},
+	{"sarama", clients.Sarama, 3, lacking("KIP-848 group")},
+	{"kafka-go", clients.KafkaGo, 1, lacking("idempotence", "transactions", "read_committed", "KIP-848 group", "pause")},
+	{"kafka-python", clients.Python("kafka_python_driver.py"), 1, lacking("KIP-848 group")},
+	{"aiokafka", clients.Python("aiokafka_driver.py"), 1, lacking("KIP-848 group")},
+	{"KafkaJS", clients.KafkaJS, 1, lacking("snappy", "lz4", "zstd", "KIP-848 group")},
+	{"pykafka", pykafka, 1, lacking("zstd", "idempotence", "transactions", "read_committed", "KIP-848 group", "pause", "admin")},
+}
+
+// connectWith points a library of the matrix at an address.
+func connectWith(t *testing.T, name, bootstrap string) clients.Client {
+	t.Helper()
+	return libraries[slices.IndexFunc(libraries, func(l library) bool { return l.name == name })].connect(t, bootstrap)
 }
 
 // trial is one library in front of one cluster.
@@ -41,6 +51,8 @@ type trial struct {
 	cluster
 	addr   string
 	client clients.Client
+	// brokers is how many ids the client should see.
+	brokers int
 }
 
 // scenario is a row of the matrix.
@@ -85,10 +97,15 @@ func (c cluster) libraries() []library {
 	})
 }
 
+// scenarios returns those that this cluster can run.
+func (c cluster) scenarios() []scenario {
+	return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.since4 && c.Version != harness.Kafka4 })
+}
+
 // matrix runs every scenario with every library. A full run writes its table to the docs.
 func (c cluster) matrix(t *testing.T) {
 	table := [][]string{{"Kafka " + c.Version}}
-	rows := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.since4 && c.Version != harness.Kafka4 })
+	rows := c.scenarios()
 	for _, s := range rows {
 		table = append(table, append([]string{s.name}, make([]string, len(c.libraries()))...))
 	}
@@ -97,7 +114,7 @@ func (c cluster) matrix(t *testing.T) {
 		table[0] = append(table[0], l.name)
 		columns = append(columns, harness.Subtest{Name: l.name, Run: func(t *testing.T) {
 			addr := c.front(t)
-			tr := trial{c, addr, l.connect(t, addr)}
+			tr := trial{c, addr, l.connect(t, addr), l.brokers}
 			for row, s := range rows {
 				table[1+row][1+column] = tr.cell(t, l, s)
 			}
@@ -125,21 +142,4 @@ func (tr trial) cell(t *testing.T, l library, s scenario) (outcome string) {
 		return "**fails**"
 	}
 	return outcome
-}
-
-// virtualBrokers repeats with three broker ids what depends on a connection per id.
-func (c cluster) virtualBrokers(t *testing.T) {
-	if testing.Short() {
-		t.Skip("left to the full run")
-	}
-	addr := c.Culvert(t, "--virtual-brokers", "3").Addr
-	tr := trial{c, addr, clients.Java(t, addr)}
-	for _, s := range []scenario{
-		{name: "transactions", run: trial.transactions},
-		{name: "classic group", run: rebalance("classic")},
-		{name: "admin", run: trial.admin},
-		{name: "share group", run: sharing("implicit")},
-	} {
-		t.Run(s.name, func(t *testing.T) { s.run(tr, t) })
-	}
 }

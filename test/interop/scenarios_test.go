@@ -17,7 +17,7 @@ import (
 )
 
 func (tr trial) metadata(t *testing.T) {
-	want := []string{tr.addr}
+	want := slices.Repeat([]string{tr.addr}, tr.brokers)
 	if *direct {
 		want = strings.Split(tr.Direct(), ",")
 	}

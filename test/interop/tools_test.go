@@ -40,7 +40,7 @@ func (c cluster) tools(t *testing.T) {
 	run("api-versions"+at, "", `ADDR \(id: \d+`, `Produce\(0\): 0 to \d+ \[usable`)
 	run("cluster cluster-id"+at, "", `Cluster ID: \w+`)
 	run("get-offsets"+at+"--topic NAME", "", `NAME:0:\d`, `NAME:1:\d`, `NAME:2:\d`)
-	run("log-dirs"+at+"--describe --topic-list NAME", "", `("partition":"NAME-0".*){3}`)
+	run("log-dirs --bootstrap-server "+c.Culvert(t, "--broker-ids", "one").Addr+" --describe --topic-list NAME", "", `("partition":"NAME-0".*){3}`)
 	run("transactions"+at+"describe-producers --topic NAME --partition 0", "", "ProducerId")
 	run("transactions"+at+"list", "", "TransactionalId")
 	run("configs"+at+"--alter --topic NAME --add-config retention.ms=7200000", "", "Completed updating")

@@ -174,7 +174,7 @@ func (c *cluster) catchUp(t *testing.T) { c.topic(t, "nobody") }
 func (c *cluster) reach(t *testing.T, l listener) []string {
 	t.Helper()
 	c.trap.Guard(t)
-	args := []string{"kafka", "--broker-timeout", "30s"}
+	args := []string{"kafka"}
 	for _, id := range harness.BrokerIDs {
 		advertised := c.addr(l.ports+trapPorts, id)
 		args = append(args, "--brokers", advertised, "--dial-map", advertised+"="+c.addr(l.ports, id))

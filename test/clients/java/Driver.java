@@ -113,6 +113,7 @@ public final class Driver {
     String group = args.get("group").asText();
     var settings = new HashMap<String, Object>(Map.of(
         "group.protocol", args.get("protocol").asText(),
+        "client.rack", args.get("rack").asText(),
         "fetch.max.wait.ms", args.get("fetchWaitMs").asInt(),
         "isolation.level", args.get("readCommitted").asBoolean() ? "read_committed" : "read_uncommitted"));
     if (!group.isEmpty()) settings.put("group.id", group);

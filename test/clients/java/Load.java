@@ -1,12 +1,15 @@
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.locks.LockSupport;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.TimeoutException;
 
 /**
@@ -122,7 +125,15 @@ public final class Load {
 
   private static void consume(List<String> topics) {
     var consumer = Clients.consumer(bootstrap, Map.of("group.id", topics.get(0), "isolation.level", "read_committed"));
-    consumer.subscribe(topics);
+    consumer.subscribe(topics, new ConsumerRebalanceListener() {
+      @Override
+      public void onPartitionsAssigned(Collection<TopicPartition> assigned) {}
+
+      @Override
+      public void onPartitionsRevoked(Collection<TopicPartition> revoked) {
+        report("revoked", revoked.size());
+      }
+    });
     for (long commitDue = 0; ; ) {
       try {
         consumer.poll(Duration.ofMillis(200)).forEach(record -> report("read", record.value()));

@@ -69,6 +69,7 @@ class Consumer:
             "group.protocol": args["protocol"],
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
+            "client.rack": args["rack"],
             "fetch.wait.max.ms": args["fetchWaitMs"],
             "isolation.level": "read_committed" if committed else "read_uncommitted",
         }

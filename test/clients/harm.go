@@ -1,0 +1,57 @@
+package clients
+
+import "slices"
+
+// Harm is what can go wrong with a record.
+type Harm string
+
+const (
+	// Lost records were reported as delivered, and are not stored.
+	Lost Harm = "lost"
+	// Doubled counts the stored records beyond each first one.
+	Doubled Harm = "doubled"
+	// Reordered is the fewest records whose removal leaves a partition in order.
+	Reordered Harm = "reordered"
+	// Undelivered records got an error, or have no outcome.
+	Undelivered Harm = "undelivered"
+)
+
+// Harms lists every Harm.
+var Harms = []Harm{Lost, Doubled, Reordered, Undelivered}
+
+// assess compares what one writer was told with what is stored, in the order of the log.
+func assess(outcomes map[Write]outcome, stored []Write) map[Harm]int {
+	counts, seen, sequences := map[Harm]int{}, map[Write]bool{}, [WriterPartitions][]int{}
+	for _, write := range stored {
+		switch {
+		case outcomes[write] == "":
+		case seen[write]:
+			counts[Doubled]++
+		default:
+			seen[write] = true
+			sequences[write.Partition()] = append(sequences[write.Partition()], write.Sequence)
+		}
+	}
+	for _, partition := range sequences {
+		counts[Reordered] += len(partition) - longestRise(partition)
+	}
+	for write, outcome := range outcomes {
+		switch {
+		case outcome != delivered:
+			counts[Undelivered]++
+		case !seen[write]:
+			counts[Lost]++
+		}
+	}
+	return counts
+}
+
+// longestRise is the length of the longest increasing subsequence.
+func longestRise(numbers []int) int {
+	var ends []int // ends[i] is the least number that ends a rise of i+1.
+	for _, n := range numbers {
+		i, _ := slices.BinarySearch(ends, n)
+		ends = slices.Replace(ends, i, min(i+1, len(ends)), n)
+	}
+	return len(ends)
+}

@@ -1,0 +1,118 @@
+package clients
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"culvert/test/harness"
+)
+
+// WriterPartitions is how many partitions writers use. It gives each broker one to lead.
+const WriterPartitions = 3
+
+// Mode is what a Writer asks of the brokers. Its other settings are its library's defaults.
+type Mode string
+
+// The modes of a Writer.
+const (
+	Idempotent Mode = "idempotent"
+	AcksAll    Mode = "acks=all"
+	AcksNone   Mode = "acks=0"
+)
+
+// Kind is a sort of Writer.
+type Kind struct {
+	// Library is Java or librdkafka, or else KafkaJS with AcksAll or franz-go with Idempotent.
+	Library string
+	Mode    Mode
+}
+
+func (k Kind) String() string { return fmt.Sprint(k.Library, ", ", k.Mode) }
+
+// Writer is a producer that sends numbered records to the partitions in turn, until its test ends.
+type Writer struct {
+	Kind
+	Bootstrap string
+}
+
+func (w Writer) String() string { return fmt.Sprint(w.Kind, " at ", w.Bootstrap) }
+
+// Write is what the value of a Writer's record says: "WRITER SEQUENCE MILLIS".
+type Write struct {
+	// Writer is the writer's index in the list given to StartWriters.
+	Writer, Sequence int
+	SentMillis       int64
+}
+
+// Partition is where the record belongs.
+func (w Write) Partition() int { return w.Sequence % WriterPartitions }
+
+func (w Write) sentBetween(from, until time.Time) bool {
+	at := time.UnixMilli(w.SentMillis)
+	return at.After(from) && at.Before(until)
+}
+
+// writerPrograms run all of a library's writers in one process, so that a stall
+// of that process meets them all. They take the arguments TOPIC PARTITIONS
+// INTERVAL_MILLIS, and then "WRITER MODE BOOTSTRAP" for each. For each record they
+// print "sent VALUE", and later "delivered VALUE MICROS" or "failed VALUE ERROR".
+var writerPrograms = map[string]func(testing.TB) *exec.Cmd{
+	"Java":       func(t testing.TB) *exec.Cmd { return JavaCommand(t, "Writers") },
+	"librdkafka": func(t testing.TB) *exec.Cmd { return PythonCommand(t, "writers.py") },
+	"KafkaJS":    func(t testing.TB) *exec.Cmd { return nodeCommand(t, "writers.js") },
+}
+
+// StartWriters starts writers on a topic, in a random order that favours none.
+// Each leaves about interval between two records.
+func StartWriters(t testing.TB, kafka *harness.Kafka, topic string, interval time.Duration, writers []Writer) *Ledger {
+	t.Helper()
+	ledger, args := newLedger(kafka, topic, writers), map[string][]string{}
+	for _, i := range rand.Perm(len(writers)) {
+		if w := writers[i]; w.Library == "franz-go" {
+			startFranzWriter(t, ledger, i, interval)
+		} else {
+			args[w.Library] = append(args[w.Library], fmt.Sprintf("%d %s %s", i, w.Mode, w.Bootstrap))
+		}
+	}
+	for library, own := range args {
+		cmd := writerPrograms[library](t)
+		cmd.Args = append(append(cmd.Args, topic, fmt.Sprint(WriterPartitions), fmt.Sprint(interval.Milliseconds())), own...)
+		output, input := io.Pipe()
+		t.Cleanup(func() { _ = input.Close() })
+		cmd.Stdout = input
+		go func() {
+			for lines := bufio.NewScanner(output); lines.Scan(); {
+				ledger.enter(lines.Text())
+			}
+		}()
+		harness.Start(t, cmd)
+	}
+	return ledger
+}
+
+func startFranzWriter(t testing.TB, ledger *Ledger, number int, interval time.Duration) {
+	client := harness.Client(t, ledger.writers[number].Bootstrap, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	go func() {
+		for sequence := 0; t.Context().Err() == nil; sequence++ {
+			start := time.Now()
+			value := fmt.Sprint(number, sequence, start.UnixMilli())
+			ledger.enter("sent " + value)
+			record := &kgo.Record{Topic: ledger.topic, Partition: int32(sequence % WriterPartitions), Value: []byte(value)}
+			client.Produce(t.Context(), record, func(_ *kgo.Record, err error) {
+				if err != nil {
+					ledger.enter(fmt.Sprintf("failed %s %v", value, err))
+					return
+				}
+				ledger.enter(fmt.Sprintf("delivered %s %d", value, time.Since(start).Microseconds()))
+			})
+			time.Sleep(interval/2 + rand.N(interval))
+		}
+	}()
+}
