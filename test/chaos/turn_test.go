@@ -23,6 +23,8 @@ var kinds = []clients.Kind{
 	{Library: "librdkafka", Mode: clients.Idempotent},
 	{Library: "librdkafka", Mode: clients.AcksAll},
 	{Library: "librdkafka", Mode: clients.AcksNone},
+	{Library: "franz-go", Mode: clients.Idempotent},
+	{Library: "sarama", Mode: clients.AcksAll},
 	{Library: "KafkaJS", Mode: clients.AcksAll},
 }
 
@@ -68,8 +70,12 @@ func (r *run) takeTurn(t *testing.T, f fault, broker int32, found findings) {
 	ledger := clients.StartWriters(t, r.kafka, tu.topic, interval, writers)
 	ledger.AwaitFlow(t)
 
+	began := time.Now()
 	f.inflict(tu, t)
+	ended := time.Now()
 	r.kafka.AwaitHealth(t)
+	t.Logf("the fault began at %s, ended %.1f s later, and the cluster was well after %.1f s",
+		began.Format("15:04:05.000"), ended.Sub(began).Seconds(), time.Since(began).Seconds())
 	until := awaitRecovery(t, ledger)
 	if failures := ledger.Failures(); len(failures) > 0 {
 		t.Logf("errors: %v", failures)

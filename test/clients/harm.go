@@ -46,6 +46,18 @@ func assess(outcomes map[Write]outcome, stored []Write) map[Harm]int {
 	return counts
 }
 
+// overtaken returns the records that stand behind a later one of their partition, or behind themselves.
+func overtaken(outcomes map[Write]outcome, stored []Write) (late []Write) {
+	var next [WriterPartitions]int
+	for _, write := range stored {
+		if outcomes[write] != "" && write.Sequence < next[write.Partition()] {
+			late = append(late, write)
+		}
+		next[write.Partition()] = max(next[write.Partition()], write.Sequence+1)
+	}
+	return late
+}
+
 // longestRise is the length of the longest increasing subsequence.
 func longestRise(numbers []int) int {
 	var ends []int // ends[i] is the least number that ends a rise of i+1.

@@ -144,6 +144,9 @@ func (l *Ledger) Harms(t testing.TB, from, until time.Time) []map[Harm]int {
 	var harms []map[Harm]int
 	for writer, stored := range l.stored(t) {
 		harms = append(harms, assess(outcomes[writer], stored))
+		if late := overtaken(outcomes[writer], stored); len(late) > 0 {
+			t.Logf("%v, number %d, has stored late or again: %.200s", l.writers[writer], writer, fmt.Sprint(late))
+		}
 	}
 	return harms
 }

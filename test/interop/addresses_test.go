@@ -59,4 +59,3 @@ func bulk() []clients.Record {
 	}
 	return records
 }
-

@@ -132,4 +132,3 @@ func put(ctx context.Context, url string, body any) error {
 	}
 	return nil
 }
-
