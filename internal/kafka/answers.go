@@ -164,6 +164,7 @@ func (s *session) write(r *api.Request) int {
 	m := r.Message
 	r.Message = nil
 	if m == nil {
+		s.askForPause(r)
 		throttleResponse(r)
 		m = wire.NewResponse(r.API, r.Correlation)
 		m.B = r.Response.AppendTo(slices.Grow(m.B, r.AnswerMemory.Bytes()/(wire.Swell-1)))

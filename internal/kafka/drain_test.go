@@ -25,6 +25,21 @@ func TestADrainAnswersWhatIsInFlight(t *testing.T) {
 	})
 }
 
+func TestADrainAsksAProducerWithoutSequenceNumbersToPause(t *testing.T) {
+	play(t, func(s *stage) {
+		s.Intercept(kmsg.Produce, delay(time.Second))
+		producer := &kafkatest.Producer{ID: 1}
+		s.client.Send(s.topic.Write("plain", 0), producer.Write(s.topic, "idempotent", 1))
+		time.Sleep(100 * time.Millisecond)
+		s.proxy.Drain()
+		for _, want := range []int32{500, 0} {
+			if got := s.client.Receive().(*kmsg.ProduceResponse).ThrottleMillis; got != want {
+				s.Errorf("the throttle is %d ms, want %d", got, want)
+			}
+		}
+	})
+}
+
 func TestADrainDoesNotWaitForIdleClientsOrFetches(t *testing.T) {
 	play(t, func(s *stage) {
 		idle := s.proxy.Connect()

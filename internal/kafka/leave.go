@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +19,9 @@ import (
 const (
 	// lastRequests is how long a drain waits for a pause in a client's requests.
 	// Those that arrive later are dropped unread, so the client can repeat them.
-	lastRequests = time.Second
+	lastRequests = 2 * time.Second
+	// lastPause is the throttle that asks a busy producer for that pause.
+	lastPause = 500 * time.Millisecond
 	// longestFarewell bounds how long writes without acks are still taken after
 	// the client has been told to go. A pause of farewell ends that sooner.
 	longestFarewell = 30 * time.Second
@@ -62,6 +65,7 @@ func (s *session) depart() {
 	switch {
 	case s.phase == answering && s.answers.noneDue() && !s.handling:
 		s.phase = flushing
+		s.engine.Dismiss()
 		d.closing.Go(s.halfClose)
 	case s.phase == halfClosed && (s.handling || !s.hasRoom()):
 		d.until = now.Add(farewell) // The pause is ours.
@@ -81,6 +85,15 @@ func (s *session) halfClose() {
 	})
 	s.conn.HalfClose(s.ctx.Done(), longestFarewell)
 	s.cancel(s.departure.cause)
+}
+
+// askForPause throttles a producer without sequence numbers whose connection is
+// on its way out. Java repeats the batches that a close cuts off in reverse order.
+func (s *session) askForPause(r *api.Request) {
+	isPlain := func(item api.Item) bool { return item.Effect == api.PlainBatch }
+	if s.phase != serving && r.Plan != nil && slices.ContainsFunc(r.Plan.Outline().Items, isPlain) {
+		r.Throttle = max(r.Throttle, lastPause)
+	}
 }
 
 // isTooLate reports whether a request is dropped because the connection is on

@@ -77,6 +77,7 @@ type Proxy struct {
 	clientLog  *slog.Logger
 	drainTurns drainTurns
 	turnstile  serial.Turnstile
+	holds      route.Holds
 }
 
 // New returns a Proxy. It reaches for the cluster only once it runs.

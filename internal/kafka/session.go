@@ -109,6 +109,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	})
 	s.engine = route.New(route.Config{
 		Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client, Extra: p.options.Extra.Requests,
+		Holds: &p.holds,
 	}, p.options.Resend, s.hangUp)
 	s.departure.task = s.lock.NewTask(serial.Watching, s.depart)
 	s.openAnswers()

@@ -106,6 +106,49 @@ func TestWritesWithoutAcksWaitForTheNextLeader(t *testing.T) {
 	})
 }
 
+// The client hears of the next leader, and goes on over that one's connection.
+func TestHeldWritesAreNotOvertakenOnAnotherConnection(t *testing.T) {
+	for _, held := range []int{3, 600} { // The second is more than Culvert reads at a time.
+		play(t, func(s *stage) {
+			old, next, values := s.proxy.ConnectJava(), s.proxy.ConnectJava(), numbers(held+1)
+			s.wantOK(next.Do(s.topic.Write("warm", 1)), 1)
+			s.Brokers[0].Stop()
+			for _, value := range values[:held] {
+				old.Send(s.topic.Write(value, 0))
+			}
+			time.Sleep(9*time.Second + 100*time.Millisecond)
+			s.topic.Move(0, s.Brokers[1])
+			next.Do(s.topic.Metadata())
+			began := time.Now()
+			s.wantOK(next.Do(s.topic.Write(values[held], 0)), 0)
+			s.wantStored(0, values...)
+			if took := time.Since(began); took > time.Second {
+				s.Errorf("the later write took %v", took)
+			}
+		})
+	}
+}
+
+func TestWritesWithoutAcksAreNotOvertakenAfterAHangUp(t *testing.T) {
+	play(t, func(s *stage) {
+		old, next := s.proxy.ConnectJava(), s.proxy.ConnectJava()
+		s.Brokers[0].Intercept(kmsg.Produce, func(call *call) kmsg.Response {
+			if len(s.Brokers[0].Calls(kmsg.Produce)) == 1 {
+				time.Sleep(time.Second)
+			}
+			return call.Execute()
+		})
+		missing := s.topic.Write("refused", 0)
+		missing.Topics[0].Partitions[0].Partition = 99
+		old.Send(withAcks(0, s.topic.Write("first", 0)), withAcks(0, missing))
+		if !old.ClosedWithin(time.Second / 2) {
+			s.Fatal("the client was never told to refresh its metadata")
+		}
+		s.wantOK(next.Do(s.topic.Write("second", 0)), 0)
+		s.wantStored(0, "first", "second")
+	})
+}
+
 // A coordinator that unloads says so also for a heartbeat that it has stored.
 func TestAHeartbeatOfTheNewProtocolIsNotResent(t *testing.T) {
 	play(t, func(s *stage) {

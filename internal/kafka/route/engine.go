@@ -34,6 +34,7 @@ type Config struct {
 	Client   *api.Client
 	// Extra pays for resends, races and repeated lookups.
 	Extra *extra.Budget
+	Holds *Holds
 }
 
 // Engine is the api.Sender of the requests that have a Plan.
@@ -43,12 +44,13 @@ type Engine struct {
 	resend  ResendRule
 	hangUp  func(why string)
 
-	calls   []*call // These are unfinished, in order of arrival.
-	waiting int     // So many of their items wait to leave.
-	chains  chainTable
-	sticky  int32
-	ahead   ahead
-	overdue []int32 // These brokers have been down for longer than the client waits.
+	calls    []*call // These are unfinished, in order of arrival.
+	waiting  int     // So many of their items wait to leave.
+	chains   chainTable
+	sticky   int32
+	ahead    ahead
+	overdue  []int32 // These brokers have been down for longer than the client waits.
+	lateness lateness
 	// clientLeft is set once the client has disconnected. From then on only
 	// records, and the lookups for them, are tried again.
 	clientLeft bool
@@ -130,6 +132,9 @@ func (e *Engine) start(c *call) {
 			continue
 		}
 		e.join(it)
+		if e.arrivesLate(it) {
+			e.noteLate(it)
+		}
 		e.count(it, 1)
 	}
 	if c.open == 0 {
@@ -215,6 +220,7 @@ type item struct {
 
 	ambiguous bool // Some attempt may have had an effect.
 	refused   bool // Some broker has denied being the right one.
+	late      bool // It counts in the Engine's lateness.
 	strikes   uint8
 	search    Search
 
@@ -241,6 +247,9 @@ func (e *Engine) setState(it *item, to state) {
 		e.count(it, 1)
 	case done:
 		e.leave(it)
+		if it.late {
+			e.endLate()
+		}
 		it.call.open--
 		if it.call.open == 0 {
 			e.finish(it.call)

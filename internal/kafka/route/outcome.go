@@ -225,6 +225,7 @@ func (e *Engine) retry(it *item, why string) {
 		return
 	}
 	it.search.Failed(e.now())
+	e.noteLate(it)
 	if it.state != waiting {
 		e.setState(it, waiting)
 	}

@@ -71,7 +71,10 @@ func (e *Engine) holdOrFail(it *item, at Location) {
 	}
 	if e.failsEarly(it, at) {
 		e.giveUp(it, why)
-	} else if at.Broker == nil && it.call.outline.Unanswered {
+		return
+	}
+	e.noteLate(it)
+	if at.Broker == nil && it.call.outline.Unanswered {
 		e.hangUp(why)
 	}
 }

@@ -154,17 +154,29 @@ func (e *Engine) ownersLane(it *item) *upstream.Lane {
 	at := e.locator.Locate(it.Target, upstream.Main, &it.search, e.sender)
 	switch at.Outcome {
 	case Found:
-		e.overdue = slices.DeleteFunc(e.overdue, func(id int32) bool { return id == at.Broker.ID })
-		if e.isRedirected(it) && it.chain.stored.by != at.Broker.ID && it.chain.flying == 0 {
-			e.redirect(it, wire.Leader{ID: at.Broker.ID, Epoch: at.Epoch})
-		} else if it.chain.admits(at.Broker.ID) {
-			return e.Pool.Lane(at.Broker, upstream.Main)
-		}
+		return e.laneTo(it, at)
 	case Refused:
 		e.refuse(it, at.Code)
 	case Down:
 		e.holdOrFail(it, at)
 	case Pending:
+	}
+	return nil
+}
+
+// laneTo returns the lane to an item's broker, unless order keeps the item from it.
+func (e *Engine) laneTo(it *item, at Location) *upstream.Lane {
+	e.overdue = slices.DeleteFunc(e.overdue, func(id int32) bool { return id == at.Broker.ID })
+	yieldUntil := e.askHolds(it)
+	switch {
+	case e.isRedirected(it) && it.chain.stored.by != at.Broker.ID && it.chain.flying == 0:
+		e.redirect(it, wire.Leader{ID: at.Broker.ID, Epoch: at.Epoch})
+	case e.now().Before(yieldUntil):
+		e.sender.RunAt(e.now().Add(yieldEvery))
+	case it.chain.admits(at.Broker.ID):
+		return e.Pool.Lane(at.Broker, upstream.Main)
+	default:
+		e.noteLate(it) // It waits for the former leader's answers.
 	}
 	return nil
 }
