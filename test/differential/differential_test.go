@@ -134,11 +134,11 @@ type comparison struct {
 
 func (c *comparison) run(t *testing.T, a api, directly, throughCulvert *world) {
 	oldest, newest := c.brokers[0].versions(a.key)
-	if a.key == kmsg.AddPartitionsToTxn {
-		newest = 3
-	}
 	if from, to := c.proxy.versions(a.key); to != newest || from != oldest {
 		t.Fatalf("Culvert offers versions %d to %d, and the broker %d to %d", from, to, oldest, newest)
+	}
+	if a.key == kmsg.AddPartitionsToTxn {
+		newest = 3 // Only brokers send later ones.
 	}
 	if a.key == kmsg.Produce {
 		oldest = 3 // the first with today's records

@@ -55,7 +55,7 @@ func reloads(t *testing.T, kafka *harness.Kafka, view harness.View) {
 	}
 
 	for round := range rounds() {
-		ask := reload("brokers", kafka.Advertised(harness.Leader(int32(round))))
+		ask := reload("brokers", kafka.Advertised(1)+","+kafka.Advertised(2+int32(round%2)))
 		app.awaitProgress(t)
 		if err := ask(); err != nil {
 			t.Errorf("new seeds have cost a client its connection: %v", err)
