@@ -83,7 +83,11 @@ func listWithFranz(t *testing.T, bootstrap, topic string) (entries []string) {
 func (c cluster) listWithJava(t *testing.T, proxy *harness.Culvert, topic string, names []string) {
 	tools := clients.StartTools(t, c.Kafka)
 	listed := func(line string) []string {
-		found := regexp.MustCompile(topic+`\d`).FindAllString(tools.Run(t, line), -1)
+		output := tools.Run(t, line)
+		if !strings.HasSuffix(output, "exit 0") {
+			t.Errorf("%s fails:\n%.2000s", line, output)
+		}
+		found := regexp.MustCompile(topic+`\d`).FindAllString(output, -1)
 		slices.Sort(found)
 		return found
 	}
