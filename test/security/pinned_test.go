@@ -266,7 +266,8 @@ func (c strictCluster) testJavaAdmin(t *testing.T) {
 	describe := func(bootstrap string, flags ...string) string {
 		var report struct{ Brokers []json.RawMessage }
 		output := c.Tool(t, "log-dirs", append(flags, "--describe", "--topic-list", topic, "--bootstrap-server", bootstrap)...)
-		harness.Check(t, json.Unmarshal([]byte(output[strings.Index(output, "{"):]), &report))
+		_, object, _ := strings.Cut(output, "{") // Two lines of prose come first.
+		harness.Check(t, json.Unmarshal([]byte("{"+object), &report))
 		return fmt.Sprintf("%s", slices.SortedFunc(slices.Values(report.Brokers), slices.Compare))
 	}
 	e := c.withNames(t, onlySCRAM, domain)

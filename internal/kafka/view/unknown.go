@@ -27,12 +27,8 @@ func (c *Cluster) forUnknownBroker(req kmsg.Request, listed []int32) api.Address
 			return api.Addressees{Brokers: listed, Join: c.commonDirs}
 		}
 	}
-	c.logUnknownBroker("refused a request for one broker, since the client has not said which", req.Key())
+	c.clientLog.Warn("refused a request for one broker, since the client has not said which", "api", kmsg.NameForKey(req.Key()), "remedy", unknownBrokerRemedy)
 	return api.Addressees{Refusal: api.Failure{Code: kerr.InvalidRequest.Code}}
-}
-
-func (c *Cluster) logUnknownBroker(message string, key int16) {
-	c.clientLog.Warn(message, "api", kmsg.NameForKey(key), "remedy", unknownBrokerRemedy)
 }
 
 const unknownBrokerRemedy = "give each broker its own address, with --name-per-broker or --port-per-broker; --broker-ids one also lists every log directory once"
@@ -79,7 +75,8 @@ func (c *Cluster) commonDirs(responses []kmsg.Response) kmsg.Response {
 	}
 	common.Dirs = slices.DeleteFunc(common.Dirs, func(d kmsg.DescribeLogDirsResponseDir) bool { return len(d.Topics) == 0 })
 	if kept < len(copies) {
-		c.logUnknownBroker("left out log directories that differ between brokers, since the client has not said which it means", common.Key())
+		c.clientLog.Warn("left out log directories that differ between brokers, since the client has not said which it means",
+			"api", kmsg.NameForKey(common.Key()), "remedy", unknownBrokerRemedy)
 	}
 	if len(common.Dirs) == 0 && common.ErrorCode == 0 {
 		common.ErrorCode = kerr.InvalidRequest.Code // Java would take an empty list for a lack of permission.
