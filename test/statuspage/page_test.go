@@ -211,7 +211,7 @@ func TestClientTextStaysTextInEveryView(t *testing.T) {
 	for _, view := range []struct {
 		name, scheme string
 		width        int64
-	}{{"light", "light", 1280}, {"dark", "dark", 1280}, {"medium", "light", 800}, {"narrow", "light", 360}} {
+	}{{"light", "light", 1280}, {"dark", "dark", 1280}, {"tight", "light", 1040}, {"medium", "light", 800}, {"narrow", "light", 360}} {
 		page.View(view.width, view.scheme)
 		page.Screenshot(view.name)
 		if browser.Evaluate[bool](page, `[document.documentElement, ...document.querySelectorAll(".card")].some(e => e.scrollWidth > e.clientWidth)`) {

@@ -66,7 +66,7 @@ const COLUMNS = [
   ["View", (c) => c.view && [c.view, el("div.dim", c.view_reason)], "kafka"],
   ["Keep-alive", (c) => c.keep_alive_seconds && `${c.keep_alive_seconds} s`, "pulsar"],
   ["Memory", (c) => [c.memory_bytes > 0 && bytes(c.memory_bytes), c.waits_for_memory && el("div.warn", el("span.toned", "waits"))]],
-  ["Traffic", (c) => [`${bytes(c.bytes_in)} in, ${bytes(c.bytes_out)} out`, c.requests && el("div.dim", plural(c.requests, "request"))]],
+  ["Traffic", (c) => [el("div", `${bytes(c.bytes_in)} in`), el("div", `${bytes(c.bytes_out)} out`), c.requests && el("div.dim", plural(c.requests, "request"))]],
 ];
 
 /** @param {Listener} listener @param {boolean} searched */
