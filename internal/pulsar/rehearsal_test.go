@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -81,4 +83,25 @@ func TestRehearsedFaults(t *testing.T) {
 			p.takes(0, 10*time.Second, p.server.Close)
 		})
 	}
+}
+
+func TestTheAccessLogNamesWhatAClientOpensAndNotItsToken(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		var lines []string
+		p.observer.SetAccessLog(func(a *observe.Access) {
+			lines = append(lines, fmt.Sprintf("%s %s %s %v %v %s", a.API, a.ID, a.Software, a.Topics, a.Groups, a.Outcome))
+			if strings.Contains(fmt.Sprint(*a), "s3cret") || a.API != "CONNECT" && !slices.Equal(a.Brokers, []string{broker0}) {
+				t.Errorf("got %+v", *a)
+			}
+		})
+		client := p.connect(withToken(data("app", 0), "s3cret"))
+		p.granted(client.Call(producer("p", 0)))
+		p.granted(client.Call(consumer(0)))
+		synctest.Wait()
+		const topic = "[persistent://public/default/t]"
+		if want := []string{"CONNECT  app [] [] ok", "PRODUCER p app " + topic + " [] ok", "SUBSCRIBE c app " + topic + " [s] ok"}; !slices.Equal(lines, want) {
+			t.Errorf("got %q, want %q", lines, want)
+		}
+	})
 }
