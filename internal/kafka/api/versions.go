@@ -49,6 +49,11 @@ func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapsho
 		brokers := cluster.Versions()
 		for _, d := range Descriptors() {
 			if versions, ok := d.common(brokers, view); ok {
+				if d.Service == Greeting {
+					// franz-go greets its next connection in the newest version that is
+					// listed, and in an older one could not say which broker it means.
+					versions.MaxVersion = max(versions.MaxVersion, req.Version)
+				}
 				resp.ApiKeys = append(resp.ApiKeys, versions)
 			}
 		}

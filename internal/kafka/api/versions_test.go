@@ -61,6 +61,25 @@ func TestVersionsAreWhatAllHaveInCommon(t *testing.T) {
 	})
 }
 
+func TestAClientCanNameItsBrokerBeforeBrokersThatKnowNoSuchVersion(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.Intercept(kmsg.ApiVersions, func(call *kafkatest.Call) kmsg.Response {
+			resp := call.Execute().(*kmsg.ApiVersionsResponse)
+			resp.ApiKeys[kmsg.ApiVersions].MaxVersion = 4
+			return resp
+		})
+		client := f.Proxy(kafka.Options{}).ConnectJava()
+		for _, version := range []int16{4, 5} {
+			resp := kafkatest.Ask[*kmsg.ApiVersionsResponse](client, &kmsg.ApiVersionsRequest{
+				Version: version, ClientSoftwareName: "kgo", ClientSoftwareVersion: "1.22.0", NodeID: -1,
+			})
+			if _, newest, _ := wire.Range(resp, resp.Key()); newest != version {
+				t.Errorf("a greeting in version %d is offered %d", version, newest)
+			}
+		}
+	})
+}
+
 func TestVersionsRefusals(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		client := f.Proxy(kafka.Options{}).Connect()
