@@ -123,7 +123,7 @@ func (c cluster) matrix(t *testing.T) {
 	harness.Together(t, columns...)
 
 	t.Log("\n" + harness.Table(table))
-	if !testing.Short() && !*direct && !slices.Contains(slices.Concat(table...), "") {
+	if !testing.Short() && !*direct && !t.Failed() && !slices.Contains(slices.Concat(table...), "") {
 		harness.Publish(t, "clients.md", "Kafka "+c.Version, harness.Table(table))
 	}
 }
