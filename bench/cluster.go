@@ -30,7 +30,7 @@ type cluster struct {
 // embedded describes a cluster that runs in this process for one trial.
 type embedded struct {
 	brokers, partitions int
-	tls, firstIsSlow    bool
+	tls                 bool
 	options             []kfake.Opt
 }
 
@@ -55,9 +55,6 @@ func (e embedded) start(t *testing.T, exposed bool) cluster {
 		if err != nil {
 			return nil, err
 		}
-		if e.firstIsSlow && len(c.bound) == 0 {
-			listener = slowListener{listener}
-		}
 		c.bound = append(c.bound, listener.Addr().String())
 		if exposed {
 			return listener, nil
@@ -65,20 +62,26 @@ func (e embedded) start(t *testing.T, exposed bool) cluster {
 		addr, err := net.ResolveTCPAddr(network, harness.FreeAddr(t))
 		return disguised{listener, addr}, err
 	}
-	options := []kfake.Opt{kfake.NumBrokers(e.brokers), kfake.SeedTopics(int32(e.partitions), topic), kfake.ListenFn(listen)}
+	options := []kfake.Opt{kfake.ListenFn(listen)}
 	if e.tls {
 		c.ca = certtest.NewCA(t)
 		c.certificate = c.ca.Issue(t, "bench", "127.0.0.1")
 		options = append(options, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{*c.certificate.Pair()}}))
 	}
+	c.advertised = e.serve(t, options...).ListenAddrs()
+	c.direct = c.bound
+	return c
+}
+
+func (e embedded) serve(t *testing.T, options ...kfake.Opt) *kfake.Cluster {
+	options = append(options, kfake.NumBrokers(e.brokers), kfake.SeedTopics(int32(e.partitions), topic))
 	fake, err := kfake.NewCluster(append(options, e.options...)...)
 	harness.Check(t, err)
 	t.Cleanup(fake.Close)
 	for p := range e.partitions {
 		harness.Check(t, fake.MoveTopicPartition(topic, int32(p), int32(p%e.brokers)))
 	}
-	c.advertised, c.direct = fake.ListenAddrs(), c.bound
-	return c
+	return fake
 }
 
 // columns runs a workload on each path, every trial with a new cluster and a new proxy.

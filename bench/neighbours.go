@@ -7,11 +7,9 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
@@ -47,7 +45,7 @@ type neighbour struct {
 }
 
 func encode(times int, request kmsg.Request) []byte {
-	return slices.Repeat(kmsg.NewRequestFormatter(kmsg.FormatterClientID("neighbour")).AppendRequest(nil, request, 1), times)
+	return slices.Repeat(kmsg.NewRequestFormatter(kmsg.FormatterClientID(neighbourID)).AppendRequest(nil, request, 1), times)
 }
 
 func produceOf(partition int32, shape batchShape) *kmsg.ProduceRequest {
@@ -142,11 +140,11 @@ func neighboursGroup() group {
 }
 
 func neighboursRow(name, title string, neighbours []neighbour, d time.Duration) row {
-	cluster := serving(brokers, brokers, goodBatch)
-	cluster.options, cluster.firstIsSlow = append(cluster.options, kfake.SeedTopics(widePartitions, "wide")), true
+	work := func(t *testing.T, e entrance) sample { return beside(t, e, neighbours, d) }
+	twins := func(t *testing.T, p path) cluster { return startTwins(t, p.name == direct.name) }
 	return row{
 		name: name, title: title,
-		columns: cluster.columns(append([]path{direct}, culverts()...), func(t *testing.T, e entrance) sample { return beside(t, e, neighbours, d) }),
+		columns: columns(append([]path{direct}, culverts()...), work, twins),
 		metrics: []metric{produceTail, fetchTail, peakResident},
 		bars: []bar{
 			{metric: produceTail, subject: culvertName, baseline: direct.name, limit: 2},
@@ -242,16 +240,4 @@ func (n neighbour) visitOnce(ctx context.Context, e entrance) error {
 func shrinkBuffers(conn net.Conn) {
 	_ = conn.(*net.TCPConn).SetReadBuffer(64 * kiB)
 	_ = conn.(*net.TCPConn).SetWriteBuffer(64 * kiB)
-}
-
-// slowListener is that of a broker which takes 64 KiB a second on each connection.
-type slowListener struct{ net.Listener }
-
-func (l slowListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	shrinkBuffers(conn)
-	return slowConn{Conn: conn, perSecond: 64 * kiB, read: new(atomic.Int64)}, nil
 }

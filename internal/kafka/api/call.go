@@ -23,8 +23,6 @@ type call struct {
 
 func (c *call) Outline() *Outline { return &c.outline }
 
-func (c *call) Release() {}
-
 // target is where the request goes when it is not split.
 func (c *call) target() Target {
 	if c.layout.key != "" {

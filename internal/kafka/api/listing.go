@@ -80,3 +80,5 @@ func firstString(v reflect.Value) string {
 	}
 	return v.String()
 }
+
+func (p *listingPlan) Release() { p.request, p.responses = nil, nil }

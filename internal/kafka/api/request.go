@@ -145,4 +145,5 @@ func (r *Request) Release() {
 	}
 	r.Memory.Release()
 	r.AnswerMemory.Release()
+	r.Decoded, r.Response = nil, nil // A part that lost a race may refer to r for long.
 }

@@ -146,3 +146,5 @@ func (p *splitPlan) Merge() (Response, error) {
 	p.layout.fill(fields(resp), answered, 0, entries)
 	return p.throttled(resp), nil
 }
+
+func (p *splitPlan) Release() { p.request, p.subjects, p.index = nil, nil, nil }

@@ -41,3 +41,5 @@ func (p *wholePlan) Merge() (_ Response, err error) {
 	}
 	return p.throttled(p.response), err
 }
+
+func (p *wholePlan) Release() { p.request, p.response = nil, nil }

@@ -109,8 +109,11 @@ func (e *Engine) race(c *call) {
 		e.sender.RunAt(p.raceAt())
 		return
 	}
-	granted := e.Extra.Spend()
-	if !granted {
+	fare := withheld
+	if !p.lane.ShortOfMemory() {
+		fare = e.payFare()
+	}
+	if fare == withheld {
 		e.sender.RunAt(e.now().Add(upstream.RaceAfter))
 		return
 	}

@@ -112,6 +112,9 @@ func (l *Lane) Broker() int32 { return l.broker.ID }
 // Load returns the requests that have no outcome yet.
 func (l *Lane) Load() int { return len(l.held) + len(l.flying) }
 
+// ShortOfMemory reports whether answers are late because the client has no room for them.
+func (l *Lane) ShortOfMemory() bool { return l.pool.config.Responses.Exhausted() }
+
 // MutedUntil returns when the broker's last throttle ends.
 func (l *Lane) MutedUntil() time.Time { return l.muted }
 
