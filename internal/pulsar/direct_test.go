@@ -123,6 +123,17 @@ func TestTwinThatCreatesTwoThingsAtOnceIsNoGhost(t *testing.T) {
 	})
 }
 
+func TestConsumerThatAskedTwiceIsRecognisedAtOnce(t *testing.T) {
+	scripted(t, patientBrokers, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		r.granted(p.connect(hello("app")).StartAs(0, partitions)()) // The Go client does.
+		ghost, _ := p.create(1, consumer(wire.SubExclusive))
+		cut(ghost)
+		r.granted(p.connect(hello("app")).StartAs(4, lookup("t"))())
+		r.granted(p.connect(data("app", 0)).StartAs(5, consumer(wire.SubExclusive))())
+	})
+}
+
 func TestRandomRequestIDsOutweighAPollForPartitions(t *testing.T) {
 	scripted(t, patientBrokers, func(r *rig) {
 		p := r.proxy(pulsar.Options{})

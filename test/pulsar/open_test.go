@@ -41,9 +41,8 @@ func TestOpenCluster(t *testing.T) {
 	t.Run("others", func(t *testing.T) { c.testOtherClients(t, "pulsar", c.culvert) })
 	t.Run("others over http", func(t *testing.T) { c.testOtherClients(t, "http", c.onlyWayIn) })
 	t.Run("web", c.testWeb)
-	t.Run("rules", c.testRules)
 	t.Run("ghosts", c.testGhosts)
-	t.Run("pauses", c.testPauses)
+	together(t, map[string]func(*testing.T){"pauses": c.testPauses, "rules": c.testRules})
 	t.Run("paused broker", c.testPausedBroker)
 }
 

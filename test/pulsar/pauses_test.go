@@ -140,5 +140,8 @@ func (c *openCluster) testPausedBroker(t *testing.T) {
 			newStockClient(t, pulsar.ClientOptions{URL: url}).producer(t, pulsar.ProducerOptions{Topic: topic})
 		}
 	}
+	if testing.Short() {
+		delete(tests, "direct")
+	}
 	together(t, tests)
 }

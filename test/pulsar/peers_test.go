@@ -48,8 +48,9 @@ func TestTwoClusters(t *testing.T) {
 	}
 	t.Run("peer beyond the list", func(t *testing.T) {
 		proxy := c.ours.onlyWayIn(t, "--allow-brokers", c.ours.hidden(1))
-		_, err := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + proxy.Addr}).CreateProducer(pulsar.ProducerOptions{Topic: "public/theirs/t"})
-		if !strings.Contains(fmt.Sprint(err), c.peer.hidden(0)) {
+		app := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + proxy.Addr})
+		_, err := app.CreateProducer(pulsar.ProducerOptions{Topic: "public/theirs/t"})
+		if err == nil || !strings.Contains(app.logged(), "the cluster names the broker "+c.peer.hidden(0)) {
 			t.Errorf("a producer for the peer's topic got %v", err)
 		}
 	})

@@ -18,6 +18,9 @@ func TestTransactions(t *testing.T) {
 		harness.Eventually(t, "a first message", func() error { return c.warmUp(t, n) })
 	}
 	urls := map[string]string{"binary": "pulsar://" + c.culvert(t).Addr, "http": "http://" + c.onlyWayIn(t).Addr}
+	if testing.Short() {
+		delete(urls, "http")
+	}
 	for lookups, url := range urls {
 		t.Run("go, "+lookups, newClient(t, pulsar.ClientOptions{URL: url, EnableTransaction: true}).testTransaction)
 		t.Run("java, "+lookups, func(t *testing.T) { harness.Run(t, java(t, "Driver", url, newTopic())) })

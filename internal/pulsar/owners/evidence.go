@@ -45,57 +45,36 @@ func (c Client) about(topic string) key {
 	return keyOf(question{c, topic})
 }
 
-// questions are a client's PARTITIONED_METADATA for one topic in close succession.
-type questions struct {
-	since time.Time
-	count int
-}
-
-// lookups counts a client's lookups of one topic since such questions began.
-type lookups struct {
-	questions
-	// first says that the latest one was a new producer's or consumer's first.
-	first bool
-}
-
-// AskedPartitions records a PARTITIONED_METADATA. Clients send one before they
-// create a producer or consumer, and none before they reconnect it.
+// AskedPartitions records a PARTITIONED_METADATA. Clients send one or more before
+// they create a producer or consumer, and none before they reconnect it.
 func (r *Registry) AskedPartitions(client Client, topic string) {
-	about := client.about(wire.FullTopic(topic))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	asked, _ := r.partitions.get(about)
-	if time.Since(asked.at) >= firstLookupWithin {
-		asked.value = questions{since: time.Now()}
-	}
-	asked.value.count++
-	r.partitions.put(about, asked.value)
+	r.questions++
+	r.partitions.put(client.about(wire.FullTopic(topic)), r.questions)
 }
 
-// LookedUp records a LOOKUP. Each recent AskedPartitions makes one of them a first one.
+// LookedUp records a LOOKUP that closely follows such a question.
 func (r *Registry) LookedUp(client Client, topic string) {
 	topic = wire.FullTopic(topic)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	asked, _ := r.partitions.get(client.about(wire.BaseTopic(topic)))
-	earlier, _ := r.lookups.get(client.about(topic))
-	seen := earlier.value
-	if !seen.since.Equal(asked.value.since) {
-		seen.questions = questions{since: asked.value.since}
+	if time.Since(asked.at) < firstLookupWithin {
+		r.lookups.put(client.about(topic), asked.value)
 	}
-	seen.first = time.Since(asked.at) < firstLookupWithin && seen.count < asked.value.count
-	seen.count = min(seen.count+1, asked.value.count)
-	r.lookups.put(client.about(topic), seen)
 }
 
-// isNew reports whether a claim follows the first lookup of a new producer or consumer.
-// An HTTP lookup is known only by its host.
-func (r *Registry) isNew(e *Entry) bool {
-	followsFirstLookup := func(client Client) bool {
+// questionBefore returns the number of the question that has led up to a claim,
+// or zero. An HTTP lookup is known only by its host.
+func (r *Registry) questionBefore(e *Entry) (question uint64) {
+	for _, client := range []Client{e.owner.client, {Host: e.owner.client.Host}} {
 		lookup, _ := r.lookups.get(client.about(e.topic))
-		return lookup.value.first && time.Since(lookup.at) < claimWithin
+		if e.epoch == 0 && time.Since(lookup.at) < claimWithin {
+			question = max(question, lookup.value)
+		}
 	}
-	return e.epoch == 0 && (followsFirstLookup(e.owner.client) || followsFirstLookup(Client{Host: e.owner.client.Host}))
+	return question
 }
 
 // progress is how far a client's counters had come. Both only grow within a
@@ -137,7 +116,7 @@ func (e *Entry) mayBe(held *Entry) bool {
 // formerSelf returns the entry that e's client has most likely left behind, or
 // nil. When in doubt it returns nil, which leaves the client as it would be
 // without Culvert, while a wrong guess could evict a process that has only paused.
-func (r *Registry) formerSelf(e *Entry) *Entry {
+func (r *Registry) formerSelf(e *Entry, question uint64) *Entry {
 	var candidates []*Entry
 	for held := range r.scopes[e.scope] {
 		if !e.mayBe(held) {
@@ -146,10 +125,12 @@ func (r *Registry) formerSelf(e *Entry) *Entry {
 		if e.proves(&held.Claim) || e.requestID > leastRandomID {
 			return held
 		}
-		candidates = append(candidates, held)
+		if question <= held.questions { // A question from before its claim was its own.
+			candidates = append(candidates, held)
+		}
 	}
 	departed, known := r.departures.get(e.claimant())
-	if e.isNew || known && e.continues(departed.value) {
+	if known && e.continues(departed.value) {
 		return nil
 	}
 	if len(candidates) > 1 {

@@ -32,9 +32,11 @@ type Registry struct {
 	mu     sync.Mutex // It guards the fields below, and what changes in an Owner or an Entry.
 	scopes map[scope]map[*Entry]struct{}
 
+	// questions counts the questions for a topic's partitions, and so numbers them.
+	questions uint64
 	// These two are keyed by client and topic.
-	partitions recent[questions]
-	lookups    recent[lookups]
+	partitions recent[uint64] // The client has asked this question.
+	lookups    recent[uint64] // It has looked the topic up after this question.
 	// These two are keyed by claimant.
 	departures recent[progress]  // The claimant has lost its place, and so may come back.
 	graces     recent[time.Time] // Its refusals have been softened since then.
@@ -64,6 +66,8 @@ type Entry struct {
 	owner  *Owner
 	hold   memory.Hold
 	rivals []rival
+	// questions is how many the registry had counted when the claim was made.
+	questions uint64
 	// isNew is set for a producer or consumer that has never been connected.
 	isNew bool
 	// contested is set once a holder is known that is not this client's ghost.
@@ -91,8 +95,9 @@ func (o *Owner) Claim(claim Claim) *Entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	o.lastRequestID = max(o.lastRequestID, claim.requestID)
-	e.isNew = r.isNew(e)
-	former := r.formerSelf(e)
+	question := r.questionBefore(e)
+	former := r.formerSelf(e, question)
+	e.questions, e.isNew = r.questions, question > 0 && former == nil
 	for held := range r.scopes[e.scope] {
 		other, blocked := held.owner, e.blockedBy(&held.Claim)
 		switch {
