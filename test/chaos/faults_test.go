@@ -19,7 +19,7 @@ type fault struct {
 	inflict func(*turn, *testing.T)
 	// onlyDelays marks a fault that ends before any client's timeout, and breaks no connection.
 	onlyDelays bool
-	// once marks a fault that is the same for every broker.
+	// once marks a fault that gets one turn, since it is long or the same for every broker.
 	once bool
 	// cutsAll marks a fault that breaks all of a client's connections at once, and
 	// none of the direct one's. test/instances has the comparison for what Java's group does then.
@@ -33,7 +33,7 @@ var faults = []fault{
 	{name: "Pause of 5 s", inflict: pause(5 * time.Second), onlyDelays: true, short: true},
 	{name: "Pause of 8 s", inflict: pause(8 * time.Second), onlyDelays: true},
 	{name: "Pause of 15 s", inflict: pause(15 * time.Second)},
-	{name: "Pause of 40 s", inflict: pause(40 * time.Second)},
+	{name: "Pause of 40 s", inflict: pause(40 * time.Second), once: true},
 	{name: "All paused for 28 s", inflict: pauseAll(28 * time.Second), once: true},
 	{name: "All paused for 85 s", inflict: pauseAll(85 * time.Second), once: true},
 	{name: "Recreated topic", inflict: (*turn).recreateTopic, short: true},

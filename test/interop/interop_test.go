@@ -61,11 +61,11 @@ func TestKafka4(t *testing.T) {
 
 func TestKafka3(t *testing.T) {
 	c := startCluster(t, harness.Kafka3)
-	t.Run("SameOutput", c.sameOutput)
 	t.Run("Matrix", c.matrix)
 	t.Run("Heartbeats", c.heartbeats(pykafka))
 	t.Run("StoppedBroker", c.stoppedBroker)
 	if !testing.Short() {
+		t.Run("SameOutput", c.sameOutput)
 		t.Run("Million", inEachView(c.million))
 		c.views(t)
 	}

@@ -57,6 +57,9 @@ func (c cluster) forcedViews(t *testing.T) {
 // newcomer lets a broker with a large id join, take over a partition, give it
 // back and leave, while producers and a group carry on through Culvert.
 func (c cluster) newcomer(t *testing.T) {
+	if testing.Short() {
+		t.Skip("left to the full run")
+	}
 	addr := c.Culvert(t, "--dial-map", c.Advertised(harness.Newcomer)+"="+c.Bound(harness.Newcomer)).Addr
 	topic, observer := c.Topic(t, partitions), harness.Client(t, addr)
 	ledger := clients.StartWriters(t, c.Kafka, topic, 100*time.Millisecond, []clients.Writer{
