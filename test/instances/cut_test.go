@@ -10,8 +10,9 @@ import (
 )
 
 // TestAllConnectionsCut compares what a killed instance can do to a client, break
-// all of its connections at once, with the same on a direct route. Java then
-// forgets the cluster and joins its group again, and reads anew what it had not committed.
+// all of its connections at once, with the same on a direct route. A Java
+// consumer that is left without a broker to ask joins its group again, and reads
+// anew what it had not committed. With one id that is often so, and is only logged.
 func TestAllConnectionsCut(t *testing.T) {
 	if testing.Short() {
 		t.Skip("left to the full run")
@@ -48,11 +49,13 @@ func TestAllConnectionsCut(t *testing.T) {
 			relays[i].Cut()
 		}
 	}
+	revocations := map[string]int{}
 	for name, load := range loads {
-		revocations := load.Since(time.Time{}).Revocations
-		t.Logf("%s: %d revocations in %d cuts, %+v", name, revocations, cuts, load.Finish(t))
-		if name == "direct" && revocations == 0 {
-			t.Error("the direct consumer kept its partitions, so a killed instance leaves a client worse off")
-		}
+		revocations[name] = load.Since(time.Time{}).Revocations
+		t.Logf("%s: %d revocations in %d cuts, %+v", name, revocations[name], cuts, load.Finish(t))
+	}
+	const byLuck = 1
+	if revocations["default"] > revocations["direct"]+byLuck {
+		t.Errorf("the consumer lost its partitions more often than the direct one:\n%s", loads["default"].Rejoins())
 	}
 }

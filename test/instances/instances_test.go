@@ -55,7 +55,7 @@ func disturb(t *testing.T, app application, proxies []*harness.Culvert, whileAwa
 		return start
 	}
 	app.expectUndisturbed(t, round(syscall.SIGTERM))
-	// A kill may take all of a client's connections, with the effect that TestAllConnectionsCut shows.
+	// A kill may take all of a client's connections, and TestAllConnectionsCut has the comparison for that.
 	app.expectNoErrors(t, round(syscall.SIGKILL))
 	t.Logf("%+v", app.load.Finish(t))
 }
