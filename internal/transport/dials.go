@@ -17,7 +17,7 @@ const (
 )
 
 // Dials counts a listener's connections to brokers that are being set up. While
-// there are many, newcomers stay in the kernel's queue, where no clock of ours runs
+// there are many, newcomers wait for their turn, with no clock of ours running
 // against them. A nil Dials holds nobody back.
 type Dials struct{ underWay atomic.Int32 }
 

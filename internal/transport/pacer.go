@@ -21,6 +21,7 @@ const (
 	// is expected to take descriptorsPerClient, since its broker connections follow it.
 	countEvery           = 250 * time.Millisecond
 	descriptorsPerClient = 8
+	maxLobby             = 16 << 10
 
 	// The process is busy while more than busyGoroutines wait for each processor.
 	// It then takes one newcomer every busyPause, so that none waits for ever.
@@ -28,7 +29,7 @@ const (
 	busyPause      = 5 * time.Millisecond
 )
 
-// Pacer leaves newcomers in the kernel's queue while the process is short of
+// Pacer keeps newcomers waiting while the process is short of
 // descriptors or of processor time, so that connected clients keep both. All
 // listeners of a process share one. A nil Pacer holds nobody back.
 type Pacer struct {
@@ -52,7 +53,21 @@ func NewPacer(log *slog.Logger) *Pacer {
 // Waited returns how long listeners have paused, all together.
 func (p *Pacer) Waited() time.Duration { return time.Duration(p.waited.Load()) }
 
-// wait returns when a listener may accept one client, or ctx has ended.
+// lobbySize is how many newcomers a listener takes out of the kernel's queue ahead
+// of their turn. That queue is short, and a connection that has overflowed it
+// stays slow for long after.
+func (p *Pacer) lobbySize() int {
+	if p == nil {
+		return 0
+	}
+	_, limit, err := p.descriptors()
+	if err != nil {
+		return 0
+	}
+	return min(limit/keptDescriptors, maxLobby)
+}
+
+// wait returns when a listener may serve one client, or ctx has ended.
 func (p *Pacer) wait(ctx context.Context, dials *Dials) {
 	if p == nil {
 		return

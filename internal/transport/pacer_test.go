@@ -41,6 +41,22 @@ func TestNewcomersQueueWhileDescriptorsAreShort(t *testing.T) {
 	})
 }
 
+func TestAStopClosesThoseWhoWaitInTheLobby(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, _ := newLog()
+		pacer := &Pacer{log: log, busy: func() bool { return false }, descriptors: func() (int, int, error) { return 800, 800, nil }}
+		server, connect := startInMemory(t, Options{Service: newEcho(), Pacer: pacer})
+		conn := connect("10.1.0.1")
+		synctest.Wait()
+		waiting, began := len(server.lobby), time.Now()
+		server.Close()
+		wantClosed(t, conn)
+		if took := time.Since(began); waiting != 1 || took > 0 {
+			t.Errorf("%d waited in the lobby, and the close showed after %v", waiting, took)
+		}
+	})
+}
+
 func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newEcho()

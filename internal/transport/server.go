@@ -53,6 +53,7 @@ type Server struct {
 	endAccepting context.CancelFunc
 	acceptors    sync.WaitGroup
 	work         sync.WaitGroup
+	lobby        chan net.Conn // These are accepted, and wait for their turn.
 	connCounts   connCounts
 	refused      [Refusals]atomic.Uint64
 
@@ -69,7 +70,9 @@ func Start(listener net.Listener, options Options) *Server {
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	s.Update(options)
 	s.accepting, s.endAccepting = context.WithCancel(s.ctx)
-	s.acceptors.Go(func() { s.accept(s.accepting, listener, options.Pacer, options.Dials) })
+	s.lobby = make(chan net.Conn, options.Pacer.lobbySize())
+	s.acceptors.Go(func() { s.usher(s.accepting, options.Pacer, options.Dials) })
+	s.acceptors.Go(func() { s.accept(s.accepting, listener) })
 	return s
 }
 
@@ -83,10 +86,9 @@ func (s *Server) AcceptAlso(listeners ...net.Listener) {
 			_ = old.Close()
 		}
 	}
-	pacer, dials := s.options.Pacer, s.options.Dials
 	for _, listener := range listeners {
 		if !slices.Contains(s.others, listener) {
-			s.acceptors.Go(func() { s.accept(s.accepting, listener, pacer, dials) })
+			s.acceptors.Go(func() { s.accept(s.accepting, listener) })
 		}
 	}
 	s.others = listeners
@@ -136,26 +138,59 @@ func (s *Server) stopAccepting() {
 	_ = s.listener.Close()
 	s.AcceptAlso()
 	s.acceptors.Wait()
+	s.emptyLobby()
 }
 
-func (s *Server) accept(ctx context.Context, listener net.Listener, pacer *Pacer, dials *Dials) {
+// accept fills the lobby.
+func (s *Server) accept(ctx context.Context, listener net.Listener) {
 	for {
-		pacer.wait(ctx, dials)
 		conn, err := listener.Accept()
-		if err != nil && (ctx.Err() != nil || errors.Is(err, net.ErrClosed)) {
+		switch {
+		case err == nil:
+			s.enterLobby(ctx, conn)
+		case ctx.Err() != nil || errors.Is(err, net.ErrClosed):
 			return
-		}
-		s.mu.Lock()
-		options := s.options
-		if err == nil {
-			member := s.generation.join()
-			s.work.Add(1)
-			go s.serve(conn, member, &options)
-		}
-		s.mu.Unlock()
-		if err != nil {
-			options.Log.Warn("cannot accept a client", "error", err)
+		default:
+			s.mu.Lock()
+			log := s.options.Log
+			s.mu.Unlock()
+			log.Warn("cannot accept a client", "error", err)
 			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (s *Server) enterLobby(ctx context.Context, conn net.Conn) {
+	select {
+	case s.lobby <- conn:
+	case <-ctx.Done():
+		_ = conn.Close()
+	}
+}
+
+// usher serves those in the lobby in order, as fast as the Pacer allows.
+func (s *Server) usher(ctx context.Context, pacer *Pacer, dials *Dials) {
+	for pacer.wait(ctx, dials); ctx.Err() == nil; pacer.wait(ctx, dials) {
+		select {
+		case conn := <-s.lobby:
+			s.mu.Lock()
+			options, member := s.options, s.generation.join()
+			s.work.Add(1)
+			s.mu.Unlock()
+			go s.serve(conn, member, &options)
+		case <-ctx.Done():
+		}
+	}
+}
+
+// emptyLobby must follow the end of accept and usher. Calls may overlap.
+func (s *Server) emptyLobby() {
+	for {
+		select {
+		case conn := <-s.lobby:
+			_ = conn.Close()
+		default:
+			return
 		}
 	}
 }

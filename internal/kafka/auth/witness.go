@@ -42,6 +42,7 @@ func (l *Logins) open(ctx context.Context, client Client, mechanism string, prev
 		x, err := l.openAt(ctx, broker.Address, client.Identity, mechanism, previous)
 		if err == nil {
 			x.broker, x.client = broker, client
+			broker.Heard(time.Now())
 		} else if ctx.Err() == nil {
 			broker.Suspect()
 		}
