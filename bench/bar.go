@@ -70,10 +70,10 @@ func (b bar) formatTarget(v float64) string {
 func (b bar) verdict(v float64) string {
 	reaches := func(target float64) bool { return b.metric.rate && v >= target || !b.metric.rate && v <= target }
 	switch {
-	case b.limit == 0:
-		return ""
 	case b.stretch != 0 && reaches(b.stretch):
 		return "stretch met"
+	case b.limit == 0:
+		return ""
 	case reaches(b.limit):
 		return "met"
 	}

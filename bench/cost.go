@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -13,66 +14,81 @@ import (
 	"culvert/test/harness"
 )
 
+// targets are the most that Culvert may cost, as multiples of plain HAProxy.
+type targets struct{ produce, fetch, request, bulkStretch, requestStretch float64 }
+
 func costGroup() group {
-	return group{name: "cost", repeats: 5, rows: costRows(false, direct, plainHAProxy, bufferedHAProxy, splicedHAProxy)}
+	rows := costRows(false, targets{produce: 0.8, fetch: 0.8, request: 1.15, requestStretch: 0.9}, direct, plainHAProxy, bufferedHAProxy, splicedHAProxy)
+	against := func(m metric, peer path, limit, stretch float64) bar {
+		return bar{metric: m, subject: culvertName, baseline: peer.name, limit: limit, stretch: stretch}
+	}
+	produce, fetch, delay, idle := &rows[0], &rows[1], &rows[3], &rows[4]
+	produce.bars = append(produce.bars, against(cpuPerGiB, bufferedHAProxy, 1, 0), against(cpuPerGiB, splicedHAProxy, 0, 1), against(throughput, plainHAProxy, 1, 0))
+	fetch.bars = append(fetch.bars, against(cpuPerGiB, bufferedHAProxy, 0, 0), against(cpuPerGiB, splicedHAProxy, 1.3, 1), against(throughput, plainHAProxy, 1, 0))
+	delay.bars[0].limit, delay.bars[0].stretch = 0.3, 0.15
+	idle.bars = []bar{{metric: resident, subject: culvertName, limit: 55, stretch: 31}, {metric: peakResident, subject: culvertName, limit: 90}}
+	return group{name: "cost", repeats: 5, rows: rows}
 }
 
 // tlsGroup has TLS on both sides of the proxy, where nothing can be spliced.
-// The targets are for plaintext, so it only reports.
 func tlsGroup() group {
-	rows := costRows(true, direct, plainHAProxy, bufferedHAProxy)
-	for _, r := range rows {
-		for i := range r.bars {
-			r.bars[i].limit, r.bars[i].stretch = 0, 0
-		}
-	}
-	return group{name: "tls", repeats: 3, rows: rows}
+	goals := targets{produce: 0.85, fetch: 0.9, request: 1.15, bulkStretch: 0.7, requestStretch: 0.7}
+	return group{name: "tls", repeats: 3, rows: costRows(true, goals, direct, plainHAProxy, bufferedHAProxy)}
 }
 
-func costRows(tls bool, peers ...path) []row {
+// watchingGroup shows what the access log and the usage metrics cost where they cost most.
+func watchingGroup() group {
+	paths := []path{
+		culvert(culvertName, 0),
+		culvert("With the access log", 0, "--access-log", os.DevNull),
+		culvert("With usage metrics", 0, "--metric-labels", "client-id,topic"),
+	}
+	r := row{name: "request", title: "16 clients, one small record at a time", columns: bottomless().columns(paths, roundTrips), metrics: []metric{cpuPerRequest}}
+	for _, p := range paths[1:] {
+		r.bars = append(r.bars, bar{metric: cpuPerRequest, subject: p.name, baseline: culvertName})
+	}
+	return group{name: "watching", repeats: 5, rows: []row{r}}
+}
+
+func costRows(tls bool, goals targets, peers ...path) []row {
 	bulk, storing := bottomless(), embedded{brokers: brokers, partitions: partitions, tls: tls}
 	bulk.tls = tls
 	all := slices.Concat(peers, culverts())
 	// HAProxy's options for bulk data do nothing for small requests.
 	few := slices.Concat(peers[:2], culverts())
-	bulkBars := func() []bar {
-		bars := []bar{{metric: cpuPerGiB, subject: culvertName, baseline: plainHAProxy.name, limit: 1, stretch: 0.7}}
-		for _, tuned := range peers[2:] {
-			bars = append(bars, bar{metric: cpuPerGiB, subject: culvertName, baseline: tuned.name})
-		}
-		return bars
-	}
 	if !tls {
-		few = slices.Insert(few, 2, splicedHAProxy)
+		all, few = append(all, oneID), append(few, oneID)
+	}
+	bulkBars := func(limit float64) []bar {
+		return []bar{{metric: cpuPerGiB, subject: culvertName, baseline: plainHAProxy.name, limit: limit, stretch: goals.bulkStretch}}
 	}
 	return []row{{
 		name: "produce", title: "Produce, 8 KiB records",
 		columns: bulk.columns(all, streaming(producing(), 1)),
 		metrics: []metric{cpuPerGiB, throughput, peakResident},
-		bars:    bulkBars(),
+		bars:    bulkBars(goals.produce),
 	}, {
 		name: "fetch", title: "Fetch, 8 KiB records",
 		columns: bulk.columns(all, streaming(consuming, 1)),
 		metrics: []metric{cpuPerGiB, throughput, peakResident},
-		bars:    bulkBars(),
+		bars:    bulkBars(goals.fetch),
 	}, {
 		name: "request", title: "16 clients, one small record at a time",
 		columns: bulk.columns(few, roundTrips),
 		metrics: []metric{cpuPerRequest, requestRate},
-		bars:    []bar{{metric: cpuPerRequest, subject: culvertName, baseline: plainHAProxy.name, limit: 1.3, stretch: 1}},
+		bars:    []bar{{metric: cpuPerRequest, subject: culvertName, baseline: plainHAProxy.name, limit: goals.request, stretch: goals.requestStretch}},
 	}, {
 		name: "delay", title: "A waiting consumer",
 		columns: storing.columns(few, deliveries),
 		metrics: []metric{medianDelay, tailDelay},
 		bars: []bar{
-			{metric: medianDelay, subject: culvertName, baseline: direct.name, difference: true, limit: 1, stretch: 0.2},
-			{metric: tailDelay, subject: culvertName, baseline: direct.name, difference: true, limit: 5},
+			{metric: medianDelay, subject: culvertName, baseline: direct.name, difference: true},
+			{metric: tailDelay, subject: culvertName, baseline: direct.name, difference: true},
 		},
 	}, {
 		name: "idle", title: "1,000 idle clients", repeats: 2,
 		columns: bulk.columns(few[1:], idleClients),
 		metrics: []metric{resident, peakResident},
-		bars:    []bar{{metric: resident, subject: culvertName, limit: 75, stretch: 50}},
 	}}
 }
 

@@ -32,7 +32,7 @@ func growthRow(name, title string, newExchange func(int, batchShape) exchange, u
 		columns: []column{small, large},
 		metrics: []metric{cpuPerRound, peakResident},
 		bars: []bar{
-			{metric: cpuPerRound, subject: large.name, baseline: small.name, limit: 10},
+			{metric: cpuPerRound, subject: large.name, baseline: small.name, limit: 11, stretch: 10},
 			{metric: peakResident, subject: large.name, baseline: small.name, limit: 10},
 		},
 	}

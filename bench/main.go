@@ -52,7 +52,7 @@ func main() {
 }
 
 func allGroups() []group {
-	return []group{costGroup(), tlsGroup(), tunnelGroup(), kafkaGroup(), pulsarGroup(), growthGroup(), budgetGroup(), neighboursGroup(), crowdGroup()}
+	return []group{costGroup(), tlsGroup(), watchingGroup(), tunnelGroup(), kafkaGroup(), pulsarGroup(), growthGroup(), budgetGroup(), neighboursGroup(), crowdGroup()}
 }
 
 func parseFlags() {

@@ -83,6 +83,9 @@ func haproxy(name, global, defaults string) path {
 
 const culvertName = "Culvert"
 
+// oneID is Culvert as the libraries see it that cannot take the real ids.
+var oneID = culvert("Culvert, one id", 0, "--broker-ids", "one")
+
 // culverts returns a path for each binary under test.
 func culverts() []path {
 	paths := []path{culvert(culvertName, 0)}

@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -16,11 +15,11 @@ import (
 )
 
 // publish writes a group's tables into the page, and the chart with those of cost.
-func publish(t *testing.T, g group, results []result, took time.Duration) {
+func publish(t *testing.T, g group, results []result) {
 	file := harness.Path("docs", "performance.md")
 	page, err := os.ReadFile(file)
 	harness.Check(t, err)
-	body := fmt.Sprintf("%s\nThe group `%s` took %.0f s.\n", tables(results), g.name, took.Seconds())
+	body := figures(results)
 	if g.name == "cost" {
 		var svg strings.Builder
 		harness.Check(t, chart.Execute(&svg, layOut(results)))

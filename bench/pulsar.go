@@ -39,7 +39,7 @@ func pulsarGroup() group {
 			name: name, title: title,
 			metrics: []metric{cpuPerGiB, throughput, resident},
 			bars: []bar{
-				{metric: cpuPerGiB, subject: culvertName, baseline: javaProxy, limit: 1, stretch: 0.7},
+				{metric: cpuPerGiB, subject: culvertName, baseline: javaProxy, limit: 0.8, stretch: 0.5},
 				{metric: resident, subject: culvertName, baseline: javaProxy, limit: 0.2},
 			},
 		}

@@ -56,10 +56,9 @@ func run(t *testing.T, groups []group) {
 		}
 		ran = true
 		var results []result
-		start := time.Now()
 		passed := t.Run(g.name, func(t *testing.T) { results = g.measure(t) })
 		if passed && options.write && len(g.rows) == whole && options.paths.String() == "" {
-			publish(t, g, results, time.Since(start))
+			publish(t, g, results)
 		}
 	}
 	if !ran {

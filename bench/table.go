@@ -8,9 +8,11 @@ import (
 	"text/tabwriter"
 )
 
-// tables renders results as Markdown that also reads well in a terminal: the
-// figures, then the comparisons.
-func tables(results []result) string {
+// tables renders results for a terminal: the figures, then the comparisons.
+func tables(results []result) string { return figures(results) + "\n" + comparisons(results) }
+
+// figures renders what was measured, as Markdown.
+func figures(results []result) string {
 	var columns []string
 	for _, r := range results {
 		for _, c := range r.columns {
@@ -19,8 +21,7 @@ func tables(results []result) string {
 			}
 		}
 	}
-	figures := [][]string{append([]string{"Workload", "Trials", "Figure"}, columns...)}
-	comparisons := [][]string{{"Workload", "Figure", "Comparison", "Result", "Target", "Stretch", "Verdict"}}
+	lines := [][]string{append([]string{"Workload", "Trials", "Figure"}, columns...)}
 	for _, r := range results {
 		title, trials := r.title, strconv.Itoa(r.repeats)
 		for _, m := range r.metrics {
@@ -28,12 +29,20 @@ func tables(results []result) string {
 			for _, c := range columns {
 				line = append(line, spread(r.values(c, m)))
 			}
-			figures, title, trials = append(figures, line), "", ""
+			lines, title, trials = append(lines, line), "", ""
 		}
-		title = r.title
+	}
+	return markdown(lines)
+}
+
+// comparisons judges the figures by their targets.
+func comparisons(results []result) string {
+	lines := [][]string{{"Workload", "Figure", "Comparison", "Result", "Target", "Stretch", "Verdict"}}
+	for _, r := range results {
+		title := r.title
 		for _, b := range r.bars {
 			if v, ok := b.figure(r); ok {
-				comparisons = append(comparisons, []string{
+				lines = append(lines, []string{
 					title, b.metric.name, strings.TrimSuffix(b.subject+" against "+b.baseline, " against "),
 					b.format(v), b.formatTarget(b.limit), b.formatTarget(b.stretch), b.verdict(v),
 				})
@@ -41,10 +50,10 @@ func tables(results []result) string {
 			}
 		}
 	}
-	if len(comparisons) == 1 {
-		return markdown(figures)
+	if len(lines) == 1 {
+		return ""
 	}
-	return markdown(figures) + "\n" + markdown(comparisons)
+	return markdown(lines)
 }
 
 // spread gives the median of sorted values with the lowest and the highest.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -20,43 +19,34 @@ func tunnelGroup() group {
 		}
 		return entrance{cluster: c, bootstrap: strings.Join(c.advertised, ",")}
 	}}
-	oneID, threeIDs := tunnelled(culvertName, 1), tunnelled("Culvert, 3 virtual brokers", brokers)
-
-	newRow := func(name, title string, work workload, targeted path) row {
-		r := row{name: name, title: title, metrics: []metric{throughput}}
-		r.columns = bottomless().columns([]path{perBroker, oneID, threeIDs}, work)
-		for _, p := range []path{oneID, threeIDs} {
-			b := bar{metric: throughput, subject: p.name, baseline: perBroker.name}
-			if p.name == targeted.name {
-				b.limit, b.stretch = 0.9, 1
-			}
-			r.bars = append(r.bars, b)
+	newRow := func(name, title string, work workload) row {
+		return row{
+			name: name, title: title, metrics: []metric{throughput},
+			columns: bottomless().columns([]path{perBroker, {culvertName, tunnelled}}, work),
+			bars:    []bar{{metric: throughput, subject: culvertName, baseline: perBroker.name, limit: 0.95, stretch: 1}},
 		}
-		return r
 	}
 	return group{name: "tunnel", repeats: 5, rows: []row{
 		// With its default of 50,000 records in flight, the cores and not the link would limit the client.
-		newRow("produce", "franz-go, produce", streaming(producing(kgo.MaxBufferedBytes(16*miB)), 2), oneID),
-		newRow("fetch", "franz-go, catch-up", streaming(consuming, 2), oneID),
+		newRow("produce", "franz-go, produce", streaming(producing(kgo.MaxBufferedBytes(16*miB)), 2)),
+		newRow("fetch", "franz-go, catch-up", streaming(consuming, 2)),
 		newRow("java-produce", "Java, produce", func(t *testing.T, e entrance) sample {
 			// Four such batches fill a request, so a broker's share of the topic does.
 			return javaProducer(t, topic, largeRecord, "batch.size=262144").measure(t, e)
-		}, threeIDs),
+		}),
 		newRow("java-fetch", "Java, catch-up", func(t *testing.T, e entrance) sample {
 			return javaConsumer(t, harness.Kafka4, topic, endless, largeRecord).measure(t, e)
-		}, threeIDs),
+		}),
 	}}
 }
 
 // tunnelled is Culvert beside the brokers, at the far end of one tunnel.
-func tunnelled(name string, virtualBrokers int) path {
-	return path{name, func(t *testing.T, c cluster) entrance {
-		near := harness.FreeAddr(t)
-		e := culvert(name, 0, "--advertise", near, "--virtual-brokers", strconv.Itoa(virtualBrokers)).open(t, c)
-		tunnel(t, near, e.bootstrap)
-		e.bootstrap = near
-		return e
-	}}
+func tunnelled(t *testing.T, c cluster) entrance {
+	near := harness.FreeAddr(t)
+	e := culvert(culvertName, 0, "--advertise", near).open(t, c)
+	tunnel(t, near, e.bootstrap)
+	e.bootstrap = near
+	return e
 }
 
 func tunnel(t *testing.T, near, far string) {
