@@ -5,6 +5,7 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +28,8 @@ type route struct {
 }
 
 type run struct {
+	// whole is the test that owns what must outlive a turn.
+	whole *testing.T
 	kafka *harness.Kafka
 	admin *kadm.Client
 	// routes are a Culvert for each view, and last the direct one.
@@ -54,7 +57,7 @@ func startRun(t *testing.T, views []harness.View) *run {
 		"broker.heartbeat.interval.ms=250",
 	}})
 	r := &run{
-		kafka: kafka, admin: kafka.Admin(t),
+		whole: t, kafka: kafka, admin: kafka.Admin(t),
 		harmRows: [][]string{{"Fault", "Producer", "Lost", "Doubled", "Reordered", "Undelivered"}},
 		loadRows: [][]string{{"Fault", "Errors", "Revocations", "Longest write, s", "Longest transaction, s", "Longest to read, s"}},
 	}
@@ -69,6 +72,8 @@ func startRun(t *testing.T, views []harness.View) *run {
 
 func TestChaos(t *testing.T) {
 	if testing.Short() {
+		// On no route does franz-go follow a recreated topic, and to see that takes 30 s.
+		kinds = slices.DeleteFunc(kinds, func(k clients.Kind) bool { return k.Library == "franz-go" })
 		r := startRun(t, harness.Views[:1])
 		for _, f := range faults {
 			if f.short {

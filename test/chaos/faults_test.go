@@ -58,9 +58,9 @@ func pauseAll(length time.Duration) func(*turn, *testing.T) {
 	}
 }
 
-func (tu *turn) killCulvert(t *testing.T) {
+func (tu *turn) killCulvert(*testing.T) {
 	for _, route := range tu.views() {
-		route.proxy.Restart(t)
+		route.proxy.Restart(tu.whole)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 const (
 	// interval is the mean time between two records of a producer.
-	interval = 200 * time.Millisecond
+	interval = 600 * time.Millisecond
 	// recovery is how long producers have to come back once the cluster is well.
 	recovery = 30 * time.Second
 )

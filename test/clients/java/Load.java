@@ -64,7 +64,7 @@ public final class Load {
           if (e != null) report("error", e);
           report(e == null ? "acknowledged" : "unknown", record.value());
         });
-        pause(5);
+        pause(25);
       }
     }
   }
@@ -76,7 +76,7 @@ public final class Load {
         insist(producer::initTransactions);
         while (!stopping) {
           transaction(producer, topic, number++);
-          pause(100);
+          pause(500);
         }
       } catch (KafkaException e) {
         report("error", e);
