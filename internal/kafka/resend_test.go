@@ -94,7 +94,7 @@ func TestAWriteThatMayBeStoredNeverEndsInNotLeader(t *testing.T) {
 				then(s)
 				return nil
 			}))
-			s.within(29*time.Second, "a write with a timeout of 30 s", func() {
+			s.within(29700*time.Millisecond, "a write with a timeout of 30 s", func() {
 				s.wantCodes(s.client.Do(new(kafkatest.Producer).Write(s.topic, "a", 0)), codes{0: timedOut})
 			})
 		})

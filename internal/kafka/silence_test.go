@@ -306,7 +306,7 @@ func TestASlowBrokerIsNotASilentOne(t *testing.T) {
 func TestAPartlyStoredProduceIsAnsweredBeforeItsClientGivesUp(t *testing.T) {
 	play(t, func(s *stage) {
 		s.Brokers[0].Intercept(kmsg.Produce, kafkatest.Once(delay(time.Minute)))
-		s.within(29*time.Second, "a write with a timeout of 30 s", func() {
+		s.within(29700*time.Millisecond, "a write with a timeout of 30 s", func() {
 			s.wantCodes(s.client.Do(s.topic.Write("a", 0, 1)), codes{0: timedOut, 1: 0})
 		})
 	})

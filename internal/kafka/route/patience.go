@@ -21,6 +21,9 @@ const (
 	// usualTimeout is how long, beyond its own wait, clients wait for a request
 	// that states no timeout.
 	usualTimeout = 30 * time.Second
+	// lastMoment is how long before that timeout a request is answered in the
+	// broker's place. It is short, since a direct client would still take an answer.
+	lastMoment = 400 * time.Millisecond
 	// lastResort is how long beyond that timeout a request is kept at all.
 	lastResort = 5 * time.Minute
 )
@@ -165,7 +168,7 @@ func (e *Engine) reviewDeadline(c *call) {
 	case e.clientLeft:
 		deadline = since.Add(timeout)
 	case held, e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
-		deadline = since.Add(timeout - min(timeout, usualTimeout)/20)
+		deadline = since.Add(timeout - lastMoment)
 	}
 	if e.now().Before(deadline) {
 		e.reviewer.RunAt(deadline)
