@@ -85,6 +85,7 @@ func TestARefusedWriteWithoutAcksClosesItsClient(t *testing.T) {
 		if !s.client.ClosedWithin(time.Second) {
 			s.Error("the client was never told to refresh its metadata")
 		}
+		time.Sleep(time.Second)
 		if got := other.Values(0); len(got) != 1 {
 			s.Errorf("the other topic holds %q", got)
 		}
