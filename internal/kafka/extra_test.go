@@ -44,9 +44,10 @@ func TestACrowdAtSlowBrokersDoesNotMultiplyTheirWork(t *testing.T) {
 			s.warm()
 			s.Intercept(slow, delay(2*time.Second))
 			crowd := kafkatest.Many(1000)
-			s.together(s.connectMany(crowd), s.topic.Metadata())
-			if dials := connections(s.Calls()); dials > allowance(crowd, 100) {
-				s.Errorf("%d clients caused %d connections", crowd, dials)
+			took := timed(func() { s.together(s.connectMany(crowd), s.topic.Metadata()) })
+			// The budget gains 10 connections a second, and each broker may be probed twice in that time.
+			if dials := connections(s.Calls()); dials > allowance(crowd, 100+16*int(took.Seconds())) {
+				s.Errorf("%d clients caused %d connections in %v", crowd, dials, took)
 			}
 			s.wantNoBrokerDown()
 		})

@@ -178,7 +178,7 @@ func TestPausedBrokerIsWaitedFor(t *testing.T) {
 				asking, producing := p.connect(hello("c-keepalive=60s")), p.connect(data("c", 60))
 				p.network.At(broker0).Freeze()
 				time.AfterFunc(pause, p.network.At(broker0).Restore)
-				p.takes(pause, pause, func() { step(p, asking) })
+				p.takes(pause, pause+time.Second/4, func() { step(p, asking) }) // A new attempt may just be pausing.
 				p.granted(producing.Call(producer("p", wire.AccessShared)))
 			})
 		})

@@ -351,6 +351,7 @@ func TestReplayableLoginsKeepTheirLanesAtABrokersPort(t *testing.T) {
 		c := s.at(p, s.Brokers[0], w.mechanism)
 		s.write(c)
 		s.Brokers[0].Renumber()
+		synctest.Wait()
 		s.write(c)
 	})
 }
