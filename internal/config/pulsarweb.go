@@ -65,7 +65,8 @@ func (p *Pulsar) checkWeb() error {
 // WebBrokers returns the brokers' web addresses. Without
 // a scheme they follow --broker-tls, and have Pulsar's usual port.
 func (p *Pulsar) WebBrokers() []*url.URL {
-	scheme, port := p.statedWebScheme(), ""
+	var port string
+	scheme := p.statedWebScheme()
 	switch {
 	case scheme == "http":
 		port = "80"

@@ -18,7 +18,7 @@ import (
 const idleLimit = 5 * time.Second
 
 func TestIdleCloses(t *testing.T) {
-	c := startCluster(t, harness.Kafka4, fmt.Sprint("connections.max.idle.ms=", idleLimit.Milliseconds()))
+	c := startCluster(t, harness.Kafka4, fmt.Sprint("connections.max.idle.ms=", idleLimit.Milliseconds()), "connection.failed.authentication.delay.ms=100")
 	harness.Together(t,
 		harness.Subtest{Name: "Elsewhere", Run: c.busyElsewhere},
 		harness.Subtest{Name: "Crossing", Run: c.crossingCloses},

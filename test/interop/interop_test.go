@@ -25,7 +25,7 @@ const password = "right"
 
 func startCluster(t *testing.T, version string, properties ...string) cluster {
 	t.Helper()
-	return cluster{harness.StartKafka(t, harness.KafkaOptions{Version: version, Password: password, Properties: append(properties,
+	return cluster{harness.StartKafka(t, harness.KafkaOptions{Version: version, Password: password, Properties: append([]string{
 		"message.max.bytes=16777216", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
 		// librdkafka gives up on a heartbeat after one interval, so this one cannot be short.
 		"group.consumer.heartbeat.interval.ms=2000", "group.consumer.min.heartbeat.interval.ms=2000",
@@ -34,7 +34,7 @@ func startCluster(t *testing.T, version string, properties ...string) cluster {
 		fmt.Sprint("connection.failed.authentication.delay.ms=", refusalDelay.Milliseconds()),
 		// A frozen broker stays listed, and a starved one keeps its partitions.
 		"broker.session.timeout.ms=600000",
-	)})}
+	}, properties...)})}
 }
 
 var oneID = harness.Views[1].Flags
