@@ -134,6 +134,17 @@ func TestConsumerThatAskedTwiceIsRecognisedAtOnce(t *testing.T) {
 	})
 }
 
+func TestConsumerWhoseProcessHasJustMadeAProducerIsRecognised(t *testing.T) {
+	scripted(t, patientBrokers, func(r *rig) {
+		p := r.proxy(pulsar.Options{})
+		ghost, _ := p.create(1, consumer(wire.SubExclusive))
+		p.create(4, producer("p", wire.AccessShared))
+		cut(ghost)
+		r.granted(p.connect(hello("app")).StartAs(7, lookup("t"))())
+		r.granted(p.connect(data("app", 0)).StartAs(8, consumer(wire.SubExclusive))())
+	})
+}
+
 func TestRandomRequestIDsOutweighAPollForPartitions(t *testing.T) {
 	scripted(t, patientBrokers, func(r *rig) {
 		p := r.proxy(pulsar.Options{})

@@ -60,18 +60,47 @@ func (r *Registry) LookedUp(client Client, topic string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	asked, _ := r.partitions.get(client.about(wire.BaseTopic(topic)))
-	if time.Since(asked.at) < firstLookupWithin {
-		r.lookups.put(client.about(topic), asked.value)
+	earlier, _ := r.lookups.get(client.about(topic))
+	open := openLookups(earlier)
+	if time.Since(asked.at) < firstLookupWithin && (open > 0 || asked.value > earlier.value.question) {
+		r.lookups.put(client.about(topic), firstLookups{asked.value, open + 1})
+	}
+}
+
+// firstLookups is the lookups that have followed a question, and so announce new producers or consumers.
+type firstLookups struct {
+	question uint64
+	open     int // So many have not led to a granted claim yet.
+}
+
+func openLookups(lookups dated[firstLookups]) int {
+	if time.Since(lookups.at) >= claimWithin {
+		return 0
+	}
+	return lookups.value.open
+}
+
+// askers returns whom e's questions may have come from. An HTTP lookup is known only by its host.
+func (e *Entry) askers() []Client { return []Client{e.owner.client, {Host: e.owner.client.Host}} }
+
+// settleLookup notes that a lookup has led to e. Otherwise a consumer that
+// reconnects soon after its process has made a producer would pass for a new one.
+func (r *Registry) settleLookup(e *Entry) {
+	for _, client := range e.askers() {
+		if lookups, _ := r.lookups.get(client.about(e.topic)); e.isNew && openLookups(lookups) > 0 {
+			r.lookups.put(client.about(e.topic), firstLookups{lookups.value.question, lookups.value.open - 1})
+			return
+		}
 	}
 }
 
 // questionBefore returns the number of the question that has led up to a claim,
-// or zero. An HTTP lookup is known only by its host.
+// or zero.
 func (r *Registry) questionBefore(e *Entry) (question uint64) {
-	for _, client := range []Client{e.owner.client, {Host: e.owner.client.Host}} {
+	for _, client := range e.askers() {
 		lookup, _ := r.lookups.get(client.about(e.topic))
-		if e.epoch == 0 && time.Since(lookup.at) < claimWithin {
-			question = max(question, lookup.value)
+		if e.epoch == 0 && openLookups(lookup) > 0 {
+			question = max(question, lookup.value.question)
 		}
 	}
 	return question

@@ -35,8 +35,8 @@ type Registry struct {
 	// questions counts the questions for a topic's partitions, and so numbers them.
 	questions uint64
 	// These two are keyed by client and topic.
-	partitions recent[uint64] // The client has asked this question.
-	lookups    recent[uint64] // It has looked the topic up after this question.
+	partitions recent[uint64]       // The client has asked this question.
+	lookups    recent[firstLookups] // It has looked the topic up after this question.
 	// These two are keyed by claimant.
 	departures recent[progress]  // The claimant has lost its place, and so may come back.
 	graces     recent[time.Time] // Its refusals have been softened since then.
@@ -152,6 +152,7 @@ func (e *Entry) Granted(reply wire.Command) {
 	o.registry.mu.Lock()
 	defer o.registry.mu.Unlock()
 	o.registry.graces.forget(e.claimant())
+	o.registry.settleLookup(e)
 	if departed, _ := o.registry.departures.get(e.claimant()); e.continues(departed.value) {
 		o.registry.departures.forget(e.claimant())
 	}
