@@ -43,7 +43,7 @@ func (s *session) filter(r *api.Request) (goesOn bool, err error) {
 	}
 	s.filters.Request(r)
 	if r.Delay > 0 {
-		s.hold(r.Delay)
+		s.pause(r.Delay, nil)
 	}
 	if r.Unanswerable == nil && r.Silence == nil {
 		return true, nil
@@ -131,16 +131,6 @@ func (s *session) lookUpParts(r *api.Request, need filter.Need) {
 func (d directory) knows(target api.Target) bool {
 	_, known := route.Resolve(d.Topology, target)
 	return known
-}
-
-// hold keeps a request back, and with it those behind it, as a slow broker does.
-func (s *session) hold(delay time.Duration) {
-	s.lock.Outside(func() {
-		select {
-		case <-time.After(delay):
-		case <-s.ctx.Done():
-		}
-	})
 }
 
 // watchSilence closes a silent connection once its silence is over, since it

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -122,10 +121,10 @@ var errUnacknowledged = errors.New("a write with acks=0 could not be stored, and
 
 // drain has the connection leave when its client's turn has come.
 func (s *session) drain() {
-	var client string
-	s.lock.Do(func() { client = s.client.ClientID })
+	var client api.ClientKey
+	s.lock.Do(func() { client = s.client.Key() })
 	select {
-	case <-time.After(s.proxy.drainTurns.take(s.conn.Source, client, s.conn.DrainTimeout/4)):
+	case <-time.After(s.proxy.drainTurns.take(client, s.conn.DrainTimeout/4)):
 		s.lock.Do(func() { s.leave(context.Canceled, lastRequests) })
 	case <-s.ctx.Done():
 	}
@@ -136,17 +135,14 @@ func (s *session) drain() {
 // gives up its partitions.
 const drainGap = 500 * time.Millisecond
 
-// drainTurns spaces the closes of each client's connections. A client is a
-// host and a client id.
+// drainTurns spaces the closes of each client's connections.
 type drainTurns struct {
 	mu   sync.Mutex
-	next map[[2]string]time.Time
+	next map[api.ClientKey]time.Time
 }
 
 // take returns how long a connection waits for its turn, which is at most longest.
-func (d *drainTurns) take(source net.Addr, clientID string, longest time.Duration) time.Duration {
-	host, _, _ := net.SplitHostPort(source.String())
-	client := [2]string{host, clientID}
+func (d *drainTurns) take(client api.ClientKey, longest time.Duration) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	wait := max(time.Until(d.next[client]), 0)
@@ -154,7 +150,7 @@ func (d *drainTurns) take(source net.Addr, clientID string, longest time.Duratio
 		return 0 // So many are no single client, and the listener spreads those.
 	}
 	if d.next == nil {
-		d.next = map[[2]string]time.Time{}
+		d.next = map[api.ClientKey]time.Time{}
 	}
 	d.next[client] = time.Now().Add(wait + drainGap)
 	return wait

@@ -37,13 +37,7 @@ func (s *session) awaitThrottle() {
 		drain = s.conn.Drain.Done()
 	}
 	s.hurryPolls(0)
-	s.lock.Outside(func() {
-		select {
-		case <-time.After(pause):
-		case <-drain:
-		case <-s.ctx.Done():
-		}
-	})
+	s.pause(pause, drain)
 }
 
 // meterRequest counts a Produce. The pause begins at once, since more may be in the pipeline.

@@ -212,6 +212,17 @@ func (s *session) wait(done func() bool) {
 	}
 }
 
+// pause reads nothing for so long, or until the connection ends or sooner is closed.
+func (s *session) pause(length time.Duration, sooner <-chan struct{}) {
+	s.lock.Outside(func() {
+		select {
+		case <-time.After(length):
+		case <-sooner:
+		case <-s.ctx.Done():
+		}
+	})
+}
+
 // close delivers what the client sent before it left, and then frees everything.
 func (s *session) close(err error) {
 	err = s.blameLogin(err)

@@ -25,6 +25,15 @@ type Client struct {
 	Pinned bool
 }
 
+// ClientKey is as near as Culvert can tell which connections belong to one client.
+type ClientKey struct{ host, clientID string }
+
+// Key returns what the connection has in common with its client's others.
+func (c *Client) Key() ClientKey {
+	host, _, _ := net.SplitHostPort(c.Source.String())
+	return ClientKey{host, c.ClientID}
+}
+
 // Request is one request of a client, from its frame to its answer. Each stage
 // fills in its own fields.
 type Request struct {

@@ -1,7 +1,6 @@
 package route
 
 import (
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,15 +29,12 @@ type Holds struct {
 	count atomic.Int64 // While it is zero, no write takes the lock.
 
 	mu       sync.Mutex
-	byClient map[producer][]*hold // The oldest comes first.
+	byClient map[api.ClientKey][]*hold // The oldest comes first.
 }
-
-// producer is as near as Culvert can tell one client from another.
-type producer struct{ host, clientID string }
 
 // hold is the partitions for which one connection has late batches.
 type hold struct {
-	client producer
+	client api.ClientKey
 	// yieldUntil is zero for a partition until some batch yields. Holds.mu guards it.
 	yieldUntil map[wire.TopicPartition]time.Time
 }
@@ -49,11 +45,6 @@ type lateness struct {
 	batches int // So many late batches lack a final outcome.
 	// dismissed is set once the client is told to go on over another connection.
 	dismissed bool
-}
-
-func (e *Engine) producer() producer {
-	host, _, _ := net.SplitHostPort(e.Client.Source.String())
-	return producer{host, e.Client.ClientID}
 }
 
 // noteLate marks a batch that cannot leave when its client thinks it has, and those behind it.
@@ -69,9 +60,9 @@ func (e *Engine) noteLate(it *item) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if own.hold == nil {
-		own.hold = &hold{e.producer(), map[wire.TopicPartition]time.Time{}}
+		own.hold = &hold{e.Client.Key(), map[wire.TopicPartition]time.Time{}}
 		if h.byClient == nil {
-			h.byClient = map[producer][]*hold{}
+			h.byClient = map[api.ClientKey][]*hold{}
 		}
 		h.byClient[own.hold.client] = append(h.byClient[own.hold.client], own.hold)
 		h.count.Add(1)
@@ -125,7 +116,7 @@ func (e *Engine) askHolds(it *item) (latest time.Time) {
 	if it.Effect != api.PlainBatch || h.count.Load() == 0 {
 		return latest
 	}
-	client, partition := e.producer(), it.Target.TopicPartition
+	client, partition := e.Client.Key(), it.Target.TopicPartition
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, older := range h.byClient[client] {
