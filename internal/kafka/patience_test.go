@@ -135,6 +135,45 @@ func TestRecordsThatWaitedInVainAreNotDeliveredBesideTheirRetry(t *testing.T) {
 	})
 }
 
+// A producer that is given errors retries some batches while it sends others, and so loses their order.
+func TestAClusterThatStandsStillFailsNoHeldWrite(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		time.Sleep(time.Second)
+		for _, b := range s.Brokers {
+			b.Endpoint().Freeze()
+			time.AfterFunc(85*time.Second, b.Endpoint().Restore)
+		}
+		values := numbers(40)
+		for _, value := range values {
+			s.client.Send(s.topic.Write(value, 0, 1))
+			time.Sleep(2 * time.Second)
+		}
+		for range values {
+			s.wantOK(s.client.Receive(), 0, 1)
+		}
+		s.wantStored(0, values...)
+	})
+}
+
+func TestAClientThatGivesUpOnMetadataUnseenLeavesNoRecordBehind(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		time.Sleep(time.Second)
+		for _, b := range s.Brokers {
+			b.Endpoint().Freeze()
+			time.AfterFunc(35*time.Second, b.Endpoint().Restore)
+		}
+		s.client.Send(s.topic.Metadata())
+		time.Sleep(20 * time.Second)
+		s.client.Send(s.topic.Write("repeated", 0), s.topic.Metadata(), s.topic.Metadata(), s.topic.Metadata())
+		time.Sleep(10 * time.Second)
+		s.client.Close()
+		time.Sleep(time.Minute)
+		s.wantStored(0)
+	})
+}
+
 func TestABacklogForADeadBrokerCostsNoOtherBrokersAnswers(t *testing.T) {
 	play(t, func(s *stage) {
 		s.warm()

@@ -89,6 +89,7 @@ func TestAWriteThatMayBeStoredNeverEndsInNotLeader(t *testing.T) {
 		"the topic is gone": func(s *stage) { _ = s.Fake.DeleteTopic(s.topic.Name) },
 	}, func(t *testing.T, then func(*stage)) {
 		play(t, func(s *stage) {
+			s.warm() // A connection that serves one broker alone would wait on.
 			s.Intercept(kmsg.Produce, kafkatest.Once(func(call *call) kmsg.Response {
 				call.Execute()
 				then(s)

@@ -110,7 +110,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	s.engine = route.New(route.Config{
 		Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client, Extra: p.options.Extra.Requests,
 		Holds: &p.holds,
-	}, p.options.Resend, s.hangUp)
+	}, p.options.Resend, route.Connection{HangUp: s.hangUp, Close: s.cancel, Unwatched: s.isUnwatched})
 	s.departure.task = s.lock.NewTask(serial.Watching, s.depart)
 	s.openAnswers()
 	s.openBorrowing()
@@ -204,6 +204,9 @@ func (s *session) take(frame *buffer.Frame) (err error) {
 	}
 	return err
 }
+
+// isUnwatched reports whether the reader is held up, and would miss the client's close.
+func (s *session) isUnwatched() bool { return s.handling || !s.hasRoom() || s.reader.Paused() }
 
 // wait lets the session work until done reports true or the listener stops.
 func (s *session) wait(done func() bool) {

@@ -37,12 +37,23 @@ type Config struct {
 	Holds *Holds
 }
 
+// Connection is what an Engine needs from its client's connection.
+type Connection struct {
+	// HangUp closes it once all answers are given, so that a client that gets none
+	// refreshes its metadata.
+	HangUp func(why string)
+	// Close closes it at once.
+	Close func(error)
+	// Unwatched reports whether reading has paused, so that a close would go unseen.
+	Unwatched func() bool
+}
+
 // Engine is the api.Sender of the requests that have a Plan.
 type Engine struct {
 	Config
-	locator *Locator
-	resend  ResendRule
-	hangUp  func(why string)
+	locator    *Locator
+	resend     ResendRule
+	connection Connection
 
 	calls    []*call // These are unfinished, in order of arrival.
 	waiting  int     // So many of their items wait to leave.
@@ -51,6 +62,8 @@ type Engine struct {
 	ahead    ahead
 	overdue  []int32 // These brokers have been down for longer than the client waits.
 	lateness lateness
+	// standstill is when a call last waited while no broker answered.
+	standstill time.Time
 	// clientLeft is set once the client has disconnected. From then on only
 	// records, and the lookups for them, are tried again.
 	clientLeft bool
@@ -58,13 +71,12 @@ type Engine struct {
 	sender, reviewer, tidier *serial.Task
 }
 
-// New returns an Engine. A nil rule means Resend. It calls hangUp when a client
-// that gets no answers has to refresh its metadata.
-func New(config Config, rule ResendRule, hangUp func(why string)) *Engine {
+// New returns an Engine. A nil rule means Resend.
+func New(config Config, rule ResendRule, connection Connection) *Engine {
 	if rule == nil {
 		rule = Resend
 	}
-	e := &Engine{Config: config, resend: rule, hangUp: hangUp, chains: chainTable{}, sticky: topology.NoBroker}
+	e := &Engine{Config: config, resend: rule, connection: connection, chains: chainTable{}, sticky: topology.NoBroker}
 	e.locator = newLocator(config, e.startOwn)
 	e.sender = config.Lock.NewTask(serial.Sending, e.sendWaiting)
 	e.reviewer = config.Lock.NewTask(serial.Watching, e.review)

@@ -1,6 +1,8 @@
 package route
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -26,6 +28,8 @@ const (
 	lastMoment = 400 * time.Millisecond
 	// lastResort is how long beyond that timeout a request is kept at all.
 	lastResort = 5 * time.Minute
+	// comeback is how far apart probes may find brokers that return together.
+	comeback = 2 * time.Second
 )
 
 // ahead records how far the client's later work has got while earlier work waits.
@@ -46,6 +50,16 @@ func (a *ahead) note(it *item) {
 // with no trace in the cluster.
 func (it *item) isHarmless() bool { return it.Effect == api.Read || it.Effect == api.IdempotentBatch }
 
+// holdsUpOthers reports whether to wait for one broker may delay the work of
+// another that could do it.
+func (e *Engine) holdsUpOthers() bool { return e.locator.Shared() && e.othersWork() }
+
+// othersWork reports whether some broker answers, and has for long enough that
+// those which paused together with it would be back too.
+func (e *Engine) othersWork() bool {
+	return e.Topology.Snapshot().Ready() && e.now().Sub(e.standstill) >= comeback
+}
+
 // failsEarly reports whether an item whose broker is down gets an error now.
 func (e *Engine) failsEarly(it *item, at Location) bool {
 	switch {
@@ -56,9 +70,9 @@ func (e *Engine) failsEarly(it *item, at Location) bool {
 	case at.Broker == nil:
 		// The client must learn that there is no leader, and then holds its records itself.
 		return !it.HasRecords() || e.Topology.Snapshot().Ready()
-	case slices.Contains(e.overdue, at.Broker.ID):
+	case slices.Contains(e.overdue, at.Broker.ID) && e.othersWork():
 		return true // What was sent behind the request that ran out of time is nearly as old.
-	case it.isHarmless() && e.locator.Shared() && e.Topology.Snapshot().Ready():
+	case it.isHarmless() && e.holdsUpOthers():
 		return true
 	}
 	// A direct client keeps its records back while it cannot connect, which uses
@@ -78,7 +92,7 @@ func (e *Engine) holdOrFail(it *item, at Location) {
 	}
 	e.noteLate(it)
 	if at.Broker == nil && it.call.outline.Unanswered {
-		e.hangUp(why)
+		e.connection.HangUp(why)
 	}
 }
 
@@ -91,13 +105,56 @@ func (e *Engine) review() {
 		e.reviewer.RunAt(due)
 		return
 	}
+	if !e.Topology.Snapshot().Ready() {
+		e.standstill = e.now()
+	}
 	for _, c := range slices.Clone(e.calls) {
 		if c.open > 0 {
 			e.reviewNeeds(c)
 			e.reviewDeadline(c)
 		}
 	}
+	e.closeBeforeClient()
 	e.reviewer.RunAt(e.now().Add(reviewEvery))
+}
+
+var errHeldInVain = errors.New("its records have waited for a broker that is down for as long as it would")
+
+// closeBeforeClient ends a connection whose client is about to give up on it
+// unseen. Its held records would otherwise be delivered beside their retry.
+// Errors in place of the close would make it retry some while it sends others.
+func (e *Engine) closeBeforeClient() {
+	if e.clientLeft || !e.connection.Unwatched() {
+		return
+	}
+	var deadline time.Time
+	held := false
+	for _, c := range e.calls {
+		if c.own || c.outline.Unanswered {
+			continue
+		}
+		if deadline.IsZero() {
+			deadline = c.request.Arrived.Add(c.timeout() - lastMoment)
+		}
+		for i := range c.items {
+			it := &c.items[i]
+			if it.state == flying && it.Effect == api.PlainBatch {
+				return // The close would make the client repeat a batch that may be stored.
+			}
+			held = held || e.isHeld(it)
+		}
+	}
+	if held && e.now().Before(deadline) {
+		e.reviewer.RunAt(deadline)
+	} else if held {
+		e.connection.Close(errHeldInVain)
+		e.ClientLeft()
+	}
+}
+
+// timeout is how long the call's client is taken to wait.
+func (c *call) timeout() time.Duration {
+	return cmp.Or(c.outline.Timeout, c.outline.Wait+usualTimeout)
 }
 
 // reviewNeeds looks for new leaders behind the stuck lanes, and tells those which
@@ -146,8 +203,7 @@ func (e *Engine) isHeld(it *item) bool {
 }
 
 // reviewDeadline answers a call just before its client would drop the
-// connection over it, if that would cost the answers of other brokers, or if
-// its records could otherwise be delivered beside the client's retry.
+// connection over it, if that would cost the answers of other brokers.
 func (e *Engine) reviewDeadline(c *call) {
 	since, harmless, held := c.request.Arrived, true, true
 	for i := range c.items {
@@ -158,16 +214,13 @@ func (e *Engine) reviewDeadline(c *call) {
 			since = it.part.lane.MutedUntil()
 		}
 	}
-	timeout := c.outline.Timeout
-	if timeout == 0 {
-		timeout = c.outline.Wait + usualTimeout
-	}
+	timeout := c.timeout()
 	deadline := since.Add(timeout + lastResort)
 	switch {
 	case c.own || c.outline.Unanswered:
 	case e.clientLeft:
 		deadline = since.Add(timeout)
-	case held, e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
+	case held && e.holdsUpOthers(), e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
 		deadline = since.Add(timeout - lastMoment)
 	}
 	if e.now().Before(deadline) {
