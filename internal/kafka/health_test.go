@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka"
+	"culvert/internal/kafka/kafkatest"
 	"culvert/internal/observe"
 )
 
@@ -68,6 +69,22 @@ func TestADeadBrokerIsDownBeforeAnyClientAsksAndForAsLongAsItHoldsReplicas(t *te
 			if down := s.brokersDown(); len(down) > 0 {
 				s.Errorf("without replicas, %v are down", down)
 			}
+		})
+	})
+}
+
+func TestABrokerThatFreezesWhileItIsAskedAboutTheClusterIsFoundAsSoon(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		frozen := make(chan *kafkatest.Broker, 1)
+		s.Intercept(kmsg.Metadata, kafkatest.Once(func(call *call) kmsg.Response {
+			call.Broker.Endpoint().Freeze()
+			frozen <- call.Broker
+			return call.Execute()
+		}))
+		led := int32(slices.Index(s.Brokers, <-frozen))
+		s.within(5*time.Second, "an error for the frozen broker's partition", func() {
+			s.wantCodes(s.client.Do(s.topic.ListOffsets(led, (led+1)%3)), codes{led: notLeader, (led + 1) % 3: 0})
 		})
 	})
 }

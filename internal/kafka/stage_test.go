@@ -104,6 +104,7 @@ func each[C any](t *testing.T, cases map[string]C, test func(*testing.T, C)) {
 
 func (s *stage) start(options kafka.Options) {
 	s.proxy = s.Proxy(options)
+	synctest.Wait() // Otherwise a fault would meet the first probes in some runs and not in others.
 	s.client = s.proxy.Connect()
 }
 

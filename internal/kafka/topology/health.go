@@ -36,6 +36,7 @@ type monitor struct {
 	heard     atomic.Int64 // Some connection last got an answer then, in Unix milliseconds.
 	took      atomic.Int64 // The latest probe that was answered took this Duration.
 	lingering atomic.Bool  // A probe with the longest patience is under way.
+	asking    atomic.Bool  // A probe's connection is being asked about the cluster.
 }
 
 func newMonitor() *monitor { return &monitor{wakeup: make(chan struct{}, 1)} }
@@ -90,8 +91,8 @@ func (t *Topology) Run(ctx context.Context) {
 
 // watch probes one broker for as long as it is known at its address.
 func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
-	var lingerers sync.WaitGroup
-	defer lingerers.Wait()
+	var aside sync.WaitGroup // What may take long runs here, so that it delays no probe.
+	defer aside.Wait()
 	for ctx.Err() == nil {
 		s := t.Snapshot()
 		b := s.Broker(id)
@@ -114,9 +115,9 @@ func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
 		default:
 			if b.Health == Silent && !m.lingering.Load() {
 				m.lingering.Store(true)
-				lingerers.Go(func() { t.linger(ctx, b) })
+				aside.Go(func() { t.linger(ctx, b) })
 			}
-			answered := t.probe(ctx, b)
+			answered := t.probe(ctx, b, &aside)
 			if answered {
 				pause = probeEvery
 			}
@@ -158,7 +159,7 @@ func (t *Topology) linger(ctx context.Context, b *Broker) {
 
 // probe asks for ApiVersions on a new connection, without credentials, and
 // returns whether the broker answered as one of ours.
-func (t *Topology) probe(ctx context.Context, b *Broker) (answered bool) {
+func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) (answered bool) {
 	defer b.monitor.suspected.Store(false)
 	began := time.Now()
 	conn, health, err := t.connect(ctx, b, t.patience(b))
@@ -170,7 +171,6 @@ func (t *Topology) probe(ctx context.Context, b *Broker) (answered bool) {
 		}
 		return false
 	}
-	defer conn.Close()
 	b.monitor.took.Store(int64(time.Since(began)))
 	// Clients are let in once versions are known, and must know by then whether
 	// they have to log in. A stranger must show that it has made way.
@@ -188,10 +188,17 @@ func (t *Topology) probe(ctx context.Context, b *Broker) (answered bool) {
 			}
 		})
 	}
-	b.monitor.suspected.Store(false)
-	if !discoverFirst && t.discovery.due(t.Snapshot(), b) {
-		t.discover(ctx, b, conn)
+	if discoverFirst || b.monitor.asking.Load() || !t.discovery.due(t.Snapshot(), b) {
+		conn.Close()
+		return answered
 	}
+	b.monitor.asking.Store(true)
+	t.discovery.postpone(0)
+	aside.Go(func() {
+		defer b.monitor.asking.Store(false)
+		defer conn.Close()
+		t.discover(ctx, b, conn)
+	})
 	return answered
 }
 
