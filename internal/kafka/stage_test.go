@@ -27,6 +27,7 @@ const (
 	notEnoughReplicas   = 19
 	clusterAccessDenied = 31
 	unsupportedVersion  = 35
+	outOfOrder          = 45
 	sessionNotFound     = 70
 	invalidSessionEpoch = 71
 	fencedEpoch         = 74

@@ -130,6 +130,42 @@ func TestHeldWritesAreNotOvertakenOnAnotherConnection(t *testing.T) {
 	}
 }
 
+func TestTwoConnectionsThatHoldWritesYieldToEachOther(t *testing.T) {
+	play(t, func(s *stage) {
+		old, next := s.proxy.ConnectJava(), s.proxy.ConnectJava()
+		s.warm()
+		s.Brokers[0].Stop()
+		s.Brokers[1].Stop()
+		next.Send(withAcks(0, s.topic.Write("elsewhere", 1)))
+		time.Sleep(time.Second)
+		old.Send(withAcks(0, s.topic.Write("first", 0)))
+		time.Sleep(9*time.Second + 100*time.Millisecond)
+		s.topic.Move(0, s.Brokers[2])
+		s.client.Do(s.topic.Metadata())
+		next.Send(withAcks(0, s.topic.Write("second", 0)))
+		time.Sleep(time.Second)
+		s.wantStored(0, "first", "second")
+	})
+}
+
+// Told of a gap, librdkafka takes a new epoch, under which a broker cannot recognise its repeats.
+func TestABatchBehindAFailedOneIsNotToldOfTheGap(t *testing.T) {
+	playAtDistance(t, 5*time.Millisecond, func(s *stage) {
+		producer := &kafkatest.Producer{ID: 1}
+		s.wantOK(s.client.Do(producer.Write(s.topic, "a", 0)), 0)
+		refusals := []int16{notEnoughReplicas, outOfOrder, outOfOrder}
+		s.Intercept(kmsg.Produce, func(call *call) kmsg.Response {
+			defer func() { refusals = refusals[1:] }()
+			return refuseProduce(call, refusals[0])
+		})
+		first := producer.Write(s.topic, "b", 0)
+		s.client.Send(first, producer.Write(s.topic, "c", 0))
+		s.wantCodes(s.client.Receive(), codes{0: notEnoughReplicas})
+		s.wantCodes(s.client.Receive(), codes{0: notLeader})
+		s.wantCodes(s.client.Do(first), codes{0: outOfOrder}) // This gap is real.
+	})
+}
+
 func TestWritesWithoutAcksAreNotOvertakenAfterAHangUp(t *testing.T) {
 	play(t, func(s *stage) {
 		old, next := s.proxy.ConnectJava(), s.proxy.ConnectJava()

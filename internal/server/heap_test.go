@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"math"
+	"runtime"
 	"runtime/debug"
 	"testing"
 
@@ -13,6 +14,7 @@ func TestGosMemoryLimitFollowsTheBudgetUnlessItIsGiven(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
+	runtime.GC() // What earlier tests have left would count as live.
 	for given, want := range map[string]int64{"": 352 << 20, "off": math.MaxInt64} {
 		t.Setenv("GOMEMLIMIT", given)
 		debug.SetMemoryLimit(math.MaxInt64)

@@ -2,14 +2,16 @@ package server
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"testing"
 )
 
-// neighbours returns listeners on so many ports in a row, and the first port.
+// neighbours returns listeners on so many ports in a row, and the first port. They lie
+// below those that the system gives out, so that no other socket takes one that is set free.
 func neighbours(t *testing.T, count int) (sockets []net.Listener, first int) {
 	for attempts := 0; len(sockets) < count; attempts++ {
-		port := 0
+		port := 12_000 + rand.N(4_000)
 		if len(sockets) > 0 {
 			port = first + len(sockets)
 		}

@@ -1,6 +1,9 @@
 package clients
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Harm is what can go wrong with a record.
 type Harm string
@@ -22,12 +25,15 @@ var Harms = []Harm{Lost, Doubled, Reordered, Undelivered}
 // assess compares what one writer was told with what is stored, in the order of the log.
 func assess(outcomes map[Write]outcome, stored []Write) map[Harm]int {
 	counts, seen, sequences := map[Harm]int{}, map[Write]bool{}, [WriterPartitions][]int{}
+	first := math.MaxInt
+	for write := range outcomes {
+		first = min(first, write.Sequence)
+	}
 	for _, write := range stored {
 		switch {
-		case outcomes[write] == "":
-		case seen[write]:
+		case seen[write] && outcomes[write] != "":
 			counts[Doubled]++
-		default:
+		case !seen[write] && write.Sequence >= first: // One that was sent too late to count can still overtake.
 			seen[write] = true
 			sequences[write.Partition()] = append(sequences[write.Partition()], write.Sequence)
 		}

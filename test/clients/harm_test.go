@@ -16,4 +16,8 @@ func TestAssessCountsEachHarm(t *testing.T) {
 	if got[Lost] != 3 || got[Doubled] != 3 || got[Reordered] != 1 || got[Undelivered] != 2 {
 		t.Errorf("got %v", got)
 	}
+	overtaken := assess(map[Write]outcome{write(1): delivered}, []Write{write(2), write(1), write(0)})
+	if overtaken[Reordered] != 1 {
+		t.Errorf("behind a record that does not count, got %v", overtaken)
+	}
 }

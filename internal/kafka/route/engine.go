@@ -260,7 +260,7 @@ func (e *Engine) setState(it *item, to state) {
 	case done:
 		e.leave(it)
 		if it.late {
-			e.endLate()
+			e.endLate(it)
 		}
 		it.call.open--
 		if it.call.open == 0 {

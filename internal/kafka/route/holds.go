@@ -17,7 +17,9 @@ import (
 
 const (
 	// longestYield bounds that wait, since producers can share a host and a client id.
-	longestYield = 2 * time.Second
+	// Nobody waits for the answer to a write without acks, so that can yield for longer.
+	longestYield           = 2 * time.Second
+	longestUnansweredYield = 15 * time.Second
 	// yieldEvery is how often a batch that yields looks again.
 	yieldEvery = 5 * time.Millisecond
 	// backlogBatches is how many late batches suggest that more are yet to be read.
@@ -28,21 +30,25 @@ const (
 type Holds struct {
 	count atomic.Int64 // While it is zero, no write takes the lock.
 
-	mu       sync.Mutex
-	byClient map[api.ClientKey][]*hold // The oldest comes first.
+	mu     sync.Mutex
+	queues map[holdKey][]*hold // The oldest comes first.
 }
 
-// hold is the partitions for which one connection has late batches.
+type holdKey struct {
+	client    api.ClientKey
+	partition wire.TopicPartition
+}
+
+// hold is the late batches that one connection has for one partition.
 type hold struct {
-	client api.ClientKey
-	// yieldUntil is zero for a partition until some batch yields. Holds.mu guards it.
-	yieldUntil map[wire.TopicPartition]time.Time
+	key     holdKey
+	batches int       // So many lack a final outcome.
+	askedAt time.Time // Some batch first yielded to it then. Holds.mu guards this.
 }
 
 // lateness is an Engine's part in Holds.
 type lateness struct {
-	hold    *hold
-	batches int // So many late batches lack a final outcome.
+	batches int // This is the sum of its holds'.
 	// dismissed is set once the client is told to go on over another connection.
 	dismissed bool
 }
@@ -52,23 +58,13 @@ func (e *Engine) noteLate(it *item) {
 	if it.Effect != api.PlainBatch || it.late {
 		return
 	}
-	h, own := e.Holds, &e.lateness
+	if it.chain.hold == nil {
+		it.chain.hold = e.Holds.open(holdKey{e.Client.Key(), it.Target.TopicPartition})
+	}
 	for behind := it; behind != nil && !behind.late; behind = behind.next {
 		behind.late = true
-		own.batches++
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if own.hold == nil {
-		own.hold = &hold{e.Client.Key(), map[wire.TopicPartition]time.Time{}}
-		if h.byClient == nil {
-			h.byClient = map[api.ClientKey][]*hold{}
-		}
-		h.byClient[own.hold.client] = append(h.byClient[own.hold.client], own.hold)
-		h.count.Add(1)
-	}
-	if _, known := own.hold.yieldUntil[it.Target.TopicPartition]; !known {
-		own.hold.yieldUntil[it.Target.TopicPartition] = time.Time{}
+		it.chain.hold.batches++
+		e.lateness.batches++
 	}
 }
 
@@ -91,22 +87,14 @@ func (e *Engine) arrivesLate(it *item) bool {
 	return e.lateness.dismissed || it.prev != nil && it.prev.late && (it.prev.state == waiting || e.lateness.batches >= backlogBatches)
 }
 
-// endLate notes a late batch's final outcome. The last one ends the hold.
-func (e *Engine) endLate() {
-	h, own := e.Holds, &e.lateness
-	own.batches--
-	if own.batches > 0 {
-		return
+// endLate notes a late batch's final outcome. The last one ends its hold.
+func (e *Engine) endLate(it *item) {
+	e.lateness.batches--
+	it.chain.hold.batches--
+	if it.chain.hold.batches == 0 {
+		e.Holds.close(it.chain.hold)
+		it.chain.hold = nil
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	client := own.hold.client
-	h.byClient[client] = slices.DeleteFunc(h.byClient[client], func(other *hold) bool { return other == own.hold })
-	if len(h.byClient[client]) == 0 {
-		delete(h.byClient, client)
-	}
-	own.hold = nil
-	h.count.Add(-1)
 }
 
 // askHolds returns until when, at most, a batch that could leave now yields to
@@ -116,21 +104,45 @@ func (e *Engine) askHolds(it *item) (latest time.Time) {
 	if it.Effect != api.PlainBatch || h.count.Load() == 0 {
 		return latest
 	}
-	client, partition := e.Client.Key(), it.Target.TopicPartition
+	longest := longestYield
+	if it.call.outline.Unanswered {
+		longest = longestUnansweredYield
+	}
+	key := holdKey{e.Client.Key(), it.Target.TopicPartition}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, older := range h.byClient[client] {
-		if older == e.lateness.hold {
+	for _, older := range h.queues[key] {
+		if older == it.chain.hold {
 			break
 		}
-		until, holds := older.yieldUntil[partition]
-		if holds && until.IsZero() {
-			until = e.now().Add(longestYield)
-			older.yieldUntil[partition] = until
+		if older.askedAt.IsZero() {
+			older.askedAt = e.now()
 		}
-		if until.After(latest) {
+		if until := older.askedAt.Add(longest); until.After(latest) {
 			latest = until
 		}
 	}
 	return latest
+}
+
+func (h *Holds) open(key holdKey) *hold {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.queues == nil {
+		h.queues = map[holdKey][]*hold{}
+	}
+	opened := &hold{key: key}
+	h.queues[key] = append(h.queues[key], opened)
+	h.count.Add(1)
+	return opened
+}
+
+func (h *Holds) close(ended *hold) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.queues[ended.key] = slices.DeleteFunc(h.queues[ended.key], func(other *hold) bool { return other == ended })
+	if len(h.queues[ended.key]) == 0 {
+		delete(h.queues, ended.key)
+	}
+	h.count.Add(-1)
 }

@@ -21,7 +21,8 @@ type chain struct {
 	flying  int
 	broken  bool // An item came back while others were in flight.
 	stored  stored
-	failing int // So many writes have failed, and their answers have not left.
+	failing int   // So many writes have failed, and their answers have not left.
+	hold    *hold // It is nil unless some of the items are late.
 }
 
 // link is an item's place in its chain.

@@ -170,8 +170,15 @@ func (e *Engine) judge(it *item, broker int32) {
 		e.retry(it, name)
 	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.behindReplay():
 		e.retry(it, name) // The gap closes when the earlier batch is replayed.
+	case it.Code == kerr.OutOfOrderSequenceNumber.Code && it.doomed:
+		// The gap is the earlier batch's, whose error the client gets too. Told of it,
+		// librdkafka takes a new epoch, and stores again what it had sent without an answer.
+		e.giveUp(it, "an earlier write failed")
 	case facts.Refused:
 		e.fault(observe.Surfaced, it.broker, it.Target, it.call.request.Name()+": "+name)
+		e.doomLater(it)
+		e.accept(it)
+	case it.Effect == api.IdempotentBatch && kerr.IsRetriable(kerr.ErrorForCode(it.Code)):
 		e.doomLater(it)
 		e.accept(it)
 	default:

@@ -28,8 +28,6 @@ const (
 	lastMoment = 400 * time.Millisecond
 	// lastResort is how long beyond that timeout a request is kept at all.
 	lastResort = 5 * time.Minute
-	// comeback is how far apart probes may find brokers that return together.
-	comeback = 2 * time.Second
 )
 
 // ahead records how far the client's later work has got while earlier work waits.
@@ -52,13 +50,7 @@ func (it *item) isHarmless() bool { return it.Effect == api.Read || it.Effect ==
 
 // holdsUpOthers reports whether to wait for one broker may delay the work of
 // another that could do it.
-func (e *Engine) holdsUpOthers() bool { return e.locator.Shared() && e.othersWork() }
-
-// othersWork reports whether some broker answers, and has for long enough that
-// those which paused together with it would be back too.
-func (e *Engine) othersWork() bool {
-	return e.Topology.Snapshot().Ready() && e.now().Sub(e.standstill) >= comeback
-}
+func (e *Engine) holdsUpOthers() bool { return e.locator.Shared() && e.Topology.Snapshot().Ready() }
 
 // failsEarly reports whether an item whose broker is down gets an error now.
 func (e *Engine) failsEarly(it *item, at Location) bool {
@@ -70,7 +62,7 @@ func (e *Engine) failsEarly(it *item, at Location) bool {
 	case at.Broker == nil:
 		// The client must learn that there is no leader, and then holds its records itself.
 		return !it.HasRecords() || e.Topology.Snapshot().Ready()
-	case slices.Contains(e.overdue, at.Broker.ID) && e.othersWork():
+	case slices.Contains(e.overdue, at.Broker.ID) && e.Topology.Snapshot().Ready():
 		return true // What was sent behind the request that ran out of time is nearly as old.
 	case it.isHarmless() && e.holdsUpOthers():
 		return true
@@ -222,6 +214,9 @@ func (e *Engine) reviewDeadline(c *call) {
 		deadline = since.Add(timeout)
 	case held && e.holdsUpOthers(), e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
 		deadline = since.Add(timeout - lastMoment)
+		if deadline.Before(e.standstill) { // The client has outlasted that, so the brokers get its time anew.
+			deadline = e.standstill.Add(timeout - lastMoment)
+		}
 	}
 	if e.now().Before(deadline) {
 		e.reviewer.RunAt(deadline)
