@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"math"
-	"runtime"
 	"runtime/debug"
 	"testing"
 
@@ -14,11 +13,10 @@ func TestGosMemoryLimitFollowsTheBudgetUnlessItIsGiven(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
-	runtime.GC() // What earlier tests have left would count as live.
-	for given, want := range map[string]int64{"": 352 << 20, "off": math.MaxInt64} {
+	for given, want := range map[string]int64{"": 10<<30 + 32<<20, "off": math.MaxInt64} {
 		t.Setenv("GOMEMLIMIT", given)
 		debug.SetMemoryLimit(math.MaxInt64)
-		tendHeap(once, memory.NewBudgets(256<<20))
+		tendHeap(once, memory.NewBudgets(8<<30)) // This is far above what earlier tests leave live.
 		if got := debug.SetMemoryLimit(-1); got != want {
 			t.Errorf("with GOMEMLIMIT=%s the limit is %d, want %d", given, got, want)
 		}
