@@ -16,6 +16,7 @@
 package buffer
 
 import (
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -28,24 +29,22 @@ import (
 const PrefixBytes = 4
 
 // Frame is one frame as it was read, size prefix included, or under
-// Reader.RelayTo a run of them. It is immutable and counted: its bytes stay valid
-// until the last holder calls Release.
+// Reader.RelayTo a run of them. Its bytes never change, and stay valid until the
+// last holder calls Release. Any goroutine may do that. Only one at a time may
+// look at the bytes, since that can move them from a pipe into memory.
 type Frame struct {
 	segments []segment
-	size     int // This counts the segments only.
+	size     int
 	holders  atomic.Int32
-
-	// Only under Reader.RelayTo can the bytes behind the segments be in a pipe.
-	pipe  *socket.Pipe
-	piped int
+	arrival  *arrival // It is set while Reader.Skim looks at the frame.
 
 	hold memory.Hold
 }
 
-// segment is the part of a frame that lies in one chunk.
+// segment is the part of a frame that lies in one chunk, or in one pipe.
 type segment struct {
-	offset int // It counts from the start of the frame.
-	bytes  []byte
+	socket.Piece
+	offset int    // It counts from the start of the frame.
 	chunk  *chunk // It is nil when the bytes are not pooled.
 }
 
@@ -66,28 +65,58 @@ func (f *Frame) Extend(b []byte, c *chunk) {
 	}
 	if n := len(f.segments); c != nil && n > 0 && f.segments[n-1].chunk == c {
 		last := &f.segments[n-1]
-		last.bytes = last.bytes[:len(last.bytes)+len(b)]
+		last.Bytes = last.Bytes[:len(last.Bytes)+len(b)]
 	} else {
 		c.retain()
-		f.segments = append(f.segments, segment{offset: f.size, bytes: b, chunk: c})
+		f.segments = append(f.segments, segment{Piece: socket.Piece{Bytes: b}, offset: f.size, chunk: c})
 	}
 	f.size += len(b)
 }
 
 // Len returns the frame's length, size prefix included.
-func (f *Frame) Len() int { return f.size + f.piped }
+func (f *Frame) Len() int {
+	if f.arrival != nil {
+		return f.arrival.size
+	}
+	return f.size
+}
 
 // At returns the bytes from offset on that lie together in memory. The result
 // is empty only at the end of the frame.
 func (f *Frame) At(offset int) []byte {
+	if offset >= f.size && f.arrival != nil {
+		return f.arrival.await(f, offset)
+	}
 	if offset >= f.size {
 		return nil
 	}
-	s := &f.segments[0]
-	if offset >= len(s.bytes) {
-		s = &f.segments[sort.Search(len(f.segments), func(i int) bool { return f.segments[i].offset > offset })-1]
+	i := f.segmentAt(offset)
+	if f.segments[i].Pipe != nil {
+		f.unpipe(i)
+		i = f.segmentAt(offset)
 	}
-	return s.bytes[offset-s.offset:]
+	return f.segments[i].Bytes[offset-f.segments[i].offset:]
+}
+
+func (f *Frame) segmentAt(offset int) int {
+	if offset < len(f.segments[0].Bytes) {
+		return 0
+	}
+	return sort.Search(len(f.segments), func(i int) bool { return f.segments[i].offset > offset }) - 1
+}
+
+// unpipe moves a segment's bytes from their pipe into memory.
+func (f *Frame) unpipe(i int) {
+	var moved []segment
+	pipe := f.segments[i].Pipe
+	for offset := f.segments[i].offset; pipe.Len() > 0; {
+		c := newChunk(pipe.Len())
+		n := pipe.Take(c.bytes)
+		moved = append(moved, segment{Piece: socket.Piece{Bytes: c.bytes[:n]}, offset: offset, chunk: c})
+		offset += n
+	}
+	pipe.Release()
+	f.segments = slices.Replace(f.segments, i, i+1, moved...)
 }
 
 // Bytes returns the stretch [from, to). It points into the frame when the
@@ -101,7 +130,7 @@ func (f *Frame) Bytes(from, to int) []byte {
 
 // Copy returns the stretch [from, to) in new memory that outlives the frame.
 func (f *Frame) Copy(from, to int) []byte {
-	if to > f.size {
+	if to > f.Len() {
 		panic("buffer: stretch ends beyond the frame")
 	}
 	out := make([]byte, to-from)
@@ -129,11 +158,10 @@ func (f *Frame) Release() {
 	}
 	for _, s := range f.segments {
 		s.chunk.release()
+		if s.Pipe != nil {
+			s.Pipe.Release()
+		}
 	}
-	if f.pipe != nil {
-		f.pipe.Release()
-	}
-	f.pipe, f.piped = nil, 0
 	f.hold.Release()
 	clear(f.segments)
 	f.segments, f.size = f.segments[:0], 0

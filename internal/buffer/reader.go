@@ -87,6 +87,11 @@ type Reader struct {
 	// Preview, if not nil, sees the head of a large frame from a
 	// peer that is not Trusted, before memory is asked for the rest. It may wait.
 	Preview func(start *Frame)
+	// Skim, if not nil, is given each large frame from a plain socket on Linux while
+	// that arrives, and Frame.At waits for its bytes. The long stretches that Skim
+	// passes over stay in the kernel, unless somebody looks at them later. It is never
+	// called for a frame that is Buffered.
+	Skim func(arriving *Frame)
 
 	conn    net.Conn
 	socket  *socketReader   // It is nil unless conn is a plain socket.
@@ -94,8 +99,8 @@ type Reader struct {
 	drowsy  bool            // The read under way may end with ErrDozing.
 	active  bool            // Bytes have come since the deadline last passed.
 
-	passes   func([]byte) bool // It is nil unless frames can be piped.
-	pipeRoom int               // A pipe is expected to take so many bytes.
+	passes        func([]byte) bool // It is nil unless frames may form runs.
+	spliceRefused bool
 
 	chunk      *chunk
 	start, end int // The bytes between them are read, but not yet in a frame.
@@ -186,7 +191,7 @@ func (r *Reader) NextOrDoze(ctx context.Context, resume func()) (*Frame, error) 
 func (r *Reader) Wake() { r.sleeper.Wake() }
 
 func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
-	if err := r.readTo(f, PrefixBytes, 0); err != nil {
+	if err := r.readTo(f, PrefixBytes); err != nil {
 		return err
 	}
 	prefix := [PrefixBytes]byte(f.Bytes(0, PrefixBytes))
@@ -218,29 +223,58 @@ func (r *Reader) readSwelling(ctx context.Context, f *Frame, size int) error {
 		return err
 	}
 	r.nextChunk = max(r.nextChunk, size)
-	return r.readTo(f, size, size)
+	return r.readTo(f, size)
 }
 
-// readBody reads the rest of a frame of so many bytes, as fast as memory is granted.
+// readBody reads the rest of a frame of so many bytes.
 func (r *Reader) readBody(ctx context.Context, f *Frame, size int) error {
-	for f.hold.Bytes() < size {
-		if r.Preview != nil && size > SmallFrameBytes && f.hold.Bytes() == headBytes {
-			r.paused.Store(true)
-			r.Preview(f)
-			r.paused.Store(false)
+	if r.Preview != nil && size > SmallFrameBytes {
+		if err := r.readPaid(ctx, f, headBytes, size); err != nil {
+			return err
 		}
-		if err := r.reserve(ctx, &f.hold, size); err != nil {
+		r.paused.Store(true)
+		r.Preview(f)
+		r.paused.Store(false)
+	}
+	if unread := size - f.size - (r.end - r.start); r.Skim != nil && r.socket != nil && unread >= minPipedBytes {
+		return r.readSkimming(ctx, f, size)
+	}
+	return r.readAll(ctx, f, size)
+}
+
+// readAll reads the rest of a frame into chunks that grow with what is paid for.
+func (r *Reader) readAll(ctx context.Context, f *Frame, size int) error {
+	for f.size < size {
+		if err := r.pay(ctx, f, size); err != nil {
 			return err
 		}
 		r.nextChunk = max(r.nextChunk, f.hold.Bytes())
-		if err := r.readTo(f, f.hold.Bytes(), size); err != nil {
+		if err := r.readTo(f, f.hold.Bytes()); err != nil {
 			return err
 		}
 	}
-	if r.passes != nil && size >= minPipedBytes+minChunkBytes && r.start == r.end {
-		return r.gather(f)
+	return nil
+}
+
+// readPaid extends f, which will have size bytes, to so many, as fast as memory is granted.
+func (r *Reader) readPaid(ctx context.Context, f *Frame, bytes, size int) error {
+	for f.size < bytes {
+		if err := r.pay(ctx, f, size); err != nil {
+			return err
+		}
+		if err := r.readTo(f, min(bytes, f.hold.Bytes())); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// pay sees to it that at least the next byte of f is paid for.
+func (r *Reader) pay(ctx context.Context, f *Frame, size int) error {
+	if f.hold.Bytes() > f.size {
+		return nil
+	}
+	return r.reserve(ctx, &f.hold, size)
 }
 
 func (r *Reader) allows(size int) bool { return size >= 0 && (r.MaxBytes == 0 || size <= r.MaxBytes) }
@@ -268,25 +302,23 @@ func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 	return r.Ledger.Reserve(ctx, h, rest)
 }
 
-// readTo extends f until it has at least so many bytes. Its size is zero if unknown.
-func (r *Reader) readTo(f *Frame, bytes, size int) error {
-	for f.Len() < bytes {
-		if r.start == r.end {
-			r.granted = bytes - f.Len()
-			piped, err := r.pipeRest(f, size)
-			if !piped && err == nil {
-				err = r.fill(f.size > 0)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if n := min(bytes-f.size, r.end-r.start); n > 0 {
-			f.Extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
-			r.start += n
+// readTo extends f until it has so many bytes.
+func (r *Reader) readTo(f *Frame, bytes int) error {
+	for r.cut(f, bytes); f.size < bytes; r.cut(f, bytes) {
+		r.granted = bytes - f.size
+		if err := r.fill(f.size > 0); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// cut extends f towards so many bytes with those that have been read.
+func (r *Reader) cut(f *Frame, bytes int) {
+	if n := min(bytes-f.size, r.end-r.start); n > 0 {
+		f.Extend(r.chunk.bytes[r.start:r.start+n], r.chunk)
+		r.start += n
+	}
 }
 
 // fill reads at least one byte into the chunk.

@@ -16,6 +16,7 @@ import (
 
 	"culvert/internal/memory"
 	"culvert/internal/socket"
+	"culvert/internal/socket/sockettest"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,7 +58,7 @@ func newHop(t *testing.T) *hop {
 	t.Cleanup(func() {
 		h.writer.Close()
 		_ = errors.Join(sender.Close(), in.Close(), receiver.Close())
-		if used, held := h.Ledger.Held(), socket.MaxPipes-closeSparePipes(); used != 0 || held != 0 {
+		if used, held := h.Ledger.Held(), sockettest.PipesInUse(); used != 0 || held != 0 {
 			t.Errorf("%d bytes of the budget and %d pipes are still held", used, held)
 		}
 	})
@@ -67,16 +68,13 @@ func newHop(t *testing.T) *hop {
 // limit gives the Reader a budget of so many bytes.
 func (h *hop) limit(bytes int) { h.Ledger = &memory.NewBudgets(2 * int64(bytes)).NewAccount().Requests }
 
-// closeSparePipes empties the pool, and returns how many pipes were to be had.
-func closeSparePipes() int {
-	var pipes []*socket.Pipe
-	for p := socket.NewPipe(); p != nil; p = socket.NewPipe() {
-		pipes = append(pipes, p)
+func piped(f *Frame) (bytes int) {
+	for _, s := range f.segments {
+		if s.Pipe != nil {
+			bytes += s.Len()
+		}
 	}
-	for _, p := range pipes {
-		p.Close()
-	}
-	return len(pipes)
+	return bytes
 }
 
 func (h *hop) send(frames ...[]byte) {
@@ -86,7 +84,7 @@ func (h *hop) send(frames ...[]byte) {
 // arrive returns once the frames wait in the Reader's socket.
 func (h *hop) arrive(frames ...[]byte) {
 	all := slices.Concat(frames...)
-	_ = h.conn.(*net.TCPConn).SetReadBuffer(socket.PipeBytes)
+	_ = h.conn.(*net.TCPConn).SetReadBuffer(maxRunBytes)
 	for h.send(all); h.socket.unread() < len(all); {
 		runtime.Gosched()
 	}
@@ -130,10 +128,10 @@ func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
 		want = append(want, frame)
 	}
 	h.send(sent...)
-	piped := 0
+	inPipes := 0
 	for left := len(slices.Concat(sent...)); left > 0; {
 		f := h.next()
-		left, piped = left-f.Len(), piped+f.piped
+		left, inPipes = left-f.Len(), inPipes+piped(f)
 		if passes(f.Bytes(0, PrefixBytes+1)) {
 			h.forward(f)
 			continue
@@ -144,7 +142,7 @@ func TestPipedFramesKeepTheirBytesAndOrder(t *testing.T) {
 		f.Release()
 	}
 	h.expect(want...)
-	if piped == 0 {
+	if inPipes == 0 {
 		t.Error("nothing went through a pipe")
 	}
 }
@@ -164,8 +162,8 @@ func TestARunTakesOnlyWholeFramesThatPass(t *testing.T) {
 			h.MaxBytes = 31 << 10
 			h.arrive(run, end)
 			f := h.next()
-			if f.size > minChunkBytes || h.Received() != int64(len(run)) || h.Ledger.Held() != int64(len(run)) {
-				t.Errorf("of %d bytes, %d are in memory, %d counted as received and %d paid for", len(run), f.size, h.Received(), h.Ledger.Held())
+			if f.size-piped(f) > minChunkBytes || h.Received() != int64(len(run)) || h.Ledger.Held() != int64(len(run)) {
+				t.Errorf("of %d bytes, %d are in memory, %d counted as received and %d paid for", len(run), f.size-piped(f), h.Received(), h.Ledger.Held())
 			}
 			h.forward(f)
 			h.expect(run)
@@ -218,13 +216,13 @@ func TestNothingLeavesOfAFrameThatIsCutOff(t *testing.T) {
 
 func TestADroppedFrameLeavesNothingForTheNext(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
-	for range socket.MaxPipes + 1 {
+	for range socket.MaxPipes() + 1 {
 		h.send(marked(passed, 31<<10))
 		h.next().Release()
 	}
 	h.send(large)
 	f := h.next()
-	if f.piped == 0 {
+	if piped(f) == 0 {
 		t.Error("the pipes are used up")
 	}
 	h.forward(f)
@@ -234,11 +232,11 @@ func TestADroppedFrameLeavesNothingForTheNext(t *testing.T) {
 func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 	h, large := newHop(t), marked(passed, 30<<10)
 	var held []*Frame
-	for i := range socket.MaxPipes + 2 {
+	for i := range socket.MaxPipes() + 2 {
 		h.send(large)
 		held = append(held, h.next())
-		if (held[i].piped > 0) != (i < socket.MaxPipes) {
-			t.Errorf("frame %d has %d bytes in a pipe", i, held[i].piped)
+		if (piped(held[i]) > 0) != (i < socket.MaxPipes()) {
+			t.Errorf("frame %d has %d bytes in a pipe", i, piped(held[i]))
 		}
 	}
 	for _, f := range held {
@@ -249,8 +247,8 @@ func TestFramesGoThroughMemoryWhileAllPipesAreTaken(t *testing.T) {
 
 // useOnly leaves the pool with one pipe, which spoil has had, until the test ends.
 func useOnly(t *testing.T, spoil func(*socket.Pipe) error) {
-	closeSparePipes()
-	t.Cleanup(func() { closeSparePipes() })
+	sockettest.PipesInUse()
+	t.Cleanup(func() { sockettest.PipesInUse() })
 	p := socket.NewPipe()
 	if err := spoil(p); err != nil {
 		t.Fatal(err)
@@ -279,29 +277,18 @@ func TestFramesGoThroughMemoryWhereSpliceIsRefused(t *testing.T) {
 	h.expect(large, large)
 }
 
-func TestARunSpillsInLargePieces(t *testing.T) {
-	useOnly(t, narrow(16<<10))
-	h, run := newHop(t), slices.Repeat(marked(passed, 30<<10), 5)
-	h.arrive(run)
-	f := h.next()
-	run = run[:f.Len()]
-	if len(f.segments) > 8 {
-		t.Errorf("%d bytes are in %d pieces", len(run), len(f.segments))
+func TestAFrameGoesOnBeyondAFullPipe(t *testing.T) {
+	for _, room := range []int{1, 16 << 10} {
+		useOnly(t, narrow(room))
+		h, large := newHop(t), marked(passed, 900<<10)
+		h.send(large)
+		f := h.next()
+		if len(f.segments) < 3 || len(f.segments) > 20 {
+			t.Errorf("%d bytes are in %d pieces", len(large), len(f.segments))
+		}
+		h.forward(f)
+		h.expect(large)
 	}
-	h.forward(f)
-	h.expect(run)
-}
-
-func TestAFullPipeSpillsIntoMemory(t *testing.T) {
-	useOnly(t, narrow(1))
-	h, large := newHop(t), marked(passed, 900<<10)
-	h.send(large)
-	f := h.next()
-	if f.piped != 0 || h.pipeRoom >= len(large) {
-		t.Errorf("%d bytes are piped, and %d are expected to fit next time", f.piped, h.pipeRoom)
-	}
-	h.forward(f)
-	h.expect(large)
 }
 
 func FuzzPassing(f *testing.F) {

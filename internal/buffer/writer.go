@@ -37,9 +37,8 @@ type Writer struct {
 	busy     bool // Some goroutine is writing, and owns the fields below.
 
 	batch  []*Message
-	pieces [][]byte
-	next   int          // The pieces from this index on are unwritten.
-	tail   *socket.Pipe // Its bytes follow the pieces.
+	pieces []socket.Piece
+	next   int // The pieces from this index on are unwritten.
 }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
@@ -50,9 +49,15 @@ func NewWriter(conn net.Conn, stall time.Duration) *Writer {
 	return w
 }
 
+// Splices reports whether bytes that are in a pipe can leave without a copy.
+func (w *Writer) Splices() bool { return w.socket != nil }
+
 // Queue takes over m. It returns the value that Written will have once the
 // last byte of m has left.
 func (w *Writer) Queue(m *Message) int64 {
+	if !w.Splices() {
+		m.unpipe()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queued += int64(m.Len())
@@ -110,7 +115,7 @@ func (w *Writer) Flush() {
 	}
 
 	for w.socket != nil {
-		n, err := w.socket.Write(w.pieces[w.next:], w.tail, false)
+		n, err := w.socket.Write(w.pieces[w.next:], false)
 		more := w.advance(n, err)
 		if !more {
 			return
@@ -175,7 +180,7 @@ const (
 func (w *Writer) writeBlocking() (n int, err error) {
 	pieces := w.pieces[w.next:]
 	if w.socket != nil {
-		return w.socket.Write(pieces, w.tail, true)
+		return w.socket.Write(pieces, true)
 	}
 	if w.under == nil || w.Pending() <= recordBytes {
 		return w.writeRecords(pieces, SmallFrameBytes)
@@ -187,7 +192,7 @@ func (w *Writer) writeBlocking() (n int, err error) {
 
 // writeRecords writes up to limit bytes. Short pieces are gathered, or each
 // would cost a record of its own.
-func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error) {
+func (w *Writer) writeRecords(pieces []socket.Piece, limit int) (total int, err error) {
 	c := newChunk(recordBytes)
 	defer c.release()
 	var rest []byte // This is what remains of the piece at hand.
@@ -198,7 +203,7 @@ func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error)
 		}
 		for len(out) < recordBytes && len(rest)+len(pieces) > 0 {
 			if len(rest) == 0 {
-				rest, pieces = pieces[0], pieces[1:]
+				rest, pieces = pieces[0].Bytes, pieces[1:]
 			}
 			n := min(len(rest), recordBytes-len(out))
 			out, rest = append(out, rest[:n]...), rest[n:]
@@ -214,12 +219,15 @@ func (w *Writer) writeRecords(pieces [][]byte, limit int) (total int, err error)
 // written. If not, the caller has stopped being the busy goroutine.
 func (w *Writer) advance(n int, err error) (more bool) {
 	w.written.Add(int64(n))
-	for n > 0 && w.next < len(w.pieces) {
-		taken := min(n, len(w.pieces[w.next]))
-		n -= taken
-		w.pieces[w.next] = w.pieces[w.next][taken:]
-		if len(w.pieces[w.next]) == 0 {
-			w.next++
+	for ; n > 0; w.next++ {
+		piece := &w.pieces[w.next]
+		taken := min(n, len(piece.Bytes))
+		if piece.Pipe != nil { // It is written by itself, and has counted what left it.
+			n = 0
+		}
+		piece.Bytes, n = piece.Bytes[taken:], n-taken
+		if piece.Len() > 0 {
+			break
 		}
 	}
 
@@ -229,7 +237,7 @@ func (w *Writer) advance(n int, err error) (more bool) {
 	if err != nil {
 		w.end(err)
 	}
-	if w.err == nil && (w.next < len(w.pieces) || w.tail != nil && w.tail.Len() > 0) {
+	if w.err == nil && w.next < len(w.pieces) {
 		return true
 	}
 	w.batch = releaseAll(w.batch)
@@ -237,15 +245,14 @@ func (w *Writer) advance(n int, err error) (more bool) {
 	return w.busy
 }
 
-// takeBatch moves the queue into pieces, as far as the first tail. The Writer
-// is then busy if there are any.
+// takeBatch moves the queue into pieces, as far as the first message with a pipe, so
+// that this is soon free again. The Writer is then busy if there are any.
 func (w *Writer) takeBatch() {
 	clear(w.pieces)
-	w.pieces, w.next, w.tail = w.pieces[:0], 0, nil
+	w.pieces, w.next = w.pieces[:0], 0
 	for _, m := range w.queue {
 		w.batch, w.pieces = append(w.batch, m), m.Pieces(w.pieces)
-		w.tail = m.tail
-		if w.tail != nil {
+		if slices.ContainsFunc(m.spans, func(s span) bool { return s.Pipe != nil }) {
 			break
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"culvert/internal/kafka/share"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/view"
+	"culvert/internal/kafka/wire"
 	"culvert/internal/memory"
 	"culvert/internal/observe"
 	"culvert/internal/rule"
@@ -101,7 +102,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
 		Extra:     p.options.Extra.Connections,
-		Responses: &s.account.Responses, Observer: s.observer, Identity: &s.client.Identity,
+		Responses: &s.account.Responses, Splices: s.writer.Splices(), Observer: s.observer, Identity: &s.client.Identity,
 		Login:       s.loginLane,
 		Changed:     func() { s.engine.Wake() },
 		Barred:      func(cause error) { s.leave(cause, 0) },
@@ -195,6 +196,9 @@ func (s *session) take(frame *buffer.Frame) (err error) {
 	}
 	s.handling = false
 	s.noteTaken()
+	if s.reader.Skim == nil && s.pool.Splices() {
+		s.reader.Skim = wire.SkimRequest
+	}
 	s.meterLogin(frame.Len())
 	if s.phase == halfClosed {
 		s.departure.until = s.lock.Now().Add(farewell)

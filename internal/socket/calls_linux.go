@@ -54,8 +54,8 @@ type Writer struct {
 
 	// These are the arguments and the results of the write in progress.
 	vectors []unix.Iovec
-	header  unix.Msghdr
-	tail    *Pipe
+	pipe    *Pipe // It takes the place of the vectors.
+	more    bool  // Another write follows at once.
 	wait    bool
 	n       int
 	errno   syscall.Errno
@@ -72,17 +72,17 @@ func NewWriter(conn net.Conn) *Writer {
 	return w
 }
 
-// Write sends some of pieces or, if there are none, of tail. Unless it may
-// wait, that can be nothing.
-func (w *Writer) Write(pieces [][]byte, tail *Pipe, wait bool) (int, error) {
-	w.vectors, w.tail, w.wait = w.vectors[:0], tail, wait
+// Write sends some of the first piece, and of those behind it if all lie in memory.
+// Unless it may wait, that can be nothing.
+func (w *Writer) Write(pieces []Piece, wait bool) (int, error) {
+	w.vectors, w.pipe, w.wait = w.vectors[:0], pieces[0].Pipe, wait
 	for _, piece := range pieces[:min(len(pieces), maxVectors)] {
-		vector := unix.Iovec{Base: &piece[0]}
-		vector.SetLen(len(piece))
-		w.vectors = append(w.vectors, vector)
+		if piece.Pipe != nil {
+			break
+		}
+		w.vectors = append(w.vectors, unix.Iovec{Base: &piece.Bytes[0], Len: uint64(len(piece.Bytes))})
 	}
-	w.header.Iov = unsafe.SliceData(w.vectors)
-	w.header.SetIovlen(len(w.vectors))
+	w.more = len(pieces) > max(len(w.vectors), 1)
 	err := w.raw.Write(w.attempt)
 	clear(w.vectors)
 	switch {
@@ -97,15 +97,24 @@ func (w *Writer) Write(pieces [][]byte, tail *Pipe, wait bool) (int, error) {
 }
 
 func (w *Writer) writeOnce(fd uintptr) (done bool) {
-	flags := uintptr(syscall.MSG_NOSIGNAL)
-	if w.tail != nil {
-		flags |= syscall.MSG_MORE // A head shares its packet with what follows.
-	}
-	if len(w.vectors) == 0 {
-		w.n, w.errno = w.tail.pour(fd)
+	if w.pipe != nil {
+		w.n, w.errno = w.pipe.pour(fd, w.more)
 	} else {
-		n, _, errno := syscall.RawSyscall(syscall.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&w.header)), flags)
-		w.n, w.errno = int(n), errno
+		w.n, w.errno = send(fd, w.vectors, w.more)
 	}
 	return w.errno != syscall.EAGAIN || !w.wait
+}
+
+func send(fd uintptr, vectors []unix.Iovec, more bool) (int, syscall.Errno) {
+	flags := uintptr(syscall.MSG_NOSIGNAL)
+	if more {
+		flags |= syscall.MSG_MORE // These bytes share their packet with what follows.
+	}
+	if len(vectors) == 1 { // This call has less to check.
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(vectors[0].Base)), uintptr(vectors[0].Len), flags, 0, 0)
+		return int(n), errno
+	}
+	header := unix.Msghdr{Iov: &vectors[0], Iovlen: uint64(len(vectors))}
+	n, _, errno := syscall.RawSyscall(syscall.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&header)), flags)
+	return int(n), errno
 }

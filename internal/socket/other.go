@@ -25,12 +25,13 @@ func Receive(uintptr, []byte) (int, syscall.Errno) { return 0, syscall.ENOSYS }
 func Peek(uintptr, []byte) (int, syscall.Errno)    { return 0, syscall.ENOSYS }
 func Unread(uintptr) (int, syscall.Errno)          { return 0, syscall.ENOSYS }
 
-func (*Writer) Write([][]byte, *Pipe, bool) (int, error) { return 0, errors.ErrUnsupported }
+func (*Writer) Write([]Piece, bool) (int, error) { return 0, errors.ErrUnsupported }
 
 func (*Sleeper) Doze(func()) error { return errors.ErrUnsupported }
 func (*Sleeper) Wake()             {}
 
 func (*Pipe) Len() int                               { return 0 }
 func (*Pipe) Release()                               {}
-func (*Pipe) Read([]byte) (int, error)               { return 0, errors.ErrUnsupported }
+func (*Pipe) Clone() *Pipe                           { return nil }
+func (*Pipe) Take([]byte) int                        { return 0 }
 func (*Pipe) Fill(uintptr, int) (int, syscall.Errno) { return 0, syscall.ENOSYS }

@@ -3,20 +3,42 @@
 package socket
 
 import (
+	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// MaxPipes of PipeBytes each are half of what Linux lets an ordinary user have.
-// While all of them are taken, payloads go through memory.
-const MaxPipes = 32
+const (
+	// pipeBytes gives a pipe 64 places, each for one piece of a packet.
+	pipeBytes = 256 << 10
+	// mostPipes of that size are half of what Linux lets an ordinary user have.
+	mostPipes = 128
+	// descriptorsPerPipe leaves all but a sixteenth of the descriptors to sockets.
+	descriptorsPerPipe = 32
+)
 
 var (
-	sparePipes = make(chan *Pipe, MaxPipes)
+	sparePipes = make(chan *Pipe, mostPipes)
 	openPipes  atomic.Int32
+
+	// MaxPipes returns how many pipes the process may have. While all of them are
+	// taken, payloads go through memory.
+	MaxPipes = sync.OnceValue(func() int {
+		var limit unix.Rlimit
+		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // It fails only for a wrong argument.
+		return int(min(mostPipes, limit.Cur/descriptorsPerPipe))
+	})
+
+	// sink takes the bytes that nobody wants. Without it, their pipes are closed.
+	sink = sync.OnceValue(func() int {
+		fd, _ := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		return fd
+	})
 )
 
 // Pipe holds bytes inside the kernel, as references to the pages in which they
@@ -36,7 +58,7 @@ func NewPipe() *Pipe {
 	default:
 	}
 	open := openPipes.Add(1)
-	if open > MaxPipes {
+	if int(open) > MaxPipes() {
 		openPipes.Add(-1)
 		return nil
 	}
@@ -45,15 +67,18 @@ func NewPipe() *Pipe {
 		openPipes.Add(-1)
 		return nil
 	}
-	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, PipeBytes) // A smaller pipe is only full sooner.
+	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeBytes) // A smaller pipe is only full sooner.
 	return &Pipe{Out: ends[0], In: ends[1]}
 }
 
 // Len returns the bytes that the pipe holds.
 func (p *Pipe) Len() int { return p.bytes }
 
-// Release gives the pipe up. An empty one is kept for the next NewPipe.
+// Release drops what the pipe holds, and keeps it for the next NewPipe.
 func (p *Pipe) Release() {
+	if p.bytes > 0 {
+		p.pour(uintptr(sink()), false)
+	}
 	if p.bytes == 0 {
 		sparePipes <- p
 	} else {
@@ -67,10 +92,28 @@ func (p *Pipe) Close() {
 	openPipes.Add(-1)
 }
 
+// Clone returns another pipe with the same bytes, which are not copied, or nil
+// if none is to be had.
+func (p *Pipe) Clone() *Pipe {
+	clone := NewPipe()
+	if clone == nil {
+		return nil
+	}
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_TEE, uintptr(p.Out), uintptr(clone.In), uintptr(p.bytes), unix.SPLICE_F_NONBLOCK, 0, 0)
+	if errno == 0 {
+		clone.bytes = int(n)
+	}
+	if clone.bytes < p.bytes {
+		clone.Release()
+		return nil
+	}
+	return clone
+}
+
 // Fill moves up to limit bytes from a socket into the pipe. EAGAIN means that
 // the socket is empty, and ENOSPC that the pipe is full.
 func (p *Pipe) Fill(socket uintptr, limit int) (int, syscall.Errno) {
-	n, errno := splice(socket, uintptr(p.In), limit)
+	n, errno := splice(socket, uintptr(p.In), limit, 0)
 	if errno == 0 {
 		p.bytes += n
 	} else if errno == syscall.EAGAIN && p.bytes > 0 && p.full() {
@@ -81,30 +124,36 @@ func (p *Pipe) Fill(socket uintptr, limit int) (int, syscall.Errno) {
 
 // full asks the kernel, because each packet takes a place however short it is.
 func (p *Pipe) full() bool {
-	writable, err := unix.Poll([]unix.PollFd{{Fd: int32(p.In), Events: unix.POLLOUT}}, 0)
-	return err != nil || writable == 0
+	poll, noWait := unix.PollFd{Fd: int32(p.In), Events: unix.POLLOUT}, unix.Timespec{}
+	writable, _, errno := syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return errno != 0 || writable == 0
 }
 
-// pour moves bytes from the pipe into a socket.
-func (p *Pipe) pour(socket uintptr) (int, syscall.Errno) {
-	n, errno := splice(uintptr(p.Out), socket, p.bytes)
+// pour moves bytes from the pipe into a socket. With more, the last of them share
+// their packet with what follows.
+func (p *Pipe) pour(socket uintptr, more bool) (int, syscall.Errno) {
+	var flags uintptr
+	if more {
+		flags = unix.SPLICE_F_MORE
+	}
+	n, errno := splice(uintptr(p.Out), socket, p.bytes, flags)
 	if errno == 0 {
 		p.bytes -= n
 	}
 	return n, errno
 }
 
-// Read takes bytes out of a pipe that is not empty.
-func (p *Pipe) Read(into []byte) (int, error) {
+// Take moves the pipe's first bytes into memory, and returns how many there were.
+func (p *Pipe) Take(into []byte) int {
 	n, err := unix.Read(p.Out, into)
-	if err != nil {
-		return 0, os.NewSyscallError("read", err)
+	if err != nil || n == 0 {
+		panic(fmt.Sprintf("socket: a pipe of our own has lost %d bytes: %v", p.bytes, err))
 	}
 	p.bytes -= n
-	return n, nil
+	return n
 }
 
-func splice(from, to uintptr, limit int) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(syscall.SYS_SPLICE, from, 0, to, 0, uintptr(limit), unix.SPLICE_F_NONBLOCK)
+func splice(from, to uintptr, limit int, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_SPLICE, from, 0, to, 0, uintptr(limit), unix.SPLICE_F_NONBLOCK|flags)
 	return int(n), errno
 }

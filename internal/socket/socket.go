@@ -8,8 +8,19 @@ package socket
 
 import "net"
 
-// PipeBytes is the largest pipe that Linux gives an ordinary user.
-const PipeBytes = 1 << 20
+// Piece is bytes on their way out, which lie in memory or else in a pipe.
+type Piece struct {
+	Bytes []byte
+	Pipe  *Pipe
+}
+
+// Len returns how many are left.
+func (p Piece) Len() int {
+	if p.Pipe != nil {
+		return p.Pipe.Len()
+	}
+	return len(p.Bytes)
+}
 
 // Wrapper is a connection on top of another, as one of TLS is.
 type Wrapper interface{ NetConn() net.Conn }

@@ -97,6 +97,8 @@ func (l *Lane) open(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 	conn.Reader.Trusted, conn.Reader.Ledger = true, l.pool.config.Responses
 	if l.purpose < Fetch {
 		conn.Reader.Swell = wire.Swell
+	} else if l.pool.config.Splices {
+		conn.Reader.Skim = l.skim
 	}
 	l.pool.config.Lock.Do(func() {
 		l.conn, l.state, l.heard, l.renewAt = conn, open, l.pool.now(), time.Time{}
@@ -146,6 +148,19 @@ func (l *Lane) read() {
 			l.close(err)
 			return
 		}
+	}
+}
+
+// skim leaves the records of an arriving answer in the kernel.
+func (l *Lane) skim(arriving *buffer.Frame) {
+	var due *Request
+	l.pool.config.Lock.Do(func() {
+		if len(l.flying) > 0 {
+			due = l.flying[0]
+		}
+	})
+	if due != nil {
+		wire.SkimResponse(arriving, due.API, due.correlation)
 	}
 }
 

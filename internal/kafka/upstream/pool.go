@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,7 +41,9 @@ type Config struct {
 	Extra *extra.Budget
 	// Responses pays for the brokers' answers.
 	Responses *memory.Ledger
-	Observer  *observe.Client
+	// Splices tells that records can reach the client without a copy.
+	Splices  bool
+	Observer *observe.Client
 	// Identity is the client's, which may change between steps.
 	Identity *wire.Identity
 
@@ -183,6 +186,11 @@ func (p *Pool) bar(cause error) {
 		p.barred = cause
 		p.config.Barred(cause)
 	}
+}
+
+// Splices reports whether records can reach the brokers without a copy, as far as the open lanes show.
+func (p *Pool) Splices() bool {
+	return slices.ContainsFunc(p.lanes, func(l *Lane) bool { return l.conn != nil && l.conn.Writer.Splices() })
 }
 
 // Barred reports whether the client can open no further lane.

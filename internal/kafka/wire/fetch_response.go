@@ -48,6 +48,11 @@ func Nothing(partition TopicPartition, code int16, marks Watermarks) Fetched {
 // ScanFetchResponse appends the partitions of body to dst. They point into the
 // body's frame, without holding it.
 func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error) {
+	header, err := walkFetchResponse(body, func(p Fetched) { dst = append(dst, p) })
+	return header, dst, err
+}
+
+func walkFetchResponse(body Body, visit func(Fetched)) (FetchHeader, error) {
 	var header FetchHeader
 	s, version := body.scanner(), body.Version
 	if version >= 1 {
@@ -86,10 +91,10 @@ func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error)
 				p.Leader = s.leader()
 			}
 		})
-		dst = append(dst, p)
+		visit(p)
 	})
 	s.tags(nil)
-	return header, dst, s.err()
+	return header, s.err()
 }
 
 // AppendFetchResponse appends a response. Partitions with records must have

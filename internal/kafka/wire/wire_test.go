@@ -67,7 +67,11 @@ func written(write func(*buffer.Message)) []byte {
 	m := buffer.NewMessage()
 	defer m.Release()
 	write(m)
-	return bytes.Join(m.Pieces(nil), nil)
+	var all []byte
+	for _, piece := range m.Pieces(nil) {
+		all = append(all, piece.Bytes...)
+	}
+	return all
 }
 
 func expect(t *testing.T, got []byte, want message) {
