@@ -26,8 +26,12 @@ type span struct {
 	at int // The span comes before this offset of B.
 }
 
-// maxPooledBytes keeps the rare huge message out of the pool.
-const maxPooledBytes = 1 << 20
+const (
+	// maxPooledBytes keeps the rare huge message out of the pool.
+	maxPooledBytes = 1 << 20
+	// copiedBytes cost less to copy than to hand to the kernel as a piece of their own.
+	copiedBytes = 256
+)
 
 var messagePool = sync.Pool{New: func() any { return new(Message) }}
 
@@ -37,8 +41,12 @@ func NewMessage() *Message { return messagePool.Get().(*Message) }
 // Len returns the bytes that the message puts on the wire.
 func (m *Message) Len() int { return len(m.B) + m.spanBytes }
 
-// AppendSpan appends the bytes [from, to) of f without copying them.
+// AppendSpan appends the bytes [from, to) of f. It copies them only if they are few.
 func (m *Message) AppendSpan(f *Frame, from, to int) {
+	if from < to && to-from <= copiedBytes {
+		m.B = append(m.B, f.Bytes(from, to)...)
+		return
+	}
 	for from < to {
 		var piece socket.Piece
 		if s := &f.segments[f.segmentAt(from)]; s.Pipe != nil && s.offset == from && from+s.Len() <= to {

@@ -34,8 +34,14 @@ var ErrStalled = errors.New("peer stalled in mid-frame")
 // ErrDozing is what NextOrDoze returns in place of waiting on.
 var ErrDozing = errors.New("the connection is idle")
 
-// dozeAfter is how often NextOrDoze looks whether a connection has been idle.
-const dozeAfter = time.Second
+// dozeAfter is how often NextOrDoze looks whether a connection has been idle. It
+// looks sooner after a new connection's first few bytes, since a crowd that has
+// only come to stay would otherwise have all its stacks at once.
+const (
+	dozeAfter      = time.Second
+	firstDozeAfter = 50 * time.Millisecond
+	newcomerBytes  = 8 << 10
+)
 
 // SizeError is a size prefix that is negative or beyond the limit.
 type SizeError struct {
@@ -93,11 +99,12 @@ type Reader struct {
 	// called for a frame that is Buffered.
 	Skim func(arriving *Frame)
 
-	conn    net.Conn
-	socket  *socketReader   // It is nil unless conn is a plain socket.
-	sleeper *socket.Sleeper // It is nil unless conn can doze.
-	drowsy  bool            // The read under way may end with ErrDozing.
-	active  bool            // Bytes have come since the deadline last passed.
+	conn     net.Conn
+	socket   *socketReader   // It is nil unless conn is a plain socket.
+	sleeper  *socket.Sleeper // It is nil unless conn can doze.
+	drowsy   bool            // The read under way may end with ErrDozing.
+	hasDozed bool
+	active   bool // Bytes have come since the deadline last passed.
 
 	passes        func([]byte) bool // It is nil unless frames may form runs.
 	spliceRefused bool
@@ -338,7 +345,7 @@ func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 			// The slack lets one deadline serve many reads.
 			r.setDeadline(time.Now().Add(r.Stall + r.Stall/8))
 		} else if !inFrame && r.drowsy && r.deadline.IsZero() {
-			r.setDeadline(time.Now().Add(dozeAfter))
+			r.setDeadline(time.Now().Add(r.dozeAfter()))
 		}
 		n, err := take()
 		switch {
@@ -354,11 +361,19 @@ func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 		default:
 			r.setDeadline(time.Time{})
 			if r.drowsy && !inFrame && !r.active {
+				r.hasDozed = true
 				return 0, ErrDozing
 			}
 			r.active = false
 		}
 	}
+}
+
+func (r *Reader) dozeAfter() time.Duration {
+	if !r.hasDozed && r.Received() < newcomerBytes {
+		return firstDozeAfter
+	}
+	return dozeAfter
 }
 
 func (r *Reader) read(inFrame bool) (int, error) {

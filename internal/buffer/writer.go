@@ -114,17 +114,33 @@ func (w *Writer) Flush() {
 		return
 	}
 
-	for w.socket != nil {
-		n, err := w.socket.Write(w.pieces[w.next:], false)
-		more := w.advance(n, err)
-		if !more {
+	for more := true; more; {
+		n, finished, err := w.writeAtOnce()
+		if !finished {
+			go w.drain(n)
 			return
 		}
-		if n == 0 {
-			break
-		}
+		more = w.advance(n, err)
 	}
-	go w.drain()
+}
+
+// writeAtOnce writes some of the pieces without waiting. If it has not finished, n
+// counts the bytes that wait in an open batch.
+func (w *Writer) writeAtOnce() (n int, finished bool, err error) {
+	if w.socket != nil {
+		n, err = w.socket.Write(w.pieces[w.next:], false)
+		return n, n > 0 || err != nil, err
+	}
+	begun := w.Pending() <= recordBytes && w.under.tryBegin()
+	if !begun {
+		return 0, false, nil
+	}
+	n, err = w.writeRecords(w.pieces[w.next:], recordBytes)
+	if err != nil {
+		w.under.abandon()
+		return n, true, err
+	}
+	return n, w.under.tryEnd(), nil
 }
 
 // Close closes the connection, discards the queue and waits for a write in
@@ -144,11 +160,12 @@ func Hangup(conn net.Conn) {
 	_ = socket.Bare(conn).Close() // Nothing is left to do with a connection that fails to close.
 }
 
-// drain writes with blocking calls until the queue is empty.
-func (w *Writer) drain() {
-	for more := true; more; {
+// drain writes with blocking calls until the queue is empty. It begins with so
+// many bytes in an open batch.
+func (w *Writer) drain(batched int) {
+	for more := true; more; batched = 0 {
 		w.setDeadline(w.stall)
-		n, err := w.writeBlocking()
+		n, err := w.writeBlocking(batched)
 		w.setDeadline(0)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = ErrStalled
@@ -177,8 +194,11 @@ const (
 
 // writeBlocking writes some of the pieces. Its count may include bytes that a
 // failed batch did not deliver, which errs towards "may have been sent".
-func (w *Writer) writeBlocking() (n int, err error) {
+func (w *Writer) writeBlocking(batched int) (n int, err error) {
 	pieces := w.pieces[w.next:]
+	if batched > 0 {
+		return batched, w.under.end()
+	}
 	if w.socket != nil {
 		return w.socket.Write(pieces, true)
 	}

@@ -186,6 +186,10 @@ func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SA
 			return nil, err
 		}
 	}
+	witness, taken := s.login.gate.TakeWitness()
+	if taken {
+		s.pool.Inherit(witness.Broker, witness.Conn, witness.Began, witness.Lifetime)
+	}
 	s.client.Principal = s.login.gate.User()
 	s.observer.SetPrincipal(s.client.Principal)
 	return resp, err

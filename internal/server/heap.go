@@ -17,6 +17,10 @@ const (
 	// looks. Trimming is worth its cost once per worthTrimming bytes.
 	quietBytes    = 1 << 20
 	worthTrimming = 32 << 20
+	// Garbage may grow to leastGarbage, or to garbagePercent of what is live. Go's own
+	// rule collects a small heap ten times a second, and doubles a large one.
+	leastGarbage   = 12 << 20
+	garbagePercent = 40
 	// runtimeBytes is allowed for what Go holds besides the heap and the stacks.
 	runtimeBytes = 32 << 20
 )
@@ -27,6 +31,7 @@ const (
 // system once a burst is over. Left to itself, a quiet Go process keeps its pooled
 // buffers and the stacks that its idle connections grew while they logged in, for minutes.
 func tendHeap(ctx context.Context, budgets *memory.Budgets) {
+	paceCollector(ctx)
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
@@ -50,6 +55,24 @@ func tendHeap(ctx context.Context, budgets *memory.Budgets) {
 		case <-ticker.C:
 		}
 	}
+}
+
+// paceCollector sets the room for garbage after each collection, until ctx ends or unless GOGC has.
+func paceCollector(ctx context.Context) {
+	if ctx.Err() != nil || os.Getenv("GOGC") != "" {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/gogc:percent"}}
+	metrics.Read(samples)
+	if percent := gcPercent(samples[0].Value.Uint64() + samples[1].Value.Uint64()); uint64(percent) != samples[2].Value.Uint64() {
+		debug.SetGCPercent(percent) // It stops the world.
+	}
+	runtime.AddCleanup(new([32]byte), paceCollector, ctx)
+}
+
+func gcPercent(live uint64) int {
+	const leastHeap = 4 << 20 // Go takes a smaller heap to be as large.
+	return max(garbagePercent, int(100*leastGarbage/max(live, leastHeap)))
 }
 
 // heapLimit leaves room for garbage of a quarter of the budget. It stays a quarter above

@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// A client of either protocol gets LoginTime and LoginBytes for a login. Until
-// then it is a stranger, whose frames are not charged to the memory budget, so
-// that strangers cannot use it up.
+// A client gets LoginBytes for a login, and a Kafka client LoginTime, which is as long
+// as it would wait for a broker. Until then it is a stranger, whose frames are not
+// charged to the memory budget, so that strangers cannot use it up.
 const (
-	LoginTime  = 10 * time.Second
+	LoginTime  = 30 * time.Second
 	LoginBytes = 512 << 10
 )
 

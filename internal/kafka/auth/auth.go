@@ -5,7 +5,8 @@
 // verdict opens the client's [Gate]. What is left is to give the client's lanes
 // a [Credential] for the same principal: the client's own message for PLAIN and
 // OAUTHBEARER, and for SCRAM, which cannot be replayed, a password that Culvert
-// holds or a delegation token that the user creates on the witness.
+// holds or a delegation token that the user creates on the witness. Except
+// with a token, the witness then serves as the first lane.
 //
 // Any other login is good for the witness alone. Where the client can do with one
 // broker, the Gate hands the witness over to be its only lane: the client is pinned.

@@ -23,6 +23,8 @@ type exchange struct {
 	// renews is set when the witness holds the client's previous session, so
 	// that the broker itself insists on the same principal.
 	renews bool
+	// delegated is set when the lanes log in with a token, and so with fewer rights than the witness.
+	delegated bool
 	// bare is set after a handshake in version 0.
 	bare   bool
 	user   string

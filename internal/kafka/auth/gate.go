@@ -21,6 +21,7 @@ type Gate struct {
 	logins   *Logins
 	exchange *exchange // nil unless a login is under way
 	session  atomic.Pointer[session]
+	spare    *exchange // This is a first login's, until TakeWitness.
 	// served is set once a request has passed without a login, after which the
 	// lanes may have an identity that a login could not change.
 	served bool
@@ -32,7 +33,19 @@ func (l *Logins) NewGate() *Gate { return &Gate{logins: l} }
 // Close abandons a login that is under way.
 func (g *Gate) Close() {
 	g.exchange.close()
-	g.exchange = nil
+	g.spare.close()
+	g.exchange, g.spare = nil, nil
+}
+
+// TakeWitness hands over the connection on which the client has just logged in, if
+// that is as good as a lane would be. It spares the broker a second login.
+func (g *Gate) TakeWitness() (_ Witness, taken bool) {
+	x := g.spare
+	if x == nil {
+		return Witness{}, false
+	}
+	g.spare = nil
+	return x.asWitness(), true
 }
 
 // Shut reports whether the client has to finish a login before it is served.
@@ -132,7 +145,11 @@ func (g *Gate) Authenticate(ctx context.Context, req *kmsg.SASLAuthenticateReque
 	case x.progress != underWay:
 		resp.SessionLifetimeMillis = x.lifetime.Milliseconds()
 	case accepted != nil:
-		g.Close()
+		if g.session.Load() == nil && !x.delegated {
+			g.exchange, g.spare = nil, x
+		} else {
+			g.Close()
+		}
 		g.session.Store(accepted)
 		resp.SessionLifetimeMillis = accepted.announcedMillis()
 	}

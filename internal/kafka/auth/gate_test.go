@@ -108,13 +108,13 @@ func TestSkippedLoginIsExplained(t *testing.T) {
 	})
 }
 
-func TestTenSecondsToLogIn(t *testing.T) {
+func TestHalfAMinuteToLogIn(t *testing.T) {
 	for name, dawdle := range map[string]func(*kafkatest.Client){
 		"silent":       func(*kafkatest.Client) {},
 		"mid-exchange": func(c *kafkatest.Client) { time.Sleep(5 * time.Second); c.Do(handshake(1, auth.Plain)) },
-		"mid-frame":    func(c *kafkatest.Client) { time.Sleep(9 * time.Second); _, _ = c.Conn.Write([]byte{0, 0, 1, 0, 0}) },
+		"mid-frame":    func(c *kafkatest.Client) { time.Sleep(29 * time.Second); _, _ = c.Conn.Write([]byte{0, 0, 1, 0, 0}) },
 		"asking for versions": func(c *kafkatest.Client) {
-			for range 9 {
+			for range 29 {
 				time.Sleep(time.Second)
 				c.Versions()
 			}
@@ -125,10 +125,10 @@ func TestTenSecondsToLogIn(t *testing.T) {
 				p := s.proxy(auth.Options{})
 				start, c, member := time.Now(), p.Connect(), s.connect(p, as(auth.Plain, "bob"))
 				dawdle(c)
-				if closed := c.ClosedWithin(time.Minute); !closed || time.Since(start).Round(time.Second) != 10*time.Second {
-					t.Errorf("closed = %v after %v, want a close after 10s", closed, time.Since(start))
+				if closed := c.ClosedWithin(time.Minute); !closed || time.Since(start).Round(time.Second) != 30*time.Second {
+					t.Errorf("closed = %v after %v, want a close after 30s", closed, time.Since(start))
 				}
-				wantLogged(t, p, "10s")
+				wantLogged(t, p, "30s")
 				synctest.Wait()
 				if open := len(p.Upstream()); open > 0 {
 					t.Errorf("%d connections to brokers are left", open)
@@ -137,6 +137,24 @@ func TestTenSecondsToLogIn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALoginsConnectionServesOnOrIsClosed(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		p := s.proxy(auth.Options{})
+		first := s.connect(p, as(auth.Plain, "bob"))
+		first.Do(s.topic.Metadata()) // From here on Culvert knows the brokers.
+		first.Close()
+		time.Sleep(time.Minute)
+		s.ForgetCalls()
+
+		s.connect(p, as(auth.Plain, "alice")).Do(s.topic.Metadata())
+		s.connect(p, as(auth.Plain, "bob"))
+		time.Sleep(6 * time.Second)
+		if logins, open := len(s.Calls(kmsg.SASLAuthenticate)), len(p.Upstream()); logins != 2 || open != 1 {
+			t.Errorf("two clients cost %d logins, and the one that asked something has %d connections", logins, open)
+		}
+	})
 }
 
 func TestHalfAMebibyteToLogIn(t *testing.T) {

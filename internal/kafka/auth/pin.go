@@ -72,5 +72,9 @@ func (g *Gate) Pin() Witness {
 	x := g.exchange
 	g.exchange = nil
 	g.session.Store(&session{mechanism: x.mechanism, user: x.user})
+	return x.asWitness()
+}
+
+func (x *exchange) asWitness() Witness {
 	return Witness{Conn: x.witness, Broker: x.broker, Lifetime: x.lifetime, Began: x.sent}
 }

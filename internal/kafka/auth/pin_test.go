@@ -118,7 +118,7 @@ func TestHalfALoginPinsNobody(t *testing.T) {
 				c.Do(handshake(1, homeMade))
 				c.Do(message([]byte("hello")))
 				goOn(s, c)
-				if !c.ClosedWithin(11 * time.Second) {
+				if !c.ClosedWithin(31 * time.Second) {
 					t.Error("the client is still connected")
 				}
 				s.wantOnlyLogins()

@@ -171,8 +171,8 @@ func TestUnfinishedRenewalEnds(t *testing.T) {
 		c := s.connect(s.proxy(auth.Options{}), as(auth.OAuthBearer, "alice"))
 		time.Sleep(time.Minute)
 		c.Do(handshake(1, auth.OAuthBearer))
-		if c.ClosedWithin(9*time.Second) || !c.ClosedWithin(2*time.Second) {
-			t.Error("want a close 10s after the handshake")
+		if c.ClosedWithin(29*time.Second) || !c.ClosedWithin(2*time.Second) {
+			t.Error("want a close 30s after the handshake")
 		}
 	})
 }

@@ -69,6 +69,7 @@ func (l *Logins) scramLanes(ctx context.Context, x *exchange) (*Credential, time
 	case l.options.DelegationTokens && !isToken: // one token cannot create another
 		credential, end, err := l.tokens.credential(ctx, x.witness, x.mechanism, user)
 		l.noteTokens(err)
+		x.delegated = true
 		return credential, end, err
 	case password != "":
 		return nil, time.Time{}, refuse("the cluster accepts %q, but Culvert holds another password; update its --scram-users", user)

@@ -23,7 +23,7 @@ import (
 )
 
 // tidyEvery is how often the chains that have emptied are dropped.
-const tidyEvery = 30 * time.Second
+const tidyEvery = 3 * time.Second
 
 // Config is what every sender of one client works with.
 type Config struct {
@@ -106,8 +106,9 @@ type call struct {
 	number   uint64 // The client's calls are numbered in order of arrival.
 
 	items    []item
-	oneItem  [1]item // This spares the usual request an allocation.
-	open     int     // So many items lack a final outcome.
+	oneItem  [1]item // These two spare the usual request its allocations.
+	onePart  part
+	open     int // So many items lack a final outcome.
 	waiting  int
 	racers   []*part // These are its parts that another broker could answer too.
 	failed   []*item // These count in their chain's failing.

@@ -56,7 +56,8 @@ func (e *Engine) split(c *call) {
 		}
 		at := slices.IndexFunc(parts, func(p *part) bool { return p.lane == lane })
 		if at < 0 {
-			p := &part{engine: e, call: c, lane: lane, began: e.now(), Request: upstream.Request{Repeatable: true}}
+			p := c.newPart()
+			p.engine, p.call, p.lane, p.began, p.Repeatable = e, c, lane, e.now(), true
 			p.items, at, parts = p.oneItem[:0], len(parts), append(parts, p)
 		}
 		p := parts[at]
@@ -68,6 +69,13 @@ func (e *Engine) split(c *call) {
 	for _, p := range parts {
 		e.send(p)
 	}
+}
+
+func (c *call) newPart() *part {
+	if c.onePart.call == nil {
+		return &c.onePart
+	}
+	return new(part)
 }
 
 func (e *Engine) send(p *part) {

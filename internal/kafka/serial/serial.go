@@ -29,6 +29,7 @@ type Lock struct {
 	changed sync.Cond
 	now     time.Time
 	tasks   []*Task // They are sorted by turn.
+	alarm   alarm
 	anyDue  bool
 	stopped bool
 	lengthy bool // This step has a turn at the Turnstile.
@@ -99,10 +100,8 @@ func (l *Lock) Send(w *buffer.Writer, m *buffer.Message) int64 {
 // Stop ends all tasks for good.
 func (l *Lock) Stop() {
 	l.stopped = true
-	for _, t := range l.tasks {
-		if t.timer != nil {
-			t.timer.Stop()
-		}
+	if l.alarm.timer != nil {
+		l.alarm.timer.Stop()
 	}
 }
 
@@ -116,58 +115,4 @@ func (l *Lock) runTasks() {
 			}
 		}
 	}
-}
-
-// Turn is a task's place among those that are due in one step.
-type Turn uint8
-
-// The turns, from first to last.
-const (
-	Sending   Turn = iota // What had to wait for a route, a lane or a pause leaves.
-	LookingUp             // The questions that this raised go out together.
-	Answering             // Finished requests are answered.
-	Watching              // Deadlines and silences are checked.
-)
-
-// Task is work that looks at the state and does whatever is due. It may run
-// more often than asked for, and asks again for any later run that it needs.
-type Task struct {
-	lock  *Lock
-	turn  Turn
-	run   func()
-	due   bool
-	timer *time.Timer
-	at    time.Time // The timer fires then. It is zero while the timer is not set.
-}
-
-// NewTask returns a task that lives as long as the Lock. No task may call it.
-func (l *Lock) NewTask(turn Turn, run func()) *Task {
-	t := &Task{lock: l, turn: turn, run: run}
-	l.tasks = append(l.tasks, t)
-	slices.SortStableFunc(l.tasks, func(a, b *Task) int { return int(a.turn) - int(b.turn) })
-	return t
-}
-
-// RunSoon runs the task at the end of this step.
-func (t *Task) RunSoon() { t.due, t.lock.anyDue = true, true }
-
-// RunAt runs the task no later than at. The timer is only ever made earlier, so
-// steady traffic does not touch it for each request.
-func (t *Task) RunAt(at time.Time) {
-	if t.lock.stopped || !t.at.IsZero() && !at.Before(t.at) {
-		return
-	}
-	t.at = at
-	if t.timer == nil {
-		t.timer = time.AfterFunc(at.Sub(t.lock.now), t.fire)
-	} else {
-		t.timer.Reset(at.Sub(t.lock.now))
-	}
-}
-
-func (t *Task) fire() {
-	t.lock.Enter()
-	defer t.lock.Leave()
-	t.at = time.Time{}
-	t.RunSoon()
 }

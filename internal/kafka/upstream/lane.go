@@ -96,6 +96,7 @@ type Lane struct {
 	heard           time.Time // The last answer came then, or the dial began.
 	muted           time.Time // The broker throttles us until then.
 	renewAt, expiry time.Time // They are zero if the login lasts.
+	spareUntil      time.Time // It is zero unless the lane was inherited and has had no request.
 	progress        progress
 }
 
@@ -131,7 +132,7 @@ func (l *Lane) Ready(repeatable bool) bool {
 
 // Send writes a request, or holds it until it may leave.
 func (l *Lane) Send(r *Request) {
-	l.held = append(l.held, r)
+	l.held, l.spareUntil = append(l.held, r), time.Time{}
 	l.sendHeld()
 }
 

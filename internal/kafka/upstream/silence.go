@@ -91,6 +91,11 @@ func (l *Lane) needsAtMost(need Need) bool {
 
 // watch asks for probes while the lane is silent, and ends it once its requests allow.
 func (l *Lane) watch() {
+	if l.pool.now().Before(l.spareUntil) {
+		l.pool.watchdog.RunAt(l.spareUntil)
+	} else if !l.spareUntil.IsZero() {
+		l.Retire()
+	}
 	if l.ctx.Err() != nil || l.state != opening && len(l.flying) == 0 {
 		return
 	}

@@ -12,6 +12,9 @@ import (
 // only to an administrator, and something on the way may have a shorter one.
 const keepEvery = 20 * time.Second
 
+// spareFor is how long an inherited lane waits for its first request.
+const spareFor = 5 * time.Second
+
 // errNotLoggedIn stands for an empty list of brokers, which is all that Metadata
 // can say about a login that is not complete.
 var errNotLoggedIn = errors.New("the broker does not take the login to be complete")
@@ -23,11 +26,26 @@ func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)
 	l := newLane(p, broker, Only)
 	l.ended, p.lanes = ended, append(p.lanes, l)
 	p.running.Add(1)
-	go l.runAdopted(conn)
+	go l.runAdopted(conn, time.Time{}, 0)
 	return l
 }
 
-func (l *Lane) runAdopted(conn *wire.Conn) {
+// Inherit makes an ordinary lane of such a connection, whose login began then. It
+// is closed if it finds no use.
+func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time, lifetime time.Duration) {
+	if !broker.Listed() || p.Existing(broker.ID, Main) != nil {
+		conn.Close()
+		return
+	}
+	l := newLane(p, broker, Main)
+	l.spareUntil, p.choice.nextRace = p.now().Add(spareFor), p.now().Add(RaceAfter)
+	p.lanes = append(p.lanes, l)
+	p.running.Add(1)
+	go l.runAdopted(conn, began, lifetime)
+	l.watch()
+}
+
+func (l *Lane) runAdopted(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 	l.own(conn)
 	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
 	err := l.checkCluster(ctx, conn)
@@ -36,8 +54,10 @@ func (l *Lane) runAdopted(conn *wire.Conn) {
 		l.close(err)
 		return
 	}
-	l.pool.config.Lock.Do(l.identify)
-	l.open(conn, time.Time{}, 0)
+	if l.purpose == Only {
+		l.pool.config.Lock.Do(l.identify)
+	}
+	l.open(conn, began, lifetime)
 	l.read()
 }
 
