@@ -39,7 +39,7 @@ var ErrDozing = errors.New("the connection is idle")
 // only come to stay would otherwise have all its stacks at once.
 const (
 	dozeAfter      = time.Second
-	firstDozeAfter = 50 * time.Millisecond
+	firstDozeAfter = 100 * time.Millisecond
 	newcomerBytes  = 8 << 10
 )
 

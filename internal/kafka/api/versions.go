@@ -47,7 +47,9 @@ func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapsho
 		resp.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
 		brokers := cluster.Versions()
-		for _, d := range Descriptors() {
+		offered := Descriptors()
+		resp.ApiKeys = make([]kmsg.ApiVersionsResponseApiKey, 0, len(offered))
+		for _, d := range offered {
 			if versions, ok := d.common(brokers, view); ok {
 				if d.Service == Greeting {
 					// franz-go greets its next connection in the newest version that is

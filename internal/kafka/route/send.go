@@ -235,10 +235,11 @@ func (e *Engine) controllerLane(it *item) *upstream.Lane {
 		return nil
 	}
 	patience := it.call.request.Arrived.Add(upstream.RaceAfter)
-	if !brokers.Usable(brokers.Controller) || !it.refused && !e.now().Before(patience) {
+	controller := e.Topology.Controller()
+	if !brokers.Usable(controller) || !it.refused && !e.now().Before(patience) {
 		return e.anyLane(it)
 	}
-	lane := e.Pool.Lane(brokers.Broker(brokers.Controller), upstream.Main)
+	lane := e.Pool.Lane(brokers.Broker(controller), upstream.Main)
 	if it.refused || lane.Ready(it.Repeatable) {
 		return lane
 	}

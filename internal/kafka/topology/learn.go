@@ -36,6 +36,9 @@ func (t *Topology) LearnMetadata(from int32, m *kmsg.MetadataResponse) error {
 			return err
 		}
 	}
+	if m.Version >= 1 {
+		t.controller.Store(m.ControllerID)
+	}
 	t.absences.note(m)
 	for i := range m.Topics {
 		if topic := &m.Topics[i]; topic.ErrorCode == 0 && topic.Topic != nil {
@@ -65,8 +68,7 @@ func (t *Topology) rebootstrap(by int32) {
 func address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
 
 func (s *Snapshot) agrees(m *kmsg.MetadataResponse) bool {
-	if m.ClusterID != nil && *m.ClusterID != s.ClusterID || len(s.Listed()) != len(m.Brokers) ||
-		m.Version >= 1 && m.ControllerID != s.Controller {
+	if m.ClusterID != nil && *m.ClusterID != s.ClusterID || len(s.Listed()) != len(m.Brokers) {
 		return false
 	}
 	for _, named := range m.Brokers {
@@ -81,9 +83,6 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 	err := t.admitCluster(s, from, wire.Text(m.ClusterID))
 	if err != nil {
 		return err
-	}
-	if m.Version >= 1 {
-		s.Controller = m.ControllerID
 	}
 	now, named := time.Now(), make(map[int32]bool, len(m.Brokers))
 	for _, n := range m.Brokers {
@@ -163,8 +162,8 @@ func Coordinators(req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorRe
 // LearnVersions keeps what a broker answered to ApiVersions on a new connection.
 // It returns the copy to hold on to, which all connections share.
 func (t *Topology) LearnVersions(b *Broker, versions *kmsg.ApiVersionsResponse) *kmsg.ApiVersionsResponse {
-	if b.Versions != nil && sameVersions(b.Versions, versions) {
-		return b.Versions
+	if now := t.Snapshot().Broker(b.ID); now != nil && now.Versions != nil && sameVersions(now.Versions, versions) {
+		return now.Versions
 	}
 	t.updateBroker(b, func(b *Broker) { b.Versions = versions })
 	return versions

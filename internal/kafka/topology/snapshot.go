@@ -81,8 +81,6 @@ type Snapshot struct {
 	ClusterID string
 	// Era ends when another cluster replaces this one.
 	Era context.Context
-	// Controller is the broker that takes the controller's requests.
-	Controller int32
 	// Brokers is sorted by id, so seeds come first.
 	Brokers []Broker
 	// Mechanisms lists the SASL mechanisms of a cluster that requires a login.

@@ -41,6 +41,8 @@ type Options struct {
 type Topology struct {
 	options  Options
 	snapshot atomic.Pointer[Snapshot]
+	// controller stands outside the snapshot, since under KRaft each answer names another.
+	controller atomic.Int32
 
 	mu        sync.Mutex // It serialises changes to the snapshot.
 	seedsMade int32
@@ -55,9 +57,10 @@ type Topology struct {
 func New(options Options) *Topology {
 	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	t := &Topology{options: options}
-	s := &Snapshot{ClusterID: options.ClusterID, Controller: NoBroker, changed: make(chan struct{})}
+	s := &Snapshot{ClusterID: options.ClusterID, changed: make(chan struct{})}
 	s.Era, s.endEra = context.WithCancel(context.Background())
 	t.snapshot.Store(s)
+	t.controller.Store(NoBroker)
 	t.forgetRoutes()
 	t.SetSeeds(options.Seeds)
 	return t
@@ -78,6 +81,9 @@ func (t *Topology) SetSeeds(seeds []string) {
 
 // Snapshot returns the current view of the brokers.
 func (t *Topology) Snapshot() *Snapshot { return t.snapshot.Load() }
+
+// Controller returns the broker that Metadata last named as such, or NoBroker.
+func (t *Topology) Controller() int32 { return t.controller.Load() }
 
 // Await returns the first snapshot that satisfies ready.
 func (t *Topology) Await(ctx context.Context, ready func(*Snapshot) bool) (*Snapshot, error) {

@@ -67,7 +67,7 @@ func (l *Lane) dialContext(patience time.Duration) (context.Context, context.Can
 	impatience := time.AfterFunc(patience, func() {
 		granted := l.pool.config.Extra.Spend()
 		if granted {
-			cancel(fmt.Errorf("no answer within %v", patience))
+			cancel(wire.NoAnswer(patience))
 		}
 	})
 	return ctx, func() {

@@ -84,8 +84,13 @@ func Mechanisms(ctx context.Context, dial Dial, address string, as Identity) []s
 // WithTimeout returns a context for a Request, whose error says how long the
 // broker was given.
 func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
+	return context.WithTimeoutCause(ctx, timeout, NoAnswer(timeout))
 }
+
+// NoAnswer is the error of a broker that was given so long.
+type NoAnswer time.Duration
+
+func (n NoAnswer) Error() string { return fmt.Sprint("no answer within ", time.Duration(n)) }
 
 // Close closes the connection. Any goroutine may call it.
 func (c *Conn) Close() { c.Writer.Close() }
