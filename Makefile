@@ -48,7 +48,7 @@ bench: ## Culvert beside a direct connection and HAProxy
 	cd bench && go run . $(BENCHFLAGS)
 
 neighbours: ## a producer and a consumer beside clients that misbehave
-	cd bench && go run . -rows ^neighbours/ $(BENCHFLAGS)
+	cd bench && go run . -rows neighbours/ $(BENCHFLAGS)
 
 crowd: ## 5,000 clients at once, against real Kafka
 	cd bench && go run . -rows ^crowd/ $(BENCHFLAGS)

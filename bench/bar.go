@@ -20,7 +20,6 @@ var (
 	throughput    = metric{name: "throughput", unit: "MiB/s", rate: true}
 	requestRate   = metric{name: "requests", unit: "1/s", rate: true}
 	medianDelay   = metric{name: "median delay", unit: "ms"}
-	tailDelay     = metric{name: "p95 delay", unit: "ms"}
 	resident      = metric{name: "resident memory", unit: "MiB"}
 	peakResident  = metric{name: "peak memory", unit: "MiB"}
 )

@@ -2,6 +2,7 @@ package main
 
 import (
 	_ "embed"
+	"fmt"
 	"html/template"
 	"strings"
 )
@@ -48,7 +49,11 @@ func layOut(results []result) drawing {
 			}
 		}
 		scale := func(v float64) int { return int(longestBar * v / highest) }
-		p := panel{Y: d.Height, Title: r.title, Figure: m.name + " in " + m.unit}
+		better := "shorter"
+		if m.rate {
+			better = "longer"
+		}
+		p := panel{Y: d.Height, Title: r.title, Figure: fmt.Sprintf("%s (%s); %s is better", m.name, m.unit, better)}
 		for _, c := range r.columns {
 			if values := r.values(c.name, m); len(values) > 0 {
 				p.Bars = append(p.Bars, drawnBar{

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -22,10 +23,12 @@ func costGroup() group {
 	against := func(m metric, peer path, limit, stretch float64) bar {
 		return bar{metric: m, subject: culvertName, baseline: peer.name, limit: limit, stretch: stretch}
 	}
-	produce, fetch, delay, idle := &rows[0], &rows[1], &rows[3], &rows[4]
+	produce, fetch, idle := &rows[0], &rows[1], &rows[5]
 	produce.bars = append(produce.bars, against(cpuPerGiB, bufferedHAProxy, 1, 0), against(cpuPerGiB, splicedHAProxy, 0, 1), against(throughput, plainHAProxy, 1, 0))
 	fetch.bars = append(fetch.bars, against(cpuPerGiB, bufferedHAProxy, 0, 0), against(cpuPerGiB, splicedHAProxy, 1.3, 1), against(throughput, plainHAProxy, 1, 0))
-	delay.bars[0].limit, delay.bars[0].stretch = 0.3, 0.15
+	for _, delay := range rows[3:5] {
+		delay.bars[0].limit, delay.bars[0].stretch = 0.3, 0.15
+	}
 	idle.bars = []bar{{metric: resident, subject: culvertName, limit: 55, stretch: 31}, {metric: peakResident, subject: culvertName, limit: 90}}
 	return group{name: "cost", repeats: 5, rows: rows}
 }
@@ -33,7 +36,7 @@ func costGroup() group {
 // tlsGroup has TLS on both sides of the proxy, where nothing can be spliced.
 func tlsGroup() group {
 	goals := targets{produce: 0.85, fetch: 0.9, request: 1.15, bulkStretch: 0.7, requestStretch: 0.7}
-	return group{name: "tls", repeats: 3, rows: costRows(true, goals, direct, plainHAProxy, bufferedHAProxy)}
+	return group{name: "tls", repeats: 3, rows: costRows(true, goals, direct, plainHAProxy, bufferedHAProxy)[:3]}
 }
 
 // watchingGroup shows what the access log and the usage metrics cost where they cost most.
@@ -62,6 +65,12 @@ func costRows(tls bool, goals targets, peers ...path) []row {
 	bulkBars := func(limit float64) []bar {
 		return []bar{{metric: cpuPerGiB, subject: culvertName, baseline: plainHAProxy.name, limit: limit, stretch: goals.bulkStretch}}
 	}
+	waiting := func(name, title string, as ...kgo.Opt) row {
+		return row{
+			name: name, title: title, columns: storing.columns(few, deliveries(as...)), metrics: []metric{medianDelay},
+			bars: []bar{{metric: medianDelay, subject: culvertName, baseline: direct.name, difference: true}},
+		}
+	}
 	return []row{{
 		name: "produce", title: "Produce, 8 KiB records",
 		columns: bulk.columns(all, streaming(producing(), 1)),
@@ -77,15 +86,7 @@ func costRows(tls bool, goals targets, peers ...path) []row {
 		columns: bulk.columns(few, roundTrips),
 		metrics: []metric{cpuPerRequest, requestRate},
 		bars:    []bar{{metric: cpuPerRequest, subject: culvertName, baseline: plainHAProxy.name, limit: goals.request, stretch: goals.requestStretch}},
-	}, {
-		name: "delay", title: "A waiting consumer",
-		columns: storing.columns(few, deliveries),
-		metrics: []metric{medianDelay, tailDelay},
-		bars: []bar{
-			{metric: medianDelay, subject: culvertName, baseline: direct.name, difference: true},
-			{metric: tailDelay, subject: culvertName, baseline: direct.name, difference: true},
-		},
-	}, {
+	}, waiting("delay", "A waiting consumer"), waiting("share", "A waiting share consumer", kgo.ShareGroup("bench")), {
 		name: "idle", title: "1,000 idle clients", repeats: 2,
 		columns: bulk.columns(few[1:], idleClients),
 		metrics: []metric{resident, peakResident},
@@ -113,10 +114,15 @@ func roundTrips(t *testing.T, e entrance) sample {
 
 // deliveries times single records from just before they are written, straight
 // to a broker, until a consumer behind the entrance has them.
-func deliveries(t *testing.T, e entrance) sample {
+func deliveries(as ...kgo.Opt) workload {
+	return func(t *testing.T, e entrance) sample {
+		return timeDeliveries(t, e, e.client(t, append(as, kgo.ConsumeTopics(topic))...))
+	}
+}
+
+func timeDeliveries(t *testing.T, e entrance, consumer *kgo.Client) sample {
 	ctx := harness.Context(t)
 	producer := e.insider(t, kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	consumer := e.client(t, kgo.ConsumeTopics(topic))
 	deliver := func(partition int32) time.Duration {
 		value, start := payload(smallRecord), time.Now()
 		producer.Produce(ctx, &kgo.Record{Partition: partition, Value: value}, nil)
@@ -128,9 +134,7 @@ func deliveries(t *testing.T, e entrance) sample {
 		}
 		return delay
 	}
-	for partition := range int32(partitions) {
-		deliver(partition)
-	}
+	awaitReading(t, producer, consumer)
 
 	defer e.proxy.profile(t, options.duration)()
 	var delays []float64
@@ -140,7 +144,28 @@ func deliveries(t *testing.T, e entrance) sample {
 		delays = append(delays, 1000*deliver(random.Int32N(partitions)).Seconds())
 	}
 	slices.Sort(delays)
-	return sample{medianDelay: median(delays), tailDelay: quantile(delays, 0.95)}
+	return sample{medianDelay: median(delays)}
+}
+
+// awaitReading returns once the consumer gets the records of every partition. A
+// share consumer misses those that were written before it had joined.
+func awaitReading(t *testing.T, producer, consumer *kgo.Client) {
+	harness.Eventually(t, "the consumer to read every partition", func() error {
+		value, unread := payload(smallRecord), partitions
+		for partition := range int32(partitions) {
+			harness.Check(t, producer.ProduceSync(t.Context(), &kgo.Record{Partition: partition, Value: value}).FirstErr())
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		for unread > 0 && ctx.Err() == nil {
+			consumer.PollFetches(ctx).EachRecord(func(r *kgo.Record) {
+				if bytes.Equal(r.Value, value) {
+					unread--
+				}
+			})
+		}
+		return ctx.Err()
+	})
 }
 
 // arrivalsAtOnce is how many clients of a crowd connect at the same time.

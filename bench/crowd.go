@@ -59,9 +59,17 @@ func crowdRow(name, title string, secured bool) row {
 		}
 		return c.arrive(t, culvert(culvertName, 0, flags...).open(t, c.cluster))
 	}
+	directly := func(t *testing.T) sample { return c.arrive(t, direct.open(t, c.cluster)) }
+	prepare := func(t *testing.T) {
+		c.start(t, secured)
+		// No trial is to pay for the brokers' compilers, or to share the cores with them.
+		for i := 0; i == 0 || i < 4 && !secured; i++ {
+			t.Run("warm-up", func(t *testing.T) { directly(t) })
+		}
+	}
 	return row{
-		name: name, title: title, prepare: func(t *testing.T) { c.start(t, secured) },
-		columns: []column{{direct.name, func(t *testing.T) sample { return c.arrive(t, direct.open(t, c.cluster)) }}, {culvertName, throughCulvert}},
+		name: name, title: title, prepare: prepare,
+		columns: []column{{direct.name, directly}, {culvertName, throughCulvert}},
 		metrics: []metric{crowdTime, crowdFailed, peakResident},
 		bars:    []bar{{metric: crowdTime, subject: culvertName, baseline: direct.name, limit: 2.5}},
 	}
@@ -89,8 +97,6 @@ func (c *crowdCluster) start(t *testing.T, secured bool) {
 		harness.Check(t, err)
 	}
 	c.topic = k.topic(t, brokers)
-	// The first trial is not to pay for the brokers' compilers.
-	t.Run("warm-up", func(t *testing.T) { c.arrive(t, direct.open(t, c.cluster)) })
 }
 
 // arrive starts all clients at once. They stay connected until the trial ends.

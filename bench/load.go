@@ -55,13 +55,14 @@ type reading struct {
 func (p proxy) read(t *testing.T, done int64) reading { return reading{time.Now(), p.cpu(t), done} }
 
 func (r reading) since(from reading) window {
-	return window{float64(r.done - from.done), r.at.Sub(from.at), r.cpu - from.cpu}
+	return window{work: float64(r.done - from.done), elapsed: r.at.Sub(from.at), cpu: r.cpu - from.cpu}
 }
 
 // A window is what happened in the measured part of a trial.
 type window struct {
 	work         float64
 	elapsed, cpu time.Duration
+	calls        calls
 }
 
 // measure waits for the first work, lets the load settle for half of d, and
@@ -74,10 +75,12 @@ func (l *load) measure(p proxy, d time.Duration) window {
 		return nil
 	})
 	time.Sleep(d / 2)
+	endTrace := p.trace(l.t)
 	from := p.read(l.t, l.done.Load())
 	defer p.profile(l.t, d)()
 	time.Sleep(d)
 	w := p.read(l.t, l.done.Load()).since(from)
+	w.calls = endTrace()
 	if w.work == 0 {
 		l.t.Fatalf("the clients got nothing done in %v", d)
 	}
@@ -86,12 +89,16 @@ func (l *load) measure(p proxy, d time.Duration) window {
 
 // bytes reads the work as bytes of records.
 func (w window) bytes() sample {
-	return w.sample(throughput, miB, cpuPerGiB, giB/float64(time.Millisecond))
+	s := w.sample(throughput, miB, cpuPerGiB, giB/float64(time.Millisecond))
+	s[callsPerGiB], s[copiedPerGiB] = giB*w.calls.count/w.work, giB*w.calls.copiedBytes/w.work/miB
+	return s
 }
 
 // requests reads the work as a number of requests.
 func (w window) requests() sample {
-	return w.sample(requestRate, 1, cpuPerRequest, 1/float64(time.Microsecond))
+	s := w.sample(requestRate, 1, cpuPerRequest, 1/float64(time.Microsecond))
+	s[callsPerRequest], s[copiedPerRequest] = w.calls.count/w.work, w.calls.copiedBytes/w.work
+	return s
 }
 
 func (w window) sample(rate metric, rateUnit float64, cost metric, costScale float64) sample {

@@ -1,5 +1,5 @@
 // Bench measures Culvert beside a direct connection, HAProxy and Pulsar's Java
-// proxy, and writes the tables and the chart of docs/performance.md. It needs Linux.
+// proxy, and writes the tables and the charts of docs/performance.md. It needs Linux.
 //
 //	go run .                                 everything
 //	go run . -rows cost/fetch -repeats 1     one row, printed only
@@ -52,7 +52,10 @@ func main() {
 }
 
 func allGroups() []group {
-	return []group{costGroup(), tlsGroup(), watchingGroup(), tunnelGroup(), kafkaGroup(), pulsarGroup(), growthGroup(), budgetGroup(), neighboursGroup(), crowdGroup()}
+	return []group{
+		costGroup(), callsGroup(), tlsGroup(), watchingGroup(), tunnelGroup(), kafkaGroup(), pulsarGroup(), growthGroup(),
+		neighboursGroup(), pulsarNeighboursGroup(), crowdGroup(),
+	}
 }
 
 func parseFlags() {

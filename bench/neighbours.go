@@ -2,47 +2,32 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sys/unix"
 
 	"culvert/test/harness"
 )
 
-var (
-	produceTail = metric{name: "producer's p99", unit: "ms"}
-	fetchTail   = metric{name: "consumer's p99", unit: "ms"}
-)
-
 const (
-	// processCap is the limit on Culvert's data segment. It ends with a crash beyond that.
-	processCap = 512 * miB
 	// The brokers have a part each, and lead the partition of their number.
 	slowBroker, neighboursBroker, quietBroker = 0, 1, 2
-	// widePartitions make an answer to Metadata about 1 MB.
-	widePartitions = 25_000
-	// goodPause lies between the requests of a well-behaved client, and comeback
-	// between the visits of a neighbour that leaves or is closed.
-	goodPause, comeback = 10 * time.Millisecond, 10 * time.Second
+	// slowRate is what the slow broker takes in a second from each neighbour.
+	slowRate = 64 * kiB
+	// wideTopics with the longest names make an answer to Metadata about 0.5 MB.
+	wideTopics = 1700
 )
 
 // goodBatch is what the well-behaved clients write and read at a time: 100 kB.
 var goodBatch = batchShape{records: 12, recordBytes: largeRecord}
-
-// A neighbour is a way to misbehave, on one connection to one broker.
-type neighbour struct {
-	name, title string
-	count       int
-	broker      int
-	visit       func(ctx context.Context, conn net.Conn)
-}
 
 func encode(times int, request kmsg.Request) []byte {
 	return slices.Repeat(kmsg.NewRequestFormatter(kmsg.FormatterClientID(neighbourID)).AppendRequest(nil, request, 1), times)
@@ -63,44 +48,13 @@ func fetchOf(partition int32, bytes int) *kmsg.FetchRequest {
 	return request
 }
 
-// pause reports whether the trial is still on afterwards.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// stays sends some bytes, and reads nothing for as long as the trial lasts.
-func stays(raw []byte) func(context.Context, net.Conn) {
-	return func(ctx context.Context, conn net.Conn) {
-		_, _ = conn.Write(raw)
-		<-ctx.Done()
-	}
-}
-
 // leaves sends some bytes, and goes once an answer begins or a second has passed.
-func leaves(raw []byte) func(context.Context, net.Conn) {
-	return func(_ context.Context, conn net.Conn) {
+func leaves(raw []byte) visit {
+	return func(_ context.Context, conn net.Conn) error {
 		_, _ = conn.Write(raw)
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 		_, _ = io.ReadFull(conn, make([]byte, 1))
-	}
-}
-
-// trickles sends a frame but for its end, which follows at a byte every 20 s.
-func trickles(raw []byte) func(context.Context, net.Conn) {
-	return func(ctx context.Context, conn net.Conn) {
-		_, err := conn.Write(raw[:len(raw)-kiB])
-		for err == nil {
-			goesOn := pause(ctx, 20*time.Second)
-			if !goesOn {
-				return
-			}
-			_, err = conn.Write([]byte{0})
-		}
+		return nil
 	}
 }
 
@@ -125,52 +79,50 @@ func allNeighbours() []neighbour {
 	}
 }
 
+// neighboursGroup has real brokers, except for a thousand neighbours, which are more than they have memory for.
 func neighboursGroup() group {
-	g, kinds := group{name: "neighbours", repeats: 3}, allNeighbours()
-	var mixed []neighbour
-	g.rows = append(g.rows, neighboursRow("none", "No neighbour", nil, 10*options.duration))
-	for _, kind := range kinds {
-		g.rows = append(g.rows, neighboursRow(kind.name, kind.title, slices.Repeat([]neighbour{kind}, kind.count), 10*options.duration))
-		mixed = append(mixed, slices.Repeat([]neighbour{kind}, kind.count)...)
+	k, kinds, paths := new(realKafka), allNeighbours(), append([]path{direct}, culverts()...)
+	onKafka := func(work workload) []column {
+		return columns(paths, work, func(*testing.T, path) cluster { return k.cluster })
 	}
-	mixed = slices.Repeat(mixed, 8)
-	rand.New(rand.NewPCG(1, 0)).Shuffle(len(mixed), func(i, j int) { mixed[i], mixed[j] = mixed[j], mixed[i] })
-	g.rows = append(g.rows, neighboursRow("mixed", "1,000 of them, mixed", mixed[:1000], 30*options.duration))
-	return g
-}
-
-func neighboursRow(name, title string, neighbours []neighbour, d time.Duration) row {
-	work := func(t *testing.T, e entrance) sample { return beside(t, e, neighbours, d) }
 	twins := func(t *testing.T, p path) cluster { return startTwins(t, p.name == direct.name) }
-	return row{
-		name: name, title: title,
-		columns: columns(append([]path{direct}, culverts()...), work, twins),
-		metrics: []metric{produceTail, fetchTail, peakResident},
-		bars: []bar{
-			{metric: produceTail, subject: culvertName, baseline: direct.name, limit: 2},
-			{metric: fetchTail, subject: culvertName, baseline: direct.name, limit: 2},
-			{metric: peakResident, subject: culvertName, limit: processCap / miB},
-		},
-	}
+	mixed := rowBeside("mixed", "1,000 of them, mixed", columns(paths, beside(goodKafkaClients, mix(kinds, 1000), 20), twins))
+	return group{name: "neighbours", repeats: 3, prepare: k.prepareForNeighbours, rows: append(rowsBeside(kinds, goodKafkaClients, onKafka), mixed)}
 }
 
-// addressOf returns where a client that never looks anything up finds a broker.
-func (e entrance) addressOf(broker int) string {
-	if e.proxy.pid == 0 {
-		return e.direct[broker]
+func (k *realKafka) prepareForNeighbours(t *testing.T) {
+	k.start(t, "-Xms1g -Xmx1g")
+	ctx, admin := harness.Context(t), k.Admin(t)
+	k.CreateTopic(t, topic, [][]int32{{harness.Leader(0)}, {harness.Leader(1)}, {harness.Leader(2)}})
+	var names []string
+	for i := range wideTopics {
+		names = append(names, fmt.Sprint(strings.Repeat("w", 240), i))
 	}
-	return e.bootstrap
+	created, err := admin.CreateTopics(ctx, 1, 1, nil, names...)
+	harness.Check(t, errors.Join(err, created.Error()))
+	k.AwaitTopic(t, names[wideTopics-1], 1)
+	quotas, err := admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
+		Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new(neighbourID)}},
+		Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 30 * slowRate}},
+	}})
+	harness.Check(t, err)
+	harness.Check(t, quotas[0].Err)
+	for _, broker := range []int32{neighboursBroker, quietBroker} {
+		conn, produce := harness.Dial(t, k.direct[broker], "fill"), produceOf(broker, goodBatch)
+		for range 10 * options.duration / goodPause {
+			harness.Check(t, stored(produce.RequestWith(ctx, conn)))
+		}
+	}
+	// The first trial is not to pay for the brokers' compilers or for the offsets topic.
+	t.Run("warm-up", func(t *testing.T) {
+		beside(goodKafkaClients, mix(allNeighbours(), 30), 10)(t, direct.open(t, k.cluster))
+	})
 }
 
-// beside times a producer and a consumer while the neighbours arrive and go on.
-// Neither retries, so a closed connection or an error code fails the trial.
-func beside(t *testing.T, e entrance, neighbours []neighbour, d time.Duration) sample {
-	if e.proxy.pid != 0 {
-		harness.Check(t, unix.Prlimit(e.proxy.pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: processCap, Max: processCap}, nil))
-	}
+func goodKafkaClients(t *testing.T, e entrance) map[metric]func() error {
 	patience, produce, fetch := harness.Context(t), produceOf(quietBroker, goodBatch), fetchOf(quietBroker, 100*kiB)
 	producer, consumer := harness.Dial(t, e.addressOf(quietBroker), "producer"), harness.Dial(t, e.addressOf(quietBroker), "consumer")
-	steps := map[metric]func() error{
+	return map[metric]func() error{
 		produceTail: func() error { return stored(produce.RequestWith(patience, producer)) },
 		fetchTail: func() (err error) {
 			for got := false; !got && err == nil; {
@@ -180,64 +132,4 @@ func beside(t *testing.T, e entrance, neighbours []neighbour, d time.Duration) s
 			return err
 		},
 	}
-	for _, step := range steps {
-		harness.Check(t, step())
-	}
-
-	l := newLoad(t)
-	defer e.proxy.profile(t, d)()
-	for i, n := range neighbours {
-		wait := time.Second * time.Duration(i) / time.Duration(len(neighbours))
-		l.repeat(func() error {
-			goesOn := pause(l.ctx, wait)
-			wait = comeback
-			if !goesOn {
-				return nil
-			}
-			return n.visitOnce(l.ctx, e)
-		})
-	}
-	delays, end := map[metric]chan []float64{}, time.Now().Add(d)
-	for m, step := range steps {
-		result := make(chan []float64, 1)
-		delays[m] = result
-		go func() { result <- timeUntil(end, l, step) }()
-	}
-	s := sample{}
-	for m, result := range delays {
-		s[m] = quantile(<-result, 0.99)
-	}
-	return e.proxy.withMemory(t, s)
-}
-
-// timeUntil returns the sorted delays of step, in milliseconds. A step that is slow
-// counts once more for each that it has kept from starting, or a stall would be one sample.
-func timeUntil(end time.Time, l *load, step func() error) (delays []float64) {
-	for failed := false; !failed && time.Now().Before(end); time.Sleep(goodPause) {
-		start := time.Now()
-		failed = l.failed(step())
-		for took := time.Since(start); took > 0; took -= goodPause {
-			delays = append(delays, 1000*took.Seconds())
-		}
-	}
-	slices.Sort(delays)
-	return delays
-}
-
-func (n neighbour) visitOnce(ctx context.Context, e entrance) error {
-	conn, err := e.dial(ctx, "tcp", e.addressOf(n.broker))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	shrinkBuffers(conn)
-	n.visit(ctx, conn)
-	return nil
-}
-
-// shrinkBuffers keeps the kernel from holding whole frames in a peer's place.
-func shrinkBuffers(conn net.Conn) {
-	_ = conn.(*net.TCPConn).SetReadBuffer(64 * kiB)
-	_ = conn.(*net.TCPConn).SetWriteBuffer(64 * kiB)
 }

@@ -28,6 +28,8 @@ type proxy struct {
 	pid int
 	// admin is where it serves profiles, if they are wanted.
 	admin string
+	// traced tells that its system calls are counted.
+	traced bool
 }
 
 // cpu reads the process's CPU clock: the nanoseconds that all its threads have

@@ -14,18 +14,15 @@ import (
 	"culvert/test/harness"
 )
 
-// publish writes a group's tables into the page, and the chart with those of cost.
+// publish writes a group's table into the page, and its chart beside that.
 func publish(t *testing.T, g group, results []result) {
 	file := harness.Path("docs", "performance.md")
 	page, err := os.ReadFile(file)
 	harness.Check(t, err)
-	body := figures(results)
-	if g.name == "cost" {
-		var svg strings.Builder
-		harness.Check(t, chart.Execute(&svg, layOut(results)))
-		harness.Check(t, os.WriteFile(harness.Path("docs", "performance.svg"), []byte(svg.String()), 0o644))
-		body = "![What Culvert and HAProxy cost, as in the table below](performance.svg)\n\n" + body
-	}
+	var svg strings.Builder
+	harness.Check(t, chart.Execute(&svg, layOut(results)))
+	harness.Check(t, os.WriteFile(harness.Path("docs", "charts", g.name+".svg"), []byte(svg.String()), 0o644))
+	body := fmt.Sprintf("![The first figure of each row in the table below](charts/%s.svg)\n\n%s", g.name, figures(results))
 	text, err := fill(string(page), g.name, body)
 	harness.Check(t, err)
 	text, err = fill(text, "machine", machine(t))

@@ -25,6 +25,7 @@ const javaProxy = "Java proxy"
 type realPulsar struct {
 	// port is the first broker's, and the second has the next.
 	port      int
+	dir       string
 	entrances map[string]entrance
 }
 
@@ -54,12 +55,14 @@ func pulsarGroup() group {
 	}}
 }
 
-func (p *realPulsar) start(t *testing.T) {
+// startBrokers returns their URL, and a function that runs a further step of their script.
+func (p *realPulsar) startBrokers(t *testing.T) (url string, launch func(what string) string) {
 	if p.port, _ = strconv.Atoi(os.Getenv("PULSAR_PORT")); p.port == 0 {
 		p.port = harness.FreePorts(t, 32)
 	}
 	t.Setenv("PULSAR_PORT", strconv.Itoa(p.port))
 	script, dir := harness.Path("test", "brokers", "pulsar", "pulsar"), t.TempDir()
+	p.dir = dir
 
 	// The pipe also closes if this process dies without its cleanups.
 	watchdog := exec.Command("sh", "-c", `trap '' INT; cat; exec "$0" down "$1"`, script, dir)
@@ -72,16 +75,20 @@ func (p *realPulsar) start(t *testing.T) {
 	})
 
 	// The script has deadlines of its own, and its first run downloads Pulsar.
-	launch := func(what string) (url string) {
+	launch = func(what string) (url string) {
 		cmd := exec.Command(script, what, dir)
 		cmd.Stderr = os.Stderr
 		output, err := cmd.Output()
 		harness.Check(t, err)
 		return strings.TrimSpace(string(output))
 	}
-	url := launch("up")
+	return launch("up"), launch
+}
+
+func (p *realPulsar) start(t *testing.T) {
+	url, launch := p.startBrokers(t)
 	java := entrance{bootstrap: launch("proxy")}
-	pid, err := os.ReadFile(filepath.Join(dir, "proxy.pid"))
+	pid, err := os.ReadFile(filepath.Join(p.dir, "proxy.pid"))
 	harness.Check(t, err)
 	java.proxy.pid, err = strconv.Atoi(strings.TrimSpace(string(pid)))
 	harness.Check(t, err)

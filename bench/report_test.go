@@ -2,11 +2,14 @@ package main
 
 import (
 	"encoding/xml"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"culvert/test/harness"
 )
@@ -35,7 +38,7 @@ func TestTables(t *testing.T) {
 		{bar{metric: cpuPerGiB, baseline: "Peer", limit: 1, stretch: 0.7}, []float64{12}, []float64{10}, "| 1.20× | 1.00× | 0.70× | **missed by 20.0%** |"},
 		{bar{metric: throughput, baseline: "Peer", limit: 0.9, stretch: 1}, []float64{95}, []float64{100}, "| 0.95× | 0.90× | 1.00× | met |"},
 		{bar{metric: throughput, baseline: "Peer", limit: 0.9}, []float64{45}, []float64{100}, "| 0.45× | 0.90× | | **missed by 50.0%** |"},
-		{bar{metric: tailDelay, baseline: "Peer", difference: true, limit: 5}, []float64{1}, []float64{1.5}, "| -0.50 ms | +5.00 ms | | met |"},
+		{bar{metric: medianDelay, baseline: "Peer", difference: true, limit: 5}, []float64{1}, []float64{1.5}, "| -0.50 ms | +5.00 ms | | met |"},
 		{bar{metric: resident, limit: 75}, []float64{150}, nil, "| Culvert | 150 MiB | 75.0 MiB | | **missed by 100%** |"},
 	} {
 		r := measured(c.bar.metric, c.culvert, c.peer)
@@ -55,6 +58,13 @@ func TestUnits(t *testing.T) {
 	w.work = 50_000
 	if s := w.requests(); number(s[requestRate]) != "25000" || number(s[cpuPerRequest]) != "20.0" {
 		t.Errorf("requests: %v", s)
+	}
+}
+
+func TestOnlyCallsThatCopyCountTheirBytes(t *testing.T) {
+	trace := fmt.Sprintf(" NR %d = 100\n NR %[1]d = -11\n NR %d = 5000\nlost events\n", unix.SYS_RECVFROM, unix.SYS_SPLICE)
+	if got := countCalls(trace); got != (calls{count: 3, copiedBytes: 100}) {
+		t.Errorf("got %+v", got)
 	}
 }
 

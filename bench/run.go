@@ -57,7 +57,7 @@ func run(t *testing.T, groups []group) {
 		ran = true
 		var results []result
 		passed := t.Run(g.name, func(t *testing.T) { results = g.measure(t) })
-		if passed && options.write && len(g.rows) == whole && options.paths.String() == "" {
+		if passed && results != nil && options.write && len(g.rows) == whole && options.paths.String() == "" {
 			publish(t, g, results)
 		}
 	}

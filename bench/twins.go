@@ -5,15 +5,19 @@ import (
 	"bytes"
 	"net"
 	"sync"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"culvert/test/harness"
 )
 
-const neighbourID = "neighbour"
+const (
+	neighbourID = "neighbour"
+	// widePartitions make an answer to Metadata about 1 MB.
+	widePartitions = 25_000
+)
 
 // startTwins starts two embedded clusters behind one set of addresses. One serves
 // the neighbours, and the other everybody else. A cluster has a single thread, so
@@ -49,8 +53,7 @@ func handOut(listeners []net.Listener) kfake.Opt {
 	})
 }
 
-// sortArrivals goes by the client id in a connection's first request. A slow
-// broker takes 64 KiB a second on each of the neighbours' connections.
+// sortArrivals goes by the client id in a connection's first request.
 func sortArrivals(listener net.Listener, others, neighbours *door, slow bool) {
 	const idAt = 14
 	for {
@@ -66,12 +69,21 @@ func sortArrivals(listener net.Listener, others, neighbours *door, slow bool) {
 				others.admit(peeked)
 			case slow:
 				shrinkBuffers(conn)
-				neighbours.admit(slowConn{Conn: peeked, perSecond: 64 * kiB, read: new(atomic.Int64)})
+				neighbours.admit(slowConn{peeked})
 			default:
 				neighbours.admit(peeked)
 			}
 		}()
 	}
+}
+
+// slowConn reads at slowRate.
+type slowConn struct{ net.Conn }
+
+func (c slowConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p[:min(len(p), slowRate)])
+	time.Sleep(time.Duration(n) * time.Second / slowRate)
+	return n, err
 }
 
 type peekedConn struct {

@@ -209,6 +209,9 @@ func TestThoseWhoHoldMemoryAndThoseWhoWaitAreNamed(t *testing.T) {
 		if got := fmt.Sprint(s.status("").Listeners[0].Memory); got != "{20971620 [{hog 20971520} {light 100}] [late]}" {
 			t.Error(got)
 		}
+		if got := fmt.Sprint(p.MemoryUsers()); got != "[{ hog 20971520 0} { light 100 0} { late 0 1}]" {
+			t.Error("for the metrics:", got)
+		}
 		hog.Release()
 		synctest.Wait()
 		wantStatus(t, s, "hog fine []", "late fine []", "light fine []")

@@ -46,6 +46,9 @@ var (
 	rehearsal   = describe("culvert_rehearsal", "1 for a listener whose rules may inject faults.", "listener")
 	ruleHits    = describe("culvert_rule_hits_total", "Requests that a rule has denied or given a fault.", "listener", "rule")
 
+	memoryHeld    = describe("culvert_memory_client_bytes", "Bytes held by the few clients that hold most, or that wait.", "listener", "principal", "client_id")
+	memoryWaiters = describe("culvert_memory_client_waiting", "Their connections that wait for memory.", "listener", "principal", "client_id")
+
 	usageRequests    = describe("culvert_usage_requests_total", "Client requests finished.", "listener", "principal", "client_id", "topic")
 	usageErrors      = describe("culvert_usage_errors_total", "Client requests answered with an error that is not routine.", "listener", "principal", "client_id", "topic")
 	usageBytes       = describe("culvert_usage_bytes_total", "Bytes read from clients (in) and written to them (out).", "listener", "principal", "client_id", "direction")
@@ -95,6 +98,10 @@ func (s collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 		for _, stats := range w.Parts() {
 			out.requests(brokerRequests, stats, name, stats.API, stats.Broker)
+		}
+		for _, user := range w.MemoryUsers() {
+			out.gauge(memoryHeld, int(user.Bytes), name, user.Principal, user.ClientID)
+			out.gauge(memoryWaiters, user.Waiting, name, user.Principal, user.ClientID)
 		}
 		for _, usage := range w.Usage() {
 			out.usage(name, usage)

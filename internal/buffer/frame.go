@@ -82,7 +82,8 @@ func (f *Frame) Len() int {
 }
 
 // At returns the bytes from offset on that lie together in memory. The result
-// is empty only at the end of the frame.
+// is empty only at the end of the frame. Bytes that are in a pipe move into memory
+// for that. Under Reader.Skim it waits for them, and after an error makes some up.
 func (f *Frame) At(offset int) []byte {
 	if offset >= f.size && f.arrival != nil {
 		return f.arrival.await(f, offset)

@@ -27,7 +27,7 @@ func (r *Reader) RelayTo(w *Writer, passes func(start []byte) bool) {
 	r.Skim = func(f *Frame) {
 		f.At(PrefixBytes) // This brings in what came with the size.
 		if passes(f.At(0)) {
-			f.At(f.Len())
+			f.At(f.Len()) // This passes over all the rest.
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"syscall"
@@ -22,8 +23,9 @@ type arrival struct {
 	err    error
 }
 
-// nothing stands in for the bytes of a frame that could not be read.
-var nothing [64]byte
+// nothing stands in for the bytes of a frame that could not be read. In any
+// format it makes counts impossible or null, so a skim soon ends.
+var nothing = bytes.Repeat([]byte{0xff}, 64)
 
 // readSkimming reads the rest of f, which will have so many bytes, as r.Skim asks for it.
 func (r *Reader) readSkimming(ctx context.Context, f *Frame, size int) error {
@@ -60,36 +62,36 @@ func (a *arrival) await(f *Frame, offset int) []byte {
 }
 
 // skipTo extends f to so many bytes, through pipes as far as that pays.
-func (r *Reader) skipTo(ctx context.Context, f *Frame, bytes, size int) error {
-	err := r.readPaid(ctx, f, min(bytes, f.size+r.end-r.start), size)
+func (r *Reader) skipTo(ctx context.Context, f *Frame, to, size int) error {
+	err := r.readPaid(ctx, f, min(to, f.size+r.end-r.start), size)
 	if err == nil {
-		err = r.pipeTo(ctx, f, bytes, size)
+		err = r.pipeTo(ctx, f, to, size)
 	}
 	if err != nil {
 		return err
 	}
-	if f.size == bytes && f.lastPipe() != nil {
+	if f.size == to && f.lastPipe() != nil {
 		// What follows is probably the head of another such stretch, so the next read takes little.
 		r.dropChunk()
 		r.nextChunk = 0
 		return nil
 	}
-	if f.size+r.end-r.start <= bytes {
-		r.nextChunk = min(max(2*r.nextChunk, bytes-f.size), maxChunkBytes)
+	if f.size+r.end-r.start <= to {
+		r.nextChunk = min(max(2*r.nextChunk, to-f.size), maxChunkBytes)
 	}
-	return r.readPaid(ctx, f, bytes, size)
+	return r.readPaid(ctx, f, to, size)
 }
 
 // pipeTo extends f towards so many bytes, for as long as there are pipes that do well.
-func (r *Reader) pipeTo(ctx context.Context, f *Frame, bytes, size int) error {
-	for pipe := f.lastPipe(); f.size < bytes && !r.spliceRefused; pipe = nil {
-		if pipe == nil && bytes-f.size >= minPipedBytes {
+func (r *Reader) pipeTo(ctx context.Context, f *Frame, to, size int) error {
+	for pipe := f.lastPipe(); f.size < to && !r.spliceRefused; pipe = nil {
+		if pipe == nil && to-f.size >= minPipedBytes {
 			pipe = socket.NewPipe()
 		}
 		if pipe == nil {
 			return nil
 		}
-		err := r.fillPipe(ctx, f, pipe, bytes, size)
+		err := r.fillPipe(ctx, f, pipe, to, size)
 		held := pipe.Len()
 		if held == 0 {
 			pipe.Release()
@@ -107,12 +109,12 @@ func (r *Reader) pipeTo(ctx context.Context, f *Frame, bytes, size int) error {
 }
 
 // fillPipe extends f to so many bytes, or fails with ENOSPC once the pipe is full.
-func (r *Reader) fillPipe(ctx context.Context, f *Frame, pipe *socket.Pipe, bytes, size int) error {
-	for f.size < bytes {
+func (r *Reader) fillPipe(ctx context.Context, f *Frame, pipe *socket.Pipe, to, size int) error {
+	for f.size < to {
 		if err := r.pay(ctx, f, size); err != nil {
 			return err
 		}
-		n, err := r.await(true, func() (int, error) { return r.socket.splice(pipe, min(bytes, f.hold.Bytes())-f.size) })
+		n, err := r.await(true, func() (int, error) { return r.socket.splice(pipe, min(to, f.hold.Bytes())-f.size) })
 		if err != nil {
 			return err
 		}

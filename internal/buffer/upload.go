@@ -8,9 +8,13 @@ import (
 	"culvert/internal/memory"
 )
 
-const uploadLook = time.Second
+const (
+	uploadLook = time.Second
+	// uploadProgress asks for the same pace as memory.ProgressBytes does, in the shorter time.
+	uploadProgress = memory.ProgressBytes / int64(memory.Patience/memory.UploadPatience)
+)
 
-var errSlowUpload = fmt.Errorf("%w: less than %d KiB of its request came in %v", memory.ErrHoarding, memory.ProgressBytes>>10, memory.Patience)
+var errSlowUpload = fmt.Errorf("%w: less than %d KiB of its request came in %v", memory.ErrHoarding, uploadProgress>>10, memory.UploadPatience)
 
 // uploadWatch closes a client that trickles a large frame, or has vanished in
 // the middle of one, while others are starved of the memory that it holds.
@@ -52,9 +56,9 @@ func (w *uploadWatch) look() {
 	switch {
 	case w.ledger == nil:
 		return
-	case received-w.received >= memory.ProgressBytes, w.reader.Paused():
+	case received-w.received >= uploadProgress, w.reader.Paused():
 		w.received, w.since = received, time.Now()
-	case w.ledger.Hoards(time.Since(w.since)):
+	case time.Since(w.since) >= memory.UploadPatience && w.ledger.StarvesOthers():
 		w.err = errSlowUpload
 		Hangup(w.reader.conn)
 		return

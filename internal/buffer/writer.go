@@ -115,32 +115,36 @@ func (w *Writer) Flush() {
 	}
 
 	for more := true; more; {
-		n, finished, err := w.writeAtOnce()
-		if !finished {
-			go w.drain(n)
+		written, batched, err := w.writeAtOnce()
+		if written == 0 && err == nil {
+			go w.drain(batched)
 			return
 		}
-		more = w.advance(n, err)
+		more = w.advance(written, err)
 	}
 }
 
-// writeAtOnce writes some of the pieces without waiting. If it has not finished, n
-// counts the bytes that wait in an open batch.
-func (w *Writer) writeAtOnce() (n int, finished bool, err error) {
+// writeAtOnce writes as much of the pieces as needs no wait. Under TLS they may
+// stay behind in an open batch.
+func (w *Writer) writeAtOnce() (written, batched int, err error) {
 	if w.socket != nil {
-		n, err = w.socket.Write(w.pieces[w.next:], false)
-		return n, n > 0 || err != nil, err
+		written, err = w.socket.Write(w.pieces[w.next:], false)
+		return written, 0, err
 	}
 	begun := w.Pending() <= recordBytes && w.under.tryBegin()
 	if !begun {
-		return 0, false, nil
+		return 0, 0, nil
 	}
-	n, err = w.writeRecords(w.pieces[w.next:], recordBytes)
+	n, err := w.writeRecords(w.pieces[w.next:], recordBytes)
 	if err != nil {
 		w.under.abandon()
-		return n, true, err
+		return n, 0, err
 	}
-	return n, w.under.tryEnd(), nil
+	ended := w.under.tryEnd()
+	if ended {
+		return n, 0, nil
+	}
+	return 0, n, nil
 }
 
 // Close closes the connection, discards the queue and waits for a write in

@@ -11,7 +11,12 @@ import (
 func SameService(current, next Endpoint) bool {
 	// With no seed in common, the new ones may well be another cluster's.
 	sameCluster := slices.ContainsFunc(next.Seeds(), func(seed string) bool { return slices.Contains(current.Seeds(), seed) })
-	return sameCluster && reflect.DeepEqual(current.lasting(), next.lasting())
+	return sameCluster && keepsRedirects(current.Reach(), next.Reach()) && reflect.DeepEqual(current.lasting(), next.lasting())
+}
+
+// keepsRedirects allows for entries of --dial-map that are added, as for a new broker.
+func keepsRedirects(current, next *Dialing) bool {
+	return !slices.ContainsFunc(current.DialMap, func(r Redirect) bool { return !slices.Contains(next.DialMap, r) })
 }
 
 // Seeds implements Endpoint.
@@ -52,6 +57,7 @@ func (l *Listener) lasting() Listener {
 // the same subject shows only once it is loaded, so package server checks that.
 func (d *Dialing) lasting() Dialing {
 	c := *d
+	c.DialMap = nil
 	c.BrokerTLSCA, c.BrokerTLSCert, c.BrokerTLSKey, c.fromClient.stores = "", "", "", keyFiles{}
 	return c
 }

@@ -34,6 +34,9 @@ type login struct {
 	// relay is made as soon as the client may be pinned, since a task can pin it but cannot make one.
 	relay *relay.Relay
 
+	// tokenWatcher is nil until a client with a token has written without acks.
+	tokenWatcher *serial.Task
+
 	watcher  *serial.Task
 	deadline time.Time // It is zero once it is known that no login is due.
 	begun    bool      // The client has begun one, whether or not it had to.
@@ -48,8 +51,7 @@ func (s *session) openLogin() {
 	s.lock.Do(func() {
 		s.startLoginClock()
 		if s.login.gate.Shut() {
-			// Strangers must not be able to use up the budget; transport.LoginBytes bounds them.
-			s.reader.MaxBytes, s.reader.Ledger = min(s.reader.MaxBytes, transport.LoginBytes), nil
+			s.reader.MaxBytes, s.reader.Ledger = min(s.reader.MaxBytes, transport.LoginBytes), s.proxy.options.Budgets.NewStranger()
 		}
 	})
 }
@@ -75,6 +77,30 @@ func (s *session) watchLogin() {
 	default:
 		l.deadline = time.Time{}
 	}
+}
+
+// tokenMargin is how long before its token ends a client should have renewed it.
+const tokenMargin = 2 * time.Second
+
+var errTokenEnds = errors.New("its token is about to end, and without acks it would not learn of the records that then reach no broker")
+
+// watchToken has a client that writes without acks connect again, and so bring a new
+// token, if it does not renew the old one.
+func (s *session) watchToken() {
+	l := &s.login
+	if l.tokenWatcher != nil || l.gate.TokenEnd().Sub(s.lock.Now()) < tokenMargin {
+		return
+	}
+	l.tokenWatcher = s.lock.NewTask(serial.Watching, func() {
+		switch end := l.gate.TokenEnd(); {
+		case end.IsZero():
+		case end.Sub(s.lock.Now()) > tokenMargin:
+			l.tokenWatcher.RunAt(end.Add(-tokenMargin))
+		default:
+			s.leave(errTokenEnds, 0)
+		}
+	})
+	l.tokenWatcher.RunSoon()
 }
 
 // waitForBrokers runs f outside the lock, and does not count that time against the client's login.

@@ -118,7 +118,8 @@ func TestHoardersMakeWayAndAreNamed(t *testing.T) {
 				neighbours.Add(kind)
 			}
 			time.Sleep(time.Second)
-			s.within(memory.Patience+2*time.Second, "a round trip", func() { s.roundTrip(offsets{2: 0}, 2*largeBytes) })
+			patience := map[bool]time.Duration{true: memory.Patience, false: memory.UploadPatience}[kind == "leaves records unread"]
+			s.within(patience+2*time.Second, "a round trip", func() { s.roundTrip(offsets{2: 0}, 2*largeBytes) })
 			time.Sleep(memory.Patience + 2*time.Second)
 			if lines := s.logged(memory.ErrHoarding.Error()); len(lines) == 0 || !strings.Contains(lines[0], kafkatest.ClientIP) {
 				s.Errorf("logged %q", lines)

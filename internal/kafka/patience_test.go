@@ -156,6 +156,55 @@ func TestAClusterThatStandsStillFailsNoHeldWrite(t *testing.T) {
 	})
 }
 
+func TestAStandstillCostsNoAcknowledgementThatIsAlreadyIn(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Brokers[0].Stop()
+		s.client.Send(s.topic.Write("held", 0), s.topic.Write("stored", 1))
+		time.Sleep(time.Second)
+		s.Brokers[1].Stop()
+		s.Brokers[2].Stop()
+		s.within(29*time.Second, "the answers", func() {
+			s.wantCodes(s.client.Receive(), codes{0: notLeader})
+			s.wantOK(s.client.Receive(), 1)
+		})
+	})
+}
+
+// KafkaJS retries on the same connection after its timeout.
+func TestRecordsForADeadBrokerDoNotOutwaitTheirClient(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.wantOK(s.client.Do(s.topic.Write("a", 0)), 0)
+		s.Brokers[0].Stop()
+		time.Sleep(time.Second)
+		s.within(29700*time.Millisecond, "the answer", func() {
+			s.wantCodes(s.client.Do(s.topic.Write("given up", 0)), codes{0: notLeader})
+		})
+		s.Brokers[0].Start()
+		time.Sleep(time.Minute)
+		s.wantStored(0, "a")
+	})
+}
+
+func TestABatchInFlightLeavesNoHeldRecordBehindAClientThatLeftUnseen(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		for _, b := range s.Brokers {
+			b.Endpoint().Freeze()
+			time.AfterFunc(40*time.Second, b.Endpoint().Restore)
+		}
+		s.client.Send(s.topic.Write("in flight", 1))
+		time.Sleep(10 * time.Second)
+		for _, value := range numbers(300) {
+			s.client.Send(s.topic.Write(value, 0))
+		}
+		time.Sleep(20 * time.Second)
+		s.client.Close()
+		time.Sleep(time.Minute)
+		s.wantStored(0)
+	})
+}
+
 func TestAClientThatGivesUpOnMetadataUnseenLeavesNoRecordBehind(t *testing.T) {
 	eachView(t, func(s *stage) {
 		s.warm()

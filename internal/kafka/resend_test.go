@@ -68,6 +68,31 @@ func TestOnlyTheIdempotentBatchesOfARequestAreResent(t *testing.T) {
 	})
 }
 
+// After an error KafkaJS would repeat the other brokers' batches too.
+func TestOnlyKafkaJSHasOneBatchOfSeveralResent(t *testing.T) {
+	js := kafkatest.KafkaJSBatch("a")
+	for name, c := range map[string]struct {
+		version int16
+		batches kafkatest.Batches
+		want    codes
+	}{
+		"several":         {7, kafkatest.Batches{0: js, 1: js}, codes{0: 0, 1: 0}},
+		"only one":        {7, kafkatest.Batches{0: js}, codes{0: timedOut}},
+		"a newer version": {8, kafkatest.Batches{0: js, 1: js}, codes{0: timedOut, 1: 0}},
+		"another library": {7, kafkatest.Batches{0: kafkatest.Batch("a"), 1: kafkatest.Batch("a")}, codes{0: timedOut, 1: 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(s *stage) {
+				s.Brokers[0].Intercept(kmsg.Produce, kafkatest.Once(kafkatest.LoseRequest))
+				s.wantCodes(s.client.Do(kafkatest.V(c.version, s.topic.Produce(c.batches))), c.want)
+				if sent := len(s.Brokers[1].Calls(kmsg.Produce)); sent != len(c.batches)-1 {
+					s.Errorf("the other broker got %d requests", sent)
+				}
+			})
+		})
+	}
+}
+
 func TestAPlainWriteThatNeverLeftWholeIsResent(t *testing.T) {
 	play(t, func(s *stage) {
 		s.warm()
@@ -89,7 +114,6 @@ func TestAWriteThatMayBeStoredNeverEndsInNotLeader(t *testing.T) {
 		"the topic is gone": func(s *stage) { _ = s.Fake.DeleteTopic(s.topic.Name) },
 	}, func(t *testing.T, then func(*stage)) {
 		play(t, func(s *stage) {
-			s.warm() // A connection that serves one broker alone would wait on.
 			s.Intercept(kmsg.Produce, kafkatest.Once(func(call *call) kmsg.Response {
 				call.Execute()
 				then(s)

@@ -51,6 +51,9 @@ func (s *session) handle(frame *buffer.Frame) error {
 	if err == nil {
 		err = s.senderOf(r).Start(r)
 	}
+	if err == nil && !r.WantsAnswer() {
+		s.watchToken()
+	}
 	s.enqueue(r, err)
 	if err != nil && r.Descriptor.Service != api.Login {
 		return badInput{fmt.Errorf("%v: %w", r.API, err)}

@@ -13,7 +13,11 @@ import (
 // while others are starved of it.
 const Patience = 15 * time.Second
 
-// ProgressBytes is the least that counts as progress, in either direction.
+// UploadPatience takes its place in the middle of a frame. An application may be
+// busy before it reads its answers, but no client pauses inside what it sends.
+const UploadPatience = 3 * time.Second
+
+// ProgressBytes is the least that counts as progress within Patience.
 const ProgressBytes = 64 << 10
 
 // ErrHoarding is the reason for closing a client of which Ledger.Hoards is true.
@@ -32,6 +36,9 @@ func (b *Budgets) NewAccount() *Account {
 		Responses: Ledger{budget: &b.Responses, share: b.Responses.share()},
 	}
 }
+
+// NewStranger returns the ledger for a client's requests until it has logged in.
+func (b *Budgets) NewStranger() *Ledger { return &Ledger{budget: &b.Logins, share: b.Logins.share()} }
 
 // Ledger is one direction of an Account. A nil Ledger grants everything and
 // counts nothing.
@@ -79,11 +86,13 @@ func (l *Ledger) Exhausted() bool {
 	return l != nil && (l.Waiting() || l.overdraft.Load() > 0 || l.need(1) > l.budget.free())
 }
 
-// Hoards reports whether a client that has made no progress for so long must be
-// closed, because it holds more than its share while another is starved.
+// Hoards reports whether a client that has made no progress for so long must be closed.
 func (l *Ledger) Hoards(stuckFor time.Duration) bool {
-	return stuckFor >= Patience && l.Borrows() && l.budget.starving.Load()
+	return stuckFor >= Patience && l.StarvesOthers()
 }
+
+// StarvesOthers reports whether the ledger holds more than its share while another is starved.
+func (l *Ledger) StarvesOthers() bool { return l.Borrows() && l.budget.starving.Load() }
 
 // HasRoom reports whether h may grow by so many bytes without waiting.
 func (l *Ledger) HasRoom(h *Hold, bytes int) bool {

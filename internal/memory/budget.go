@@ -45,13 +45,15 @@ const (
 	minJoined = 64 << 20
 )
 
-// Budgets are the two budgets of a process. They are separate so that requests
+// Budgets are the budgets of a process. They are separate so that requests
 // never wait for memory that only their own responses could free.
 type Budgets struct {
 	Requests, Responses Budget
+	// Logins is for clients that have yet to log in, so that strangers cannot use up the others.
+	Logins Budget
 }
 
-// NewBudgets gives each direction half of so many bytes.
+// NewBudgets gives each direction half of so many bytes, and logins a sixteenth on top.
 func NewBudgets(bytes int64) *Budgets {
 	b := new(Budgets)
 	b.Resize(cmp.Or(bytes, DefaultBytes))
@@ -64,6 +66,7 @@ func (b *Budgets) Resize(bytes int64) {
 	for _, budget := range []*Budget{&b.Requests, &b.Responses} {
 		budget.update(func() { budget.limit.Store(bytes / 2) })
 	}
+	b.Logins.update(func() { b.Logins.limit.Store(bytes / 16) })
 }
 
 // Limit returns the bytes that accounts may borrow, in both directions.
@@ -71,7 +74,7 @@ func (b *Budgets) Limit() int64 { return b.Requests.Limit() + b.Responses.Limit(
 
 // Used returns the bytes that all accounts hold, in both directions. No account
 // ever holds less than nothing, so zero means that each of them is at zero.
-func (b *Budgets) Used() int64 { return b.Requests.Used() + b.Responses.Used() }
+func (b *Budgets) Used() int64 { return b.Requests.Used() + b.Responses.Used() + b.Logins.Used() }
 
 // Budget is the memory of one direction.
 type Budget struct {

@@ -50,9 +50,8 @@ func (s *session) newLink(first []byte) *link.Link {
 	if intercept := s.options.Intercept; intercept != nil {
 		s.peer.Conn, first = intercept(s.ctx, &rewound{s.socket, io.MultiReader(bytes.NewReader(first), s.socket)}, s.observed), nil
 	}
-	// A client draws on the budget only once it has logged in, and transport.LoginBytes bounds it until then.
-	// One that takes nothing for two of the longest intervals is closed, even if it goes on sending.
-	client := link.New(s.peer.Conn, nil, s.observed, 2*s.longestInterval())
+	// A client that takes nothing for two of the longest intervals is closed, even if it goes on sending.
+	client := link.New(s.peer.Conn, s.options.Budgets.NewStranger(), s.observed, 2*s.longestInterval())
 	if first != nil {
 		client.Unread(first)
 	}

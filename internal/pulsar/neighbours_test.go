@@ -93,7 +93,7 @@ func TestClientsLostInMidFrameMakeWayForALargeMessage(t *testing.T) {
 		}
 		client := p.connect(data("c", 0))
 		client.SendRaw(large)
-		r.takes(0, 3*(memory.Patience+time.Second), func() { r.granted(client.First(wire.SendReceipt)) })
+		r.takes(0, 3*(memory.UploadPatience+time.Second), func() { r.granted(client.First(wire.SendReceipt)) })
 		if !strings.Contains(p.logged(), "holds memory that others wait for") {
 			r.Error("the log names nobody")
 		}

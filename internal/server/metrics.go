@@ -58,7 +58,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	send(reloadFailed, gauge, history.lastFailed)
 	send(acceptWait, counter, c.pacer.Waited().Seconds())
 
-	for direction, budget := range map[string]*memory.Budget{"requests": &c.budgets.Requests, "responses": &c.budgets.Responses} {
+	for direction, budget := range map[string]*memory.Budget{"requests": &c.budgets.Requests, "responses": &c.budgets.Responses, "logins": &c.budgets.Logins} {
 		send(memoryUsed, gauge, float64(budget.Used()), direction)
 		send(memoryLimit, gauge, float64(budget.Limit()), direction)
 		send(memoryWaiting, gauge, float64(budget.Waiting()), direction)

@@ -101,7 +101,8 @@ func TestAReloadKeepsTheServiceUnlessAChangeConcernsItsClients(t *testing.T) {
 		{"", "broker-tls-ca: $CA1", false},
 		{"broker-tls-cert: $CERT1", "broker-tls-cert: $CERT2", true},
 		{"broker-tls-cert: $CERT1", "broker-tls-cert: $OTHER", false},
-		{"", "dial-map: $A=$B", false},
+		{"", "dial-map: new=$B", true},
+		{"dial-map: old=$A", "dial-map: old=$B", false},
 	} {
 		for _, protocol := range []string{"kafka", "pulsar"} {
 			t.Run(protocol+" "+change.from+" to "+change.to, func(t *testing.T) {

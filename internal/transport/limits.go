@@ -8,8 +8,8 @@ import (
 )
 
 // A client gets LoginBytes for a login, and a Kafka client LoginTime, which is as long
-// as it would wait for a broker. Until then it is a stranger, whose frames are not
-// charged to the memory budget, so that strangers cannot use it up.
+// as it would wait for a broker. Until then it is a stranger, whose frames have a
+// budget of their own.
 const (
 	LoginTime  = 30 * time.Second
 	LoginBytes = 512 << 10

@@ -1,8 +1,11 @@
 package clients
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"maps"
+	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -43,6 +46,19 @@ func newLedger(kafka *harness.Kafka, topic string, writers []Writer) *Ledger {
 func parseWrite(value string) (w Write, err error) {
 	_, err = fmt.Sscan(value, &w.Writer, &w.Sequence, &w.SentMillis)
 	return w, err
+}
+
+// follow starts a program, and enters what it prints.
+func (l *Ledger) follow(t testing.TB, cmd *exec.Cmd, args []string) {
+	output, input := io.Pipe()
+	t.Cleanup(func() { _ = input.Close() })
+	cmd.Args, cmd.Stdout = append(cmd.Args, args...), input
+	go func() {
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			l.enter(lines.Text())
+		}
+	}()
+	harness.Start(t, cmd)
 }
 
 // enter takes a line that a writer has printed.

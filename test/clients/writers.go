@@ -1,10 +1,8 @@
 package clients
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os/exec"
 	"strings"
@@ -90,17 +88,7 @@ func StartWriters(t testing.TB, kafka *harness.Kafka, topic string, interval tim
 		}
 	}
 	for library, own := range args {
-		cmd := writerPrograms[library](t)
-		cmd.Args = append(append(cmd.Args, topic, fmt.Sprint(WriterPartitions), fmt.Sprint(interval.Milliseconds())), own...)
-		output, input := io.Pipe()
-		t.Cleanup(func() { _ = input.Close() })
-		cmd.Stdout = input
-		go func() {
-			for lines := bufio.NewScanner(output); lines.Scan(); {
-				ledger.enter(lines.Text())
-			}
-		}()
-		harness.Start(t, cmd)
+		ledger.follow(t, writerPrograms[library](t), append([]string{topic, fmt.Sprint(WriterPartitions), fmt.Sprint(interval.Milliseconds())}, own...))
 	}
 	return ledger
 }

@@ -73,6 +73,14 @@ func (g *Gate) Mechanism() string {
 	return ""
 }
 
+// TokenEnd returns when the client's token can open no further lane, or zero if that is not known.
+func (g *Gate) TokenEnd() time.Time {
+	if s := g.session.Load(); s != nil {
+		return s.tokenEnd
+	}
+	return time.Time{}
+}
+
 // Admit judges a request that is no part of a login.
 func (g *Gate) Admit(api wire.API) error {
 	switch s := g.session.Load(); {

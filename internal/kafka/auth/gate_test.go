@@ -186,6 +186,25 @@ func TestHalfAMebibyteToLogIn(t *testing.T) {
 	})
 }
 
+func TestStrangersShareASmallBudget(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		p := s.proxy(auth.Options{})
+		upload := append([]byte{0, 7, 0, 0}, make([]byte, 400<<10)...)
+		for range 200 {
+			go p.Connect().Conn.Write(upload) //nolint:errcheck // It is meant to get stuck.
+		}
+		time.Sleep(time.Second)
+		if budgets := p.Options.Budgets; budgets.Logins.Used() > budgets.Limit()/8 || budgets.Logins.Waiting() == 0 {
+			t.Errorf("they hold %d bytes, and %d wait", budgets.Logins.Used(), budgets.Logins.Waiting())
+		}
+		began := time.Now()
+		s.write(s.connect(p, as(auth.Plain, "bob")))
+		if took := time.Since(began); took > 0 {
+			t.Errorf("a member took %v", took)
+		}
+	})
+}
+
 func TestMechanismsThatCannotPass(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		p := s.proxy(auth.Options{})

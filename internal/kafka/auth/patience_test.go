@@ -67,3 +67,16 @@ func TestAClientIsAskedForANewTokenBeforeItsOldOneEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestAClientThatWritesWithoutAcksIsSentForANewTokenInTime(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		c := s.proxy(auth.Options{}).Connect()
+		s.login(c, tokens("alice", time.Minute))
+		write := s.topic.Write("a", 0)
+		write.Acks = 0
+		c.Send(write)
+		if c.ClosedWithin(55*time.Second) || !c.ClosedWithin(4*time.Second) {
+			t.Error("want a close shortly before the token ends")
+		}
+	})
+}

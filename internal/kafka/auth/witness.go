@@ -27,7 +27,12 @@ func (l *Logins) witnesses(client Client, mechanism string) []*topology.Broker {
 		return []*topology.Broker{meant}
 	}
 	if mechanism != GSSAPI {
-		return brokers.Candidates(rand.Uint32())
+		// The witness may stay as a lane, so it had best be at the broker that will be needed.
+		all := brokers.Candidates(rand.Uint32())
+		if i := slices.IndexFunc(all, func(b *topology.Broker) bool { return b.Listed() && b.ID == client.Meant }); i > 0 {
+			all[0], all[i] = all[i], all[0]
+		}
+		return all
 	}
 	// A ticket is for one broker, so a client that tries again must get to each.
 	all := brokers.Candidates(0)

@@ -21,6 +21,9 @@ const (
 // Batch returns a record batch that is not idempotent.
 func Batch(values ...string) []byte { return encodeBatch(-1, -1, -1, values) }
 
+// KafkaJSBatch is Batch with the epoch by which that library gives itself away.
+func KafkaJSBatch(values ...string) []byte { return encodeBatch(-1, 0, 0, values) }
+
 // Producer numbers the batches of an idempotent producer. The brokers accept any ID.
 type Producer struct {
 	ID        int64

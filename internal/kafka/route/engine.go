@@ -23,7 +23,7 @@ import (
 )
 
 // tidyEvery is how often the chains that have emptied are dropped.
-const tidyEvery = 3 * time.Second
+const tidyEvery = 30 * time.Second
 
 // Config is what every sender of one client works with.
 type Config struct {
@@ -62,8 +62,6 @@ type Engine struct {
 	ahead    ahead
 	overdue  []int32 // These brokers have been down for longer than the client waits.
 	lateness lateness
-	// standstill is when a call last waited while no broker answered.
-	standstill time.Time
 	// clientLeft is set once the client has disconnected. From then on only
 	// records, and the lookups for them, are tried again.
 	clientLeft bool
@@ -113,6 +111,9 @@ type call struct {
 	racers   []*part // These are its parts that another broker could answer too.
 	failed   []*item // These count in their chain's failing.
 	surfaced bool    // A failure of ours has been reported.
+	// outlasted is when its client last proved to wait beyond its timeout while no
+	// broker answered. Those that come back get that time anew.
+	outlasted time.Time
 }
 
 // Start sends the parts of a request that can leave now.

@@ -62,7 +62,7 @@ func (e *Engine) failsEarly(it *item, at Location) bool {
 	case at.Broker == nil:
 		// The client must learn that there is no leader, and then holds its records itself.
 		return !it.HasRecords() || e.Topology.Snapshot().Ready()
-	case slices.Contains(e.overdue, at.Broker.ID) && e.Topology.Snapshot().Ready():
+	case slices.Contains(e.overdue, at.Broker.ID) && e.holdsUpOthers():
 		return true // What was sent behind the request that ran out of time is nearly as old.
 	case it.isHarmless() && e.holdsUpOthers():
 		return true
@@ -97,48 +97,50 @@ func (e *Engine) review() {
 		e.reviewer.RunAt(due)
 		return
 	}
-	if !e.Topology.Snapshot().Ready() {
-		e.standstill = e.now()
-	}
+	before := len(e.calls)
 	for _, c := range slices.Clone(e.calls) {
 		if c.open > 0 {
 			e.reviewNeeds(c)
 			e.reviewDeadline(c)
 		}
 	}
-	e.closeBeforeClient()
+	if len(e.calls) == before { // Otherwise the answers that have just become due leave first.
+		e.closeBeforeClient()
+	}
 	e.reviewer.RunAt(e.now().Add(reviewEvery))
 }
 
 var errHeldInVain = errors.New("its records have waited for a broker that is down for as long as it would")
 
-// closeBeforeClient ends a connection whose client is about to give up on it
-// unseen. Its held records would otherwise be delivered beside their retry.
-// Errors in place of the close would make it retry some while it sends others.
+// closeBeforeClient ends a connection with held records whose client is about to give
+// up on it unseen. They would otherwise be delivered beside their retry. Errors in place
+// of the close would not reach the requests that are still to be read.
 func (e *Engine) closeBeforeClient() {
 	if e.clientLeft || !e.connection.Unwatched() {
 		return
 	}
 	var deadline time.Time
-	held := false
+	held, early := false, lastMoment
 	for _, c := range e.calls {
 		if c.own || c.outline.Unanswered {
 			continue
 		}
-		if deadline.IsZero() {
-			deadline = c.request.Arrived.Add(c.timeout() - lastMoment)
+		if due := c.request.Arrived.Add(c.timeout()); deadline.IsZero() || due.Before(deadline) {
+			deadline = due
 		}
 		for i := range c.items {
 			it := &c.items[i]
 			if it.state == flying && it.Effect == api.PlainBatch {
-				return // The close would make the client repeat a batch that may be stored.
+				early = 0 // The close makes the client repeat a batch that may be stored.
 			}
 			held = held || e.isHeld(it)
 		}
 	}
-	if held && e.now().Before(deadline) {
+	switch deadline = deadline.Add(-early); {
+	case !held:
+	case e.now().Before(deadline):
 		e.reviewer.RunAt(deadline)
-	} else if held {
+	default:
 		e.connection.Close(errHeldInVain)
 		e.ClientLeft()
 	}
@@ -189,34 +191,42 @@ func (e *Engine) isExpendable(it *item, at Location) bool {
 	return at.Outcome == Refused
 }
 
-// isHeld reports whether an item is records that wait unsent for a broker that is down.
+// isHeld reports whether an item is records that wait unsent, and have no broker that is up.
 func (e *Engine) isHeld(it *item) bool {
 	return it.state == waiting && it.HasRecords() && !e.Topology.Snapshot().Usable(it.broker)
 }
 
-// reviewDeadline answers a call just before its client would drop the
-// connection over it, if that would cost the answers of other brokers.
+// isDead tells a broker that is down, and not merely silent.
+func (e *Engine) isDead(id int32) bool {
+	b := e.Topology.Snapshot().Broker(id)
+	return b != nil && b.Health.Down() && b.Health != topology.Silent
+}
+
+// reviewDeadline answers a call just before its client would drop the connection over
+// it, if that would cost the answers of other brokers. It also does so for records whose
+// broker is dead, over which a direct client would not have had a timeout at all.
 func (e *Engine) reviewDeadline(c *call) {
-	since, harmless, held := c.request.Arrived, true, true
+	since, harmless, held, dead := c.request.Arrived, true, true, false
 	for i := range c.items {
 		it := &c.items[i]
 		harmless = harmless && (it.state == done || it.isHarmless())
 		held = held && (it.state == done || e.isHeld(it))
+		dead = dead || e.isHeld(it) && e.isDead(it.broker)
 		if it.state == flying && it.part.lane.MutedUntil().After(since) {
 			since = it.part.lane.MutedUntil()
 		}
 	}
 	timeout := c.timeout()
+	if !e.Topology.Snapshot().Ready() && e.now().Sub(since) > timeout {
+		c.outlasted = e.now()
+	}
 	deadline := since.Add(timeout + lastResort)
 	switch {
 	case c.own || c.outline.Unanswered:
 	case e.clientLeft:
 		deadline = since.Add(timeout)
-	case held && e.holdsUpOthers(), e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
-		deadline = since.Add(timeout - lastMoment)
-		if deadline.Before(e.standstill) { // The client has outlasted that, so the brokers get its time anew.
-			deadline = e.standstill.Add(timeout - lastMoment)
-		}
+	case held && (e.holdsUpOthers() || dead && !e.connection.Unwatched()), e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
+		deadline = cmp.Or(c.outlasted, since).Add(timeout - lastMoment)
 	}
 	if e.now().Before(deadline) {
 		e.reviewer.RunAt(deadline)

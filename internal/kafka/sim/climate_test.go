@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/kafkatest"
@@ -27,7 +28,7 @@ func (w *world) troubles() (actors []func(*rand.Rand)) {
 	switch w.climate {
 	case lying:
 		w.cluster.Brokers[1].FreezeMetadata(w.topic) // This one never mends.
-		return []func(*rand.Rand){w.moveRoles, w.estrange}
+		return []func(*rand.Rand){w.moveRoles, w.estrange, w.sendBack}
 	case crowded:
 		w.proxy.Options.Budgets.Resize(crowdedBudget)
 		neighbours := w.proxy.Neighbours(256 << 10)
@@ -59,6 +60,21 @@ func (w *world) estrange(random *rand.Rand) {
 		time.Sleep(length)
 		stopWatching()
 		leave()
+	})
+}
+
+// sendBack has the last broker answer one Metadata with REBOOTSTRAP_REQUIRED.
+func (w *world) sendBack(random *rand.Rand) {
+	b := w.cluster.Brokers[2]
+	w.every(20*time.Second, random, func() {
+		w.note("%v sends Culvert back to its seeds", b)
+		defer b.Intercept(kmsg.Metadata, kafkatest.Once(func(call *kafkatest.Call) kmsg.Response {
+			if call.Request.GetVersion() < 13 {
+				return call.Execute()
+			}
+			return &kmsg.MetadataResponse{Version: call.Request.GetVersion(), ErrorCode: kerr.RebootstrapRequired.Code}
+		}))()
+		time.Sleep(2 * time.Second)
 	})
 }
 

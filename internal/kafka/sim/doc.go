@@ -1,12 +1,12 @@
 // Package sim tests Culvert by simulation. Pipelining clients that never retry
-// write, commit and read through it in virtual time, in one of three climates:
+// write, commit and read through it in virtual time, with real ids or one id, in one of three climates:
 //
 //   - stormy: connections are cut and stalled at any byte, and brokers hang,
 //     restart, close idle connections and hand over what they lead;
 //   - slow: brokers and connections only pause, and descriptors run out, so
 //     nothing may fail that a direct client would have waited for;
-//   - lying: leaders move while one broker serves old metadata, and another is
-//     at times a stranger.
+//   - lying: leaders move while one broker serves old metadata, another is at times
+//     a stranger, and the third sends Culvert back to its seeds.
 //
 // What the clients were told is checked against what the brokers hold. Once the
 // faults stop, every client must be served again within 40 s.

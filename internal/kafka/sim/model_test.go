@@ -92,7 +92,7 @@ func (m *model) checkEnd(partition int32, offset int64, before time.Time, where 
 	}
 }
 
-// checkLog judges one partition. Only acknowledged records have to be in
+// checkLog judges one partition. Only records that their client takes for stored have to be in
 // order: closing a connection does not recall what a broker has yet to read.
 func (m *model) checkLog(partition int32, log []string) {
 	offsets, latest := map[string]int64{}, map[int]*write{}
@@ -108,7 +108,7 @@ func (m *model) checkLog(partition int32, log []string) {
 			m.violate("invented: partition %d holds %s", partition, value)
 		case w.verdict == refused && !w.deposed:
 			m.violate("denied: %s is stored, but got code %d", value, w.code)
-		case w.verdict == acknowledged:
+		case w.verdict == acknowledged || w.unwarned:
 			if before := latest[w.client]; before != nil && before.serial > w.serial {
 				m.violate("reordered: %s is stored after %s", value, before.value())
 			}

@@ -32,6 +32,7 @@ type world struct {
 	model      *model
 	climate    climate
 	latency    time.Duration
+	realIDs    bool // The writers name a library that is shown them.
 	start, end time.Time
 
 	depose    atomic.Pointer[kafkatest.Broker] // the next leader to be deposed hands over to this one
@@ -57,7 +58,7 @@ func simulate(t *testing.T, seed uint64, climate climate, options kafka.Options)
 		if climate != slow { // There, the limit would close the connections that pause.
 			c.SetIdleLimit(pick(root, time.Second, 2*time.Second, 5*time.Second))
 		}
-		options.Dial = w.dial
+		options.Dial, w.realIDs = w.dial, seed/4%2 == 1
 		c.Intercept(kmsg.Produce, w.deposeLeader)
 		c.Intercept(kmsg.OffsetCommit, w.recordCommit)
 		for _, b := range c.Brokers {

@@ -57,8 +57,15 @@ type exchange struct {
 	sent    time.Time
 }
 
+func (w *writer) connect() *connection {
+	if w.realIDs {
+		return &connection{Client: w.proxy.ConnectJava()}
+	}
+	return &connection{Client: w.proxy.Connect()}
+}
+
 func (w *writer) run() {
-	for w.conn = (&connection{Client: w.proxy.Connect()}); time.Now().Before(w.end) && !w.left(); {
+	for w.conn = w.connect(); time.Now().Before(w.end) && !w.left(); {
 		w.pipeline()
 		if w.conn.closed.Load() {
 			w.reconnect()
@@ -71,7 +78,7 @@ func (w *writer) reconnect() {
 	if !w.left() && !w.conn.timedOut.Load() && (w.climate == slow || !w.conn.excused.Load()) {
 		w.model.violate("disconnected: client %d", w.id)
 	}
-	w.conn, w.producer = &connection{Client: w.proxy.Connect()}, nil
+	w.conn, w.producer = w.connect(), nil
 }
 
 // wantServed checks that all is well again. A client that has just been told to

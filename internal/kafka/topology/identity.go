@@ -46,6 +46,8 @@ func (t *Topology) admitCluster(s *Snapshot, from int32, id string) error {
 	return nil
 }
 
+// standsForCluster holds for a while after a broker has left the list, since one
+// broker's word can take all of them off it.
 func (b *Broker) standsForCluster() bool {
-	return b.Listed() && (!b.Health.Down() || b.Health == Silent && time.Since(b.Since) < goneAfter)
+	return (b.Listed() || time.Since(b.unlisted) < foreignFor) && (!b.Health.Down() || b.Health == Silent && time.Since(b.Since) < goneAfter)
 }

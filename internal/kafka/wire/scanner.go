@@ -39,7 +39,8 @@ func (s *scanner) fail() { s.bad, s.offset, s.window = true, s.frame.Len(), nil 
 
 func (s *scanner) left() int { return s.frame.Len() - s.offset }
 
-// skip passes over n bytes without touching them.
+// skip passes over n bytes without touching them. In a frame that is being skimmed,
+// that is what leaves them in the kernel.
 func (s *scanner) skip(n int) Span {
 	if n < 0 || n > s.left() {
 		s.fail()

@@ -8,6 +8,8 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  # An instance keeps the order of a producer that is not idempotent across the connections that it sees.
+  sessionAffinity: ClientIP
   {{- with .Values.service.loadBalancerSourceRanges }}
   loadBalancerSourceRanges: {{ toJson . }}
   {{- end }}
