@@ -160,6 +160,7 @@ func TestAStandstillCostsNoAcknowledgementThatIsAlreadyIn(t *testing.T) {
 	play(t, func(s *stage) {
 		s.warm()
 		s.Brokers[0].Stop()
+		time.Sleep(time.Second)
 		s.client.Send(s.topic.Write("held", 0), s.topic.Write("stored", 1))
 		time.Sleep(time.Second)
 		s.Brokers[1].Stop()
