@@ -23,6 +23,7 @@ func TestOnRealKafka(t *testing.T) {
 	}
 	kafka := harness.StartKafka(t, harness.KafkaOptions{})
 	t.Run("Deny", func(t *testing.T) { testDeny(t, kafka) })
+	t.Run("Limits", func(t *testing.T) { testLimits(t, kafka) })
 	t.Run("Faults", func(t *testing.T) { testFaults(t, kafka) })
 	t.Run("Lessons", func(t *testing.T) {
 		for _, topic := range []string{"orders", "payments"} {
