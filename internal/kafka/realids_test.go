@@ -108,6 +108,23 @@ func TestADrainClosesAClientsConnectionsOneAtATime(t *testing.T) {
 	})
 }
 
+// librdkafka drops its connection to a fenced broker, and repeats what was in flight.
+func TestHeldWritesGoBackToAClientThatForsakesTheirBroker(t *testing.T) {
+	play(t, func(s *stage) {
+		client := s.proxy.ConnectAs("librdkafka", "2.16.0")
+		s.wantOK(client.Do(s.topic.Write("a", 0)), 0)
+		s.Brokers[0].Stop()
+		time.Sleep(time.Second)
+		client.Send(s.topic.Write("b", 0), s.topic.Write("c", 0))
+		time.Sleep(9 * time.Second)
+		s.topic.Move(0, s.Brokers[1])
+		s.wantCodes(client.Receive(), codes{0: notLeader})
+		s.wantCodes(client.Receive(), codes{0: notLeader})
+		s.wantOK(client.Do(s.topic.Write("b", 0)), 0)
+		s.wantStored(0, "a", "b")
+	})
+}
+
 func TestAnIdempotentProducerIsToldOfAMoveOnce(t *testing.T) {
 	each(t, map[string]bool{"the old leader refuses": false, "Culvert knows already": true}, func(t *testing.T, known bool) {
 		play(t, func(s *stage) {

@@ -23,7 +23,10 @@ type Library struct {
 	// Patient is set if it waits at least twice as long for the answer to a
 	// Produce as the timeout that it gives the broker.
 	Patient bool
-	NoNews  NoNews
+	// Forsakes is set if it closes its connection to a broker that has left the
+	// cluster's list, and sends again what was in flight there.
+	Forsakes bool
+	NoNews   NoNews
 }
 
 // NoNews is how a Fetch answer tells a library that a partition's leader has
@@ -46,19 +49,20 @@ type family struct {
 	name    string
 	matches *regexp.Regexp // It is tried on the name and the version, joined by a space.
 	// since is the first version that tells ids apart. Nil means that none does.
-	since   []int
-	patient bool
-	noNews  NoNews
+	since    []int
+	patient  bool
+	forsakes bool
+	noNews   NoNews
 }
 
 var families = []family{
 	{name: "Java", matches: regexp.MustCompile(`^apache-kafka-java `), since: []int{}},
 	// Earlier versions name themselves on only one of their connections to a broker.
-	{name: "franz-go", matches: regexp.MustCompile(`^kgo `), since: []int{1, 21}, patient: true},
+	{name: "franz-go", matches: regexp.MustCompile(`^kgo `), since: []int{1, 21}, patient: true, forsakes: true},
 	// From 2.10 it tells ids apart, but it repeats groups until 2.14.2.
-	{name: "librdkafka", matches: regexp.MustCompile(`rdkafka|^confluent-kafka-`), since: []int{2, 14, 2}, patient: true, noNews: Omit},
+	{name: "librdkafka", matches: regexp.MustCompile(`rdkafka|^confluent-kafka-`), since: []int{2, 14, 2}, patient: true, forsakes: true, noNews: Omit},
 	// Earlier versions ask for Metadata without waiting for the answer to ApiVersions.
-	{name: "sarama", matches: regexp.MustCompile(`^sarama `), since: []int{1, 46}, patient: true, noNews: Repeat},
+	{name: "sarama", matches: regexp.MustCompile(`^sarama `), since: []int{1, 46}, patient: true, forsakes: true, noNews: Repeat},
 	{name: "kafka-python", matches: regexp.MustCompile(`^kafka-python `), noNews: Repeat},
 }
 
@@ -83,7 +87,7 @@ func Recognise(hello Hello) Library {
 		return stranger(hello)
 	}
 	f := families[i]
-	known := Library{Patient: f.patient, NoNews: f.noNews}
+	known := Library{Patient: f.patient, Forsakes: f.forsakes, NoNews: f.noNews}
 	switch {
 	case f.since == nil:
 		known.Verdict = f.name + " repeats groups when ids share an address"

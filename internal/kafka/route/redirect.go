@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"culvert/internal/kafka/api"
+	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 )
@@ -24,6 +25,13 @@ func (e *Engine) isRedirected(it *item) bool {
 	return it.Effect == api.IdempotentBatch && it.chain.stored.known && !it.ambiguous && e.Client.View.Real()
 }
 
+// isForsaken reports whether the item was held for a broker whose connection its client
+// is about to close. To deliver it to the next leader would race with the client's retry.
+func (e *Engine) isForsaken(it *item, leader int32) bool {
+	return it.late && it.isRetriedWrite() && it.broker != topology.NoBroker && it.broker != leader &&
+		e.Client.Library.Forsakes && e.Client.View.Real() && !e.Topology.Snapshot().Usable(it.broker)
+}
+
 // redirect answers an item that no broker has stored as its former leader would.
 func (e *Engine) redirect(it *item, to wire.Leader) {
 	it.Code, it.Hint = kerr.NotLeaderForPartition.Code, to
@@ -34,7 +42,11 @@ func (e *Engine) redirect(it *item, to wire.Leader) {
 // passOnMove makes a refusal final. If the client comes back on the same
 // connection all the same, it is served.
 func (e *Engine) passOnMove(it *item) {
-	e.fault(observe.LeaderMoved, it.chain.stored.by, it.Target, it.call.request.Name())
+	former := it.broker
+	if it.chain.stored.known {
+		former = it.chain.stored.by
+	}
+	e.fault(observe.LeaderMoved, former, it.Target, it.call.request.Name())
 	it.chain.stored = stored{}
 	e.doomLater(it)
 	e.accept(it)

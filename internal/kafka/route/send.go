@@ -180,7 +180,7 @@ func (e *Engine) laneTo(it *item, at Location) *upstream.Lane {
 	e.overdue = slices.DeleteFunc(e.overdue, func(id int32) bool { return id == at.Broker.ID })
 	yieldUntil := e.askHolds(it)
 	switch {
-	case e.isRedirected(it) && it.chain.stored.by != at.Broker.ID && it.chain.flying == 0:
+	case e.isRedirected(it) && it.chain.stored.by != at.Broker.ID && it.chain.flying == 0, e.isForsaken(it, at.Broker.ID):
 		e.redirect(it, wire.Leader{ID: at.Broker.ID, Epoch: at.Epoch})
 	case e.now().Before(yieldUntil):
 		e.sender.RunAt(e.now().Add(yieldEvery))
