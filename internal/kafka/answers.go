@@ -115,6 +115,9 @@ func (s *session) answerDue() {
 		r.AnswerMemory.Park() // If it still has any, it waits for earlier answers.
 	}
 	q.due, q.done = slices.Delete(q.due, 0, n), slices.Delete(q.done, 0, len(q.done))
+	if n > 0 && len(q.due) > 0 && (s.ctx.Err() != nil || s.writer.Err() != nil) {
+		s.engine.ClientGone()
+	}
 	if s.phase != serving {
 		s.departure.task.RunSoon()
 	}

@@ -132,6 +132,26 @@ func TestAProduceOutlivesItsClient(t *testing.T) {
 	})
 }
 
+// The client repeats them, so each one that is stored is doubled.
+func TestABacklogOutlivesItsClientLittleLongerThanDirectly(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Intercept(kmsg.Produce, delay(100*time.Millisecond))
+		var stored []int
+		for p, client := range []*kafkatest.Client{s.client, s.Brokers[1].Connect()} {
+			for _, value := range numbers(20) {
+				client.Send(s.topic.Write(value, int32(p)))
+			}
+			client.Close()
+			time.Sleep(time.Minute)
+			stored = append(stored, len(s.topic.Values(int32(p))))
+		}
+		if through, direct := stored[0], stored[1]; through < direct || through > direct+3 {
+			s.Errorf("%d are stored, and %d directly", through, direct)
+		}
+	})
+}
+
 func TestAClientThatHasFinishedSendingGetsItsAnswers(t *testing.T) {
 	playAtDistance(t, 20*time.Millisecond, func(s *stage) {
 		s.client.Send(s.topic.Write("a", 0, 1), s.topic.ListOffsets(0, 1))

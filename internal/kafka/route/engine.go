@@ -189,6 +189,29 @@ func (e *Engine) ClientLeft() {
 	e.Wake()
 }
 
+// ClientGone tells that answers no longer reach a client that has left. It will
+// repeat its records, so those still queued at a broker are recalled by ending their
+// lane. That is what its own close would have done.
+func (e *Engine) ClientGone() {
+	if !e.clientLeft || slices.ContainsFunc(e.calls, func(c *call) bool { return c.outline.Unanswered }) {
+		return
+	}
+	for _, c := range slices.Clone(e.calls) {
+		if c.open > 0 && c.items[0].HasRecords() {
+			c.retireLanes()
+			e.failCall(c, "the client has left")
+		}
+	}
+}
+
+func (c *call) retireLanes() {
+	for i := range c.items {
+		if it := &c.items[i]; it.state == flying {
+			it.part.lane.Retire()
+		}
+	}
+}
+
 // isMootAlone tells a wait that means nothing once its client has left, as that
 // of a group's member does.
 func (c *call) isMootAlone() bool {

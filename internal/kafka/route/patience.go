@@ -232,11 +232,9 @@ func (e *Engine) reviewDeadline(c *call) {
 		e.reviewer.RunAt(deadline)
 		return
 	}
+	c.retireLanes() // Or else the next request would wait behind this one.
 	for i := range c.items {
 		it := &c.items[i]
-		if it.state == flying {
-			it.part.lane.Retire() // Or else the next request would wait behind this one.
-		}
 		if it.state != done && it.HasRecords() && !slices.Contains(e.overdue, it.broker) {
 			e.overdue = append(e.overdue, it.broker)
 		}
