@@ -63,8 +63,11 @@ func crowdRow(name, title string, secured bool) row {
 	prepare := func(t *testing.T) {
 		c.start(t, secured)
 		// No trial is to pay for the brokers' compilers, or to share the cores with them.
-		for i := 0; i == 0 || i < 4 && !secured; i++ {
+		for i := 0; i == 0 || i < 3 && !secured; i++ {
 			t.Run("warm-up", func(t *testing.T) { directly(t) })
+			if !secured {
+				t.Run("warm-up", func(t *testing.T) { throughCulvert(t) })
+			}
 		}
 	}
 	return row{

@@ -77,7 +77,7 @@ func (p *Pipe) Len() int { return p.bytes }
 // Release drops what the pipe holds, and keeps it for the next NewPipe.
 func (p *Pipe) Release() {
 	if p.bytes > 0 {
-		p.pour(uintptr(sink()), false)
+		_, _ = p.pour(uintptr(sink()), false) // What is left shows a failure.
 	}
 	if p.bytes == 0 {
 		sparePipes <- p
