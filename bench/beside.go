@@ -118,7 +118,7 @@ func (e entrance) addressOf(broker int) string {
 }
 
 // beside times the good clients for a multiple of the usual time, while the neighbours arrive and go on.
-func beside(good goodClients, neighbours []neighbour, multiple time.Duration) workload {
+func beside(good goodClients, neighbours []neighbour, multiple int) workload {
 	return func(t *testing.T, e entrance) sample {
 		if e.proxy.pid != 0 {
 			harness.Check(t, unix.Prlimit(e.proxy.pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: processCap, Max: processCap}, nil))
@@ -127,7 +127,7 @@ func beside(good goodClients, neighbours []neighbour, multiple time.Duration) wo
 		for _, step := range steps {
 			harness.Check(t, step())
 		}
-		return timeBeside(t, e, steps, neighbours, multiple*options.duration)
+		return timeBeside(t, e, steps, neighbours, time.Duration(multiple)*options.duration)
 	}
 }
 

@@ -135,15 +135,19 @@ func TestRecordsThatWaitedInVainAreNotDeliveredBesideTheirRetry(t *testing.T) {
 	})
 }
 
+func (s *stage) freezeAllFor(length time.Duration) {
+	for _, b := range s.Brokers {
+		b.Endpoint().Freeze()
+		time.AfterFunc(length, b.Endpoint().Restore)
+	}
+}
+
 // A producer that is given errors retries some batches while it sends others, and so loses their order.
 func TestAClusterThatStandsStillFailsNoHeldWrite(t *testing.T) {
 	eachView(t, func(s *stage) {
 		s.warm()
 		time.Sleep(time.Second)
-		for _, b := range s.Brokers {
-			b.Endpoint().Freeze()
-			time.AfterFunc(85*time.Second, b.Endpoint().Restore)
-		}
+		s.freezeAllFor(85 * time.Second)
 		values := numbers(40)
 		for _, value := range values {
 			s.client.Send(s.topic.Write(value, 0, 1))
@@ -190,10 +194,7 @@ func TestRecordsForADeadBrokerDoNotOutwaitTheirClient(t *testing.T) {
 func TestABatchInFlightLeavesNoHeldRecordBehindAClientThatLeftUnseen(t *testing.T) {
 	eachView(t, func(s *stage) {
 		s.warm()
-		for _, b := range s.Brokers {
-			b.Endpoint().Freeze()
-			time.AfterFunc(40*time.Second, b.Endpoint().Restore)
-		}
+		s.freezeAllFor(40 * time.Second)
 		s.client.Send(s.topic.Write("in flight", 1))
 		time.Sleep(10 * time.Second)
 		for _, value := range numbers(300) {
@@ -210,10 +211,7 @@ func TestAClientThatGivesUpOnMetadataUnseenLeavesNoRecordBehind(t *testing.T) {
 	eachView(t, func(s *stage) {
 		s.warm()
 		time.Sleep(time.Second)
-		for _, b := range s.Brokers {
-			b.Endpoint().Freeze()
-			time.AfterFunc(35*time.Second, b.Endpoint().Restore)
-		}
+		s.freezeAllFor(35 * time.Second)
 		s.client.Send(s.topic.Metadata())
 		time.Sleep(20 * time.Second)
 		s.client.Send(s.topic.Write("repeated", 0), s.topic.Metadata(), s.topic.Metadata(), s.topic.Metadata())
