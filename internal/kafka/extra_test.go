@@ -87,3 +87,14 @@ func TestALookupForManyPartitionsIsOneExtraAttempt(t *testing.T) {
 		}
 	})
 }
+
+func TestAWideRequestThatIsSlowStaysAtOneBroker(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.Intercept(kmsg.FindCoordinator, delay(2*time.Second))
+		s.client.Do(&kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: numbers(20_000)})
+		if sent := len(s.Calls(kmsg.FindCoordinator)); sent != 1 {
+			s.Errorf("it was sent %d times", sent)
+		}
+	})
+}
