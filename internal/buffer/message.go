@@ -29,8 +29,8 @@ type span struct {
 const (
 	// maxPooledBytes keeps the rare huge message out of the pool.
 	maxPooledBytes = 1 << 20
-	// copiedBytes cost less to copy than to hand to the kernel as a piece of their own.
-	copiedBytes = 256
+	// A message of up to copiedBytes costs less to copy together than to hand to the kernel in pieces.
+	copiedBytes = 512
 )
 
 var messagePool = sync.Pool{New: func() any { return new(Message) }}
@@ -41,9 +41,9 @@ func NewMessage() *Message { return messagePool.Get().(*Message) }
 // Len returns the bytes that the message puts on the wire.
 func (m *Message) Len() int { return len(m.B) + m.spanBytes }
 
-// AppendSpan appends the bytes [from, to) of f. It copies them only if they are few.
+// AppendSpan appends the bytes [from, to) of f. It copies them only into a short message.
 func (m *Message) AppendSpan(f *Frame, from, to int) {
-	if from < to && to-from <= copiedBytes {
+	if from < to && len(m.B)+to-from <= copiedBytes {
 		m.B = append(m.B, f.Bytes(from, to)...)
 		return
 	}
