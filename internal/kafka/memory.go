@@ -22,7 +22,7 @@ const (
 	requestCost      = 1 << 10
 	entryCost        = 256
 	routedEntryCost  = 1280 // The entry finds its own way to a broker.
-	producedCost     = 640
+	producedCost     = 832
 	decodedByteCost  = 3
 	writtenBytesCost = 256 // An answer takes so much beside its bytes.
 	// lengthyCost is that of a request which takes some milliseconds.
