@@ -36,7 +36,9 @@ type client struct {
 	harm *problem
 }
 
-func (c *client) name() string { return cmp.Or(c.ID, c.Host(), "unknown") }
+func (c *client) name() string { return nameOf(c.Identity) }
+
+func nameOf(who observe.Identity) string { return cmp.Or(who.ID, who.Host(), "unknown") }
 
 // gather makes clients of a listener's connections.
 func gather(protocol string, connections []observe.ClientStatus) []*client {

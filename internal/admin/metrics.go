@@ -99,9 +99,9 @@ func (s collector) Collect(metrics chan<- prometheus.Metric) {
 		for _, stats := range w.Parts() {
 			out.requests(brokerRequests, stats, name, stats.API, stats.Broker)
 		}
-		for _, user := range w.MemoryUsers() {
-			out.gauge(memoryHeld, int(user.Bytes), name, user.Principal, user.ClientID)
-			out.gauge(memoryWaiters, user.Waiting, name, user.Principal, user.ClientID)
+		for _, user := range measured(memoryUsers(w.Clients())) {
+			out.gauge(memoryHeld, int(user.bytes), name, user.principal, user.id)
+			out.gauge(memoryWaiters, user.waiting, name, user.principal, user.id)
 		}
 		for _, usage := range w.Usage() {
 			out.usage(name, usage)

@@ -84,8 +84,9 @@ func (w *watch) status(search string) listenerStatus {
 		l.Events = append(l.Events, event{e, outcomeOf(e.Kind), sentence(e.Fault)})
 	}
 
-	clients := gather(l.Protocol, append(w.Clients(), w.Departed()...))
-	l.Memory = memoryUseOf(clients)
+	open := w.Clients()
+	l.Memory = memoryUseOf(memoryUsers(open))
+	clients := gather(l.Protocol, append(open, w.Departed()...))
 	l.Problems, l.Past = diagnose(l.State, loads, l.Doctor, clients)
 	matches := matcher(search)
 	for _, c := range clients {
