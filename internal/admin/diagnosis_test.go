@@ -209,11 +209,63 @@ func TestThoseWhoHoldMemoryAndThoseWhoWaitAreNamed(t *testing.T) {
 		if got := fmt.Sprint(s.status("").Listeners[0].Memory); got != "{20971620 [{hog 20971520} {light 100}] [late]}" {
 			t.Error(got)
 		}
-		if got := fmt.Sprint(p.MemoryUsers()); got != "[{ hog 20971520 0} { light 100 0} { late 0 1}]" {
-			t.Error("for the metrics:", got)
-		}
+		expect(t, s, "/metrics", 200,
+			`culvert_memory_client_bytes{client_id="light",listener="main",principal=""} 100`,
+			`culvert_memory_client_waiting{client_id="late",listener="main",principal=""} 1`)
 		hog.Release()
 		synctest.Wait()
 		wantStatus(t, s, "hog fine []", "late fine []", "light fine []")
+	})
+}
+
+func TestThePageAndTheMetricsNameTheSameHolders(t *testing.T) {
+	p, budgets := newProxy("main"), memory.NewBudgets(16<<20)
+	take := func(c *observe.Client, bytes int) {
+		account := budgets.NewAccount()
+		c.SetAccount(account)
+		if err := account.Requests.Reserve(t.Context(), new(memory.Hold), bytes); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i := range 2 * maxHolders {
+		take(p.client(fmt.Sprint("light-", i)), 1)
+	}
+	take(p.client("raw\xff"), 100)
+	take(p.client("raw\xfe"), 100)
+	producer := p.client("")
+	producer.SetRole(observe.Handle{}, observe.Role{Name: "producer", Topic: "orders"})
+	take(producer, 150)
+
+	s := serverOf(p)
+	holders := s.status("").Listeners[0].Memory.Holders
+	if got := fmt.Sprint(holders); got != "[{raw\uFFFD 200} {producer 150} {light-0 1} {light-1 1} {light-2 1}]" {
+		t.Error(got)
+	}
+	var series []string
+	for _, h := range holders {
+		series = append(series, fmt.Sprintf(`culvert_memory_client_bytes{client_id="%s",listener="main",principal=""} %d`, h.Name, h.Bytes))
+	}
+	if n := strings.Count(expect(t, s, "/metrics", 200, series...), "culvert_memory_client_bytes{"); n != maxHolders {
+		t.Errorf("%d series", n)
+	}
+}
+
+func TestALastingFaultIsPresentUntilItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, silent := newProxy("main"), true
+		s, c := serverOf(p), p.client("app")
+		fault := observe.Fault{Kind: observe.Rehearsed, Topic: "orders"}
+		c.LastingFault(fault, func() bool { return silent })
+		c.Fault(fault)
+		time.Sleep(2 * observe.Remembered)
+		wantStatus(t, s, "now: Rehearsed faults [orders] [app]", "app affected [orders]")
+		c.Close()
+		time.Sleep(present)
+		wantStatus(t, s, "past: Rehearsed faults [orders] [app]", "app left []")
+
+		p.client("app").LastingFault(fault, func() bool { return silent })
+		time.Sleep(time.Minute)
+		silent = false
+		wantStatus(t, s, "past: Rehearsed faults [orders] [app]", "app recovered []")
 	})
 }

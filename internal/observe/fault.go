@@ -141,11 +141,20 @@ func (l *Listener) Fault(f Fault) {
 }
 
 // Fault records a fault that touched this connection.
-func (c *Client) Fault(f Fault) {
+func (c *Client) Fault(f Fault) { c.LastingFault(f, nil) }
+
+// LastingFault is Fault for one that goes on harming the client, with nothing
+// more to report, for as long as lasts says so. That may be nil. It is called
+// from any goroutine, and must neither block nor use the Client.
+func (c *Client) LastingFault(f Fault, lasts func() bool) {
 	f = f.kept()
 	c.mu.Lock()
 	if f.Kind.ReachesClient() {
-		c.suffer(Trouble{Kind: FaultTrouble, Fault: f.Kind, Broker: f.Broker, Topic: f.Topic, Role: f.Role, Detail: f.Detail})
+		t := Trouble{Kind: FaultTrouble, Fault: f.Kind, Broker: f.Broker, Topic: f.Topic, Role: f.Role, Detail: f.Detail}
+		if lasts != nil {
+			t.harm = &harm{lasts}
+		}
+		c.suffer(t)
 	} else {
 		c.absorbed++
 	}

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -43,18 +44,24 @@ type Trouble struct {
 	Broker, Topic, Role string
 
 	Detail string
-	Last   time.Time
+	// Last is the present while a lasting fault goes on.
+	Last time.Time
+	harm *harm
 }
+
+// harm holds the function of a lasting fault, since troubles must be comparable.
+type harm struct{ lasts func() bool }
 
 // cause is what two troubles of one run have in common.
 func (t Trouble) cause() Trouble {
-	t.Detail, t.Last = "", time.Time{}
+	t.Detail, t.Last, t.harm = "", time.Time{}, nil
 	return t
 }
 
 // suffer records a trouble. The caller holds c.mu.
 func (c *Client) suffer(t Trouble) {
 	if i := slices.IndexFunc(c.troubles, func(earlier Trouble) bool { return earlier.cause() == t.cause() }); i >= 0 {
+		t.harm = cmp.Or(t.harm, c.troubles[i].harm)
 		c.troubles = slices.Delete(c.troubles, i, i+1)
 	} else if len(c.troubles) == maxTroubles {
 		c.troubles = slices.Delete(c.troubles, 0, 1)
@@ -66,7 +73,13 @@ func (c *Client) suffer(t Trouble) {
 // ownTroubles leaves out what is long past, and the error by which a client was
 // told of a fault. The caller holds c.mu.
 func (c *Client) ownTroubles() []Trouble {
-	return slices.DeleteFunc(slices.Clone(c.troubles), func(t Trouble) bool {
+	troubles := slices.Clone(c.troubles)
+	for i, t := range troubles {
+		if t.harm != nil && t.harm.lasts() {
+			troubles[i].Last = time.Now()
+		}
+	}
+	return slices.DeleteFunc(troubles, func(t Trouble) bool {
 		tells := func(fault Trouble) bool {
 			return t.Kind == ErrorTrouble && fault.Kind == FaultTrouble && t.Last.Sub(fault.Last).Abs() < time.Second &&
 				(fault.Topic == t.Topic || fault.Topic == "" || t.Topic == "")

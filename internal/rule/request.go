@@ -85,6 +85,9 @@ func (r *RequestRule) InForce() bool {
 	return age >= 0 && (r.Occasion.For == 0 || age < r.Occasion.For)
 }
 
+// Steady reports whether the rule acts on every request that it matches while it is in force.
+func (r *RequestRule) Steady() bool { return r.Occasion.Probability == 0 && r.Occasion.Times == 0 }
+
 // Hits returns how many requests the rule has acted on.
 func (r *RequestRule) Hits() uint64 {
 	r.mu.Lock()
@@ -156,4 +159,17 @@ func (d Docket) Strike(parts ...Part) (struck Docket) {
 // Holds reports whether a rule is still among those in force.
 func (l *Live) Holds(r *RequestRule) bool {
 	return slices.Contains(l.Load().ForRequests, r) && r.InForce()
+}
+
+// Harm returns a function that reports whether the fault that r has just injected
+// still holds its client up, or nil for a fault that is over at once.
+func (l *Live) Harm(r *RequestRule) func() bool {
+	switch until := time.Now().Add(r.Fault.Delay + r.Fault.Throttle); {
+	case r.Fault.Silence, r.Fault.Down && r.Steady():
+		return func() bool { return l.Holds(r) }
+	case r.Fault.Delay+r.Fault.Throttle > 0:
+		return func() bool { return time.Now().Before(until) }
+	default:
+		return nil
+	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/wire"
+	"culvert/internal/observe"
 	"culvert/internal/rule"
 )
 
@@ -80,7 +81,7 @@ func (t *trial) refuseMetadata(req *kmsg.MetadataRequest) {
 		for _, topic := range resp.Topics {
 			t.noteCode(topic.ErrorCode)
 		}
-		t.showDown(resp)
+		t.showDown(resp, named)
 	})
 }
 
@@ -121,21 +122,25 @@ func (t *trial) hideGroups() {
 
 // showDown describes the brokers that a rehearsal has down as a cluster does that
 // has lost them and has no other replica to elect.
-func (t *trial) showDown(resp *kmsg.MetadataResponse) {
-	isDown := func(topic string, broker int32) bool {
-		return slices.ContainsFunc(t.docket, func(r *rule.RequestRule) bool {
+func (t *trial) showDown(resp *kmsg.MetadataResponse, named bool) {
+	downBy := func(topic string, broker int32) *rule.RequestRule {
+		for _, r := range t.docket {
 			// A broker that is down only now and then stays listed.
-			steady := r.Occasion.Probability == 0 && r.Occasion.Times == 0
-			return r.Fault.Down && steady && r.SelectsPart(rule.Part{Topic: topic, Broker: brokerName(broker)})
-		})
+			if r.Fault.Down && r.Steady() && r.SelectsPart(rule.Part{Topic: topic, Broker: brokerName(broker)}) {
+				return r
+			}
+		}
+		return nil
 	}
+	isDown := func(topic string, broker int32) bool { return downBy(topic, broker) != nil }
 	for _, topic := range resp.Topics {
 		name := wire.Text(topic.Topic)
 		for i := range topic.Partitions {
 			p := &topic.Partitions[i]
 			target := api.Target{Route: api.Leader, TopicPartition: wire.TopicPartition{Topic: wire.Topic{Name: name}, Partition: p.Partition}}
-			if isDown(name, t.Directory.BrokerOf(target)) {
+			if by := downBy(name, t.Directory.BrokerOf(target)); by != nil {
 				p.Leader, p.ErrorCode = -1, kerr.LeaderNotAvailable.Code
+				t.reportLeaderless(by, name, named)
 			}
 		}
 	}
@@ -145,5 +150,22 @@ func (t *trial) showDown(resp *kmsg.MetadataResponse) {
 		if isDown("", resp.ControllerID) {
 			resp.ControllerID = up[0].NodeID
 		}
+	}
+}
+
+// reportLeaderless counts a rule once for an answer. A client that finds no leader
+// sends nothing that the rule could strike, so this may be the only sign of its harm.
+func (t *trial) reportLeaderless(by *rule.RequestRule, topic string, named bool) {
+	if slices.Contains(t.blanking, by) {
+		return
+	}
+	t.blanking = append(t.blanking, by)
+	if !slices.Contains(t.struck, by) {
+		by.Strike()
+	}
+	if named {
+		t.report(observe.Rehearsed, by, rule.Part{Topic: topic}, t.live.Harm(by))
+	} else {
+		t.report(observe.Rehearsed, by, rule.Part{}, nil) // The client may need none of these topics.
 	}
 }

@@ -63,7 +63,7 @@ func (f *rules) Request(r *api.Request) api.Failure {
 	}
 	t := &trial{rules: f, request: r, docket: f.docket, struck: f.docket.Strike(parts...)}
 	for _, struck := range t.struck {
-		t.report(observe.Rehearsed, struck, parts[slices.IndexFunc(parts, struck.SelectsPart)])
+		t.report(observe.Rehearsed, struck, parts[slices.IndexFunc(parts, struck.SelectsPart)], t.harm(struck))
 		t.inject(struck)
 	}
 	if r.Descriptor.Service == api.Greeting || r.Unanswerable != nil || r.Silence != nil {
@@ -102,6 +102,8 @@ type trial struct {
 	docket  rule.Docket
 	// struck are the rules whose faults it gets, and denying those that have denied a part.
 	struck, denying rule.Docket
+	// blanking are those that have taken a leader out of its answer.
+	blanking rule.Docket
 }
 
 // later runs edit once the request has its answer.
@@ -112,13 +114,22 @@ func (t *trial) later(edit func()) {
 	t.edits[t.request] = append(t.edits[t.request], edit)
 }
 
-func (t *trial) report(kind observe.FaultKind, by *rule.RequestRule, about rule.Part) {
+func (t *trial) report(kind observe.FaultKind, by *rule.RequestRule, about rule.Part, lasts func() bool) {
 	r := t.request
-	t.Observer.Fault(observe.Fault{Kind: kind, Topic: about.Topic, Detail: r.Name() + " met the rule " + by.Text})
+	t.Observer.LastingFault(observe.Fault{Kind: kind, Topic: about.Topic, Detail: r.Name() + " met the rule " + by.Text}, lasts)
 	t.Log.Warn("a rule acted on a request", "kind", kind.String(), "rule", by.Text, "client", r.Client.Source, "client_id", r.Client.ClientID, "api", r.Name())
 	if r.Detail != nil {
 		r.Detail.Rule = by.Text
 	}
+}
+
+// harm says for how long a fault holds the client up. A greeting or a listing is
+// answered even on a connection that is meant for a broker that looks down.
+func (t *trial) harm(by *rule.RequestRule) func() bool {
+	if by.Fault.Down && (isListing(t.request.Decoded) || t.request.Descriptor.Service == api.Greeting) {
+		return nil
+	}
+	return t.live.Harm(by)
 }
 
 // inject applies the faults that concern the whole request.
@@ -178,7 +189,7 @@ func (t *trial) judge(p api.Part) api.Failure {
 		if !slices.Contains(t.denying, by) {
 			t.denying = append(t.denying, by)
 			by.Strike()
-			t.report(observe.Denied, by, part)
+			t.report(observe.Denied, by, part, nil)
 		}
 		return api.Failure{Code: denialCode(r.Descriptor, by, p), Message: "A rule of this listener of Culvert denies that."}
 	}
