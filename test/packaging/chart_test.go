@@ -141,15 +141,33 @@ func TestChartGivesCulvertAFileThatItAccepts(t *testing.T) {
 	}
 }
 
+func TestThePortOfEachBrokerIsInTheService(t *testing.T) {
+	all := render(t, oneListener, "--set=kafka[0].port-per-broker=9100-9102", "--set=kafka[0].dial-proxy=socks5://jump:1080")
+	harness.Run(t, exec.Command(harness.Binary(t), "check", all.mount(t)))
+	targets := map[any]any{}
+	for _, port := range dig(all["Deployment culvert"], "spec", "template", "spec", "containers", 0, "ports").([]any) {
+		targets[dig(port, "name")] = dig(port, "containerPort")
+	}
+	var routes []string
+	for _, port := range dig(all["Service culvert"], "spec", "ports").([]any) {
+		routes = append(routes, fmt.Sprint(dig(port, "port"), ">", targets[dig(port, "targetPort")]))
+	}
+	if got := strings.Join(routes, " "); got != "9092>9092 9100>9100 9101>9101 9102>9102" {
+		t.Error(got)
+	}
+}
+
 func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 	for values, want := range map[string]string{
-		"kafka=null":                        "name a listener",
-		"replica=2":                         "replica",
-		"kafka[1].brokers=b:1":              "port 9092 is used twice",
-		"kafka[0].listen=:1":                `in place of "listen"`,
-		"kafka[0].sasl-password=hunter2":    "would stand in a ConfigMap",
-		"pulsar[0].brokers=pulsar://p:6650": "needs allow-brokers",
-		"service.type=LoadBalancer":         `in "advertise"`,
+		"kafka=null":                     "name a listener",
+		"replica=2":                      "replica",
+		"kafka[1].brokers=b:1":           "port 9092 is used twice",
+		"kafka[0].listen=:1":             `in place of "listen"`,
+		"kafka[0].sasl-password=hunter2": "would stand in a ConfigMap",
+		"kafka[0].dial-proxy=socks5://me:hunter2@jump:1080": "would stand in a ConfigMap",
+		"kafka[0].port-per-broker=9640-9649":                "port 9644 is used twice",
+		"pulsar[0].brokers=pulsar://p:6650":                 "needs allow-brokers",
+		"service.type=LoadBalancer":                         `in "advertise"`,
 	} {
 		output, err := helm("template", oneListener, "--set", values).CombinedOutput()
 		if err == nil || !strings.Contains(string(output), want) {

@@ -17,24 +17,35 @@ labels:
   helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end }}
 
-{{/* Each listener's protocol, port and own settings, under the key "all". */}}
+{{/* Each listener's protocol, port, all its ports and its own settings, under the key "all". */}}
 {{- define "culvert.listeners" -}}
 {{- $taken := list (int .Values.adminPort) -}}
 all:
 {{- range $protocol, $usual := dict "kafka" 9092 "pulsar" 6650 }}
 {{- range (default list (get $.Values $protocol)) }}
 {{- $port := int (default $usual .port) }}
-{{- if has $port $taken }}{{ fail (printf "port %d is used twice; give each listener its own \"port\"" $port) }}{{ end }}
-{{- $taken = append $taken $port }}
+{{- $ports := list $port }}
+{{- with get . "port-per-broker" }}
+{{- $ends := splitList "-" (toString .) }}
+{{- range untilStep (int (first $ends)) (int (add1 (last $ends))) 1 }}{{ $ports = append $ports . }}{{ end }}
+{{- end }}
+{{- range $ports }}
+{{- if has . $taken }}{{ fail (printf "port %d is used twice; give each listener its own \"port\"" .) }}{{ end }}
+{{- $taken = append $taken . }}
+{{- end }}
 {{- if .listen }}{{ fail "give a listener \"port\" in place of \"listen\"" }}{{ end }}
 {{- $password := toString (default "file:" (get . "sasl-password")) }}
 {{- if not (regexMatch "^(file:|\\$\\{)" $password) }}
 {{- fail "sasl-password would stand in a ConfigMap; list a Secret under \"secrets\", and write file:secrets/NAME/KEY" }}
 {{- end }}
+{{- $proxy := toString (get . "dial-proxy") }}
+{{- if and (regexMatch "://[^/@]*:.*@" $proxy) (not (regexMatch ":\\$\\{[^}]*\\}@" $proxy)) }}
+{{- fail "the password in dial-proxy would stand in a ConfigMap; put the URL in a Secret under \"secrets\", and write file:secrets/NAME/KEY" }}
+{{- end }}
 {{- if and (eq $protocol "pulsar") (gt (int $.Values.replicas) 1) (not (get . "allow-brokers")) }}
 {{- fail "a Pulsar listener with several replicas needs allow-brokers, since one replica looks a broker up and another dials it" }}
 {{- end }}
-  - {{ dict "protocol" $protocol "port" $port "settings" (omit . "port") | toJson }}
+  - {{ dict "protocol" $protocol "port" $port "ports" $ports "settings" (omit . "port") | toJson }}
 {{- end }}
 {{- end }}
 {{- if eq (len $taken) 1 }}{{ fail "name a listener under \"kafka\" or \"pulsar\", as in --set 'kafka[0].brokers=kafka-1:9092'" }}{{ end }}

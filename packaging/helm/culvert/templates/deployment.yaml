@@ -60,7 +60,10 @@ spec:
           ports:
             - {name: admin, containerPort: {{ .Values.adminPort }}}
             {{- range (include "culvert.listeners" . | fromYaml).all }}
-            - {name: {{ .protocol }}-{{ .port }}, containerPort: {{ .port }}}
+            {{- $protocol := .protocol }}
+            {{- range .ports }}
+            - {name: {{ $protocol }}-{{ . }}, containerPort: {{ . }}}
+            {{- end }}
             {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}

@@ -20,5 +20,8 @@ spec:
     {{- if and (ne $.Values.service.type "ClusterIP") (eq .protocol "kafka") (not .settings.advertise) }}
     {{- fail "clients outside the cluster cannot use the Service's name; give each Kafka listener the address that they dial, in \"advertise\"" }}
     {{- end }}
-    - {name: {{ .protocol }}-{{ .port }}, port: {{ .port }}, targetPort: {{ .protocol }}-{{ .port }}}
+    {{- $protocol := .protocol }}
+    {{- range .ports }}
+    - {name: {{ $protocol }}-{{ . }}, port: {{ . }}, targetPort: {{ $protocol }}-{{ . }}}
+    {{- end }}
     {{- end }}
