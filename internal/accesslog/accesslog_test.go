@@ -212,3 +212,53 @@ func TestRotationLosesNoLine(t *testing.T) {
 		logs("truncated", "truncated")
 	})
 }
+
+func TestADenialIsAuditedWhateverElseBefellItsRequest(t *testing.T) {
+	d := &disk{room: 1 << 20}
+	f := start(d, slog.New(slog.DiscardHandler))
+	c := clientOf(f, Selector{Audit: true})
+	c.Request(observe.Request{API: "Produce", Detail: &observe.Detail{Unanswered: "closed"}})
+	c.Request(observe.Request{API: "Fetch", Detail: &observe.Detail{Unanswered: "closed", Refused: true}})
+	f.Close()
+	if got := fmt.Sprint(apisIn(t, d.String())); got != "[Fetch]" {
+		t.Error(got)
+	}
+}
+
+func TestLinesAreNotCountedAsWrittenWhileTheirFileStaysAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		check := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		var log strings.Builder
+		path := filepath.Join(t.TempDir(), "access.log")
+		f, err := Open(path, slog.New(slog.NewTextHandler(&log, nil)))
+		check(err)
+		c := clientOf(f)
+		logs := func(api string) {
+			c.Request(observe.Request{API: api})
+			flushed()
+		}
+		check(os.Rename(path, path+".1"))
+		check(os.Mkdir(path, 0o700)) // Not even root can append to this.
+		logs("meanwhile")
+		time.Sleep(reopenPatience)
+		logs("lost")
+		check(os.Remove(path))
+		logs("back")
+		f.Close()
+		for name, want := range map[string]string{path + ".1": "[meanwhile]", path: "[back]"} {
+			text, err := os.ReadFile(name)
+			check(err)
+			if got := fmt.Sprint(apisIn(t, string(text))); got != want {
+				t.Errorf("%s holds %s", name, got)
+			}
+		}
+		if written, dropped := f.Counts(); written != 2 || dropped != 1 || !strings.Contains(log.String(), "is a directory") {
+			t.Errorf("%d written and %d dropped, and the log has %q", written, dropped, log.String())
+		}
+	})
+}

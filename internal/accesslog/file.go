@@ -8,6 +8,7 @@ package accesslog
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"log/slog"
 	"os"
@@ -25,6 +26,8 @@ const (
 	flushBytes = 256 << 10
 	// closeWait is how long a stuck disk may delay the end of the process.
 	closeWait = 2 * time.Second
+	// reopenPatience is how long lines go on to a rotated file whose successor cannot be opened.
+	reopenPatience = 5 * time.Second
 )
 
 // File is an open access log.
@@ -41,7 +44,7 @@ type File struct {
 	out     io.WriteCloser
 	spare   []byte
 	torn    bool   // The latest write ended within a line.
-	failure error  // The latest write ended in this.
+	failure error  // A write has ended in this since the log was last told.
 	told    uint64 // The log has been told of so many dropped lines.
 }
 
@@ -117,8 +120,8 @@ func (f *File) flush() {
 	if len(lines) == 0 {
 		return
 	}
-	var n int
-	n, f.failure = f.write(lines)
+	n, err := f.write(lines)
+	f.failure = cmp.Or(err, f.failure)
 	f.written.Add(uint64(bytes.Count(lines[:n], newline)))
 	f.dropped.Add(uint64(bytes.Count(lines[n:], newline)))
 }
@@ -148,7 +151,7 @@ func (f *File) reportDrops() {
 		cause = f.failure.Error()
 	}
 	f.log.Warn("dropped lines of the access log", "lines", dropped-f.told, "cause", cause)
-	f.told = dropped
+	f.told, f.failure = dropped, nil
 }
 
 // follower writes to whichever file has its path, so a rotation needs no signal.
@@ -156,13 +159,24 @@ type follower struct {
 	path   string
 	file   *os.File
 	opened os.FileInfo
+	// strayed is when the path was first found to name no file that can be opened. It is zero while it does.
+	strayed time.Time
 }
 
 func (f *follower) Write(lines []byte) (int, error) {
 	current, err := os.Stat(f.path)
 	if err != nil || !os.SameFile(current, f.opened) {
-		// If there can be no new file yet, the lines are better in the old one than lost.
-		_ = f.reopen()
+		err = f.reopen()
+	}
+	// During a rotation the lines are better in the old file than lost. But that one
+	// is soon compressed or deleted, and to go on would lose them uncounted.
+	switch {
+	case err == nil:
+		f.strayed = time.Time{}
+	case f.strayed.IsZero():
+		f.strayed = time.Now()
+	case time.Since(f.strayed) >= reopenPatience:
+		return 0, err
 	}
 	return f.file.Write(lines)
 }

@@ -28,7 +28,7 @@ func (s *Selector) selects(a *observe.Access) bool {
 // isAudited goes by the names of both protocols, which have none in common.
 func isAudited(a *observe.Access) bool {
 	isLogin := a.API == "SASLAuthenticate" || a.API == "CONNECT"
-	isRefusal := a.API == "" || strings.HasSuffix(a.Outcome, "_AUTHORIZATION_FAILED") ||
+	isRefusal := a.API == "" || a.Refused || strings.HasSuffix(a.Outcome, "_AUTHORIZATION_FAILED") ||
 		slices.Contains([]string{"AuthenticationError", "AuthorizationError", "HTTP 401", "HTTP 403"}, a.Outcome)
 	return isLogin || isRefusal || a.Change || a.API == "UNSUBSCRIBE" || a.API == "SEEK"
 }

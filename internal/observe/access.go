@@ -19,6 +19,8 @@ type Detail struct {
 	BytesIn, BytesOut int
 	// Change marks a request that changes the cluster, which a write of records does not.
 	Change bool
+	// Refused marks one of which Culvert has refused a part, which need not have given its first error.
+	Refused bool
 	// Rule is the text of the rule that acted on the request.
 	Rule string
 	// Unanswered, if set, says what the client got in place of an answer.

@@ -118,8 +118,9 @@ func (t *trial) report(kind observe.FaultKind, by *rule.RequestRule, about rule.
 	r := t.request
 	t.Observer.LastingFault(observe.Fault{Kind: kind, Topic: about.Topic, Detail: r.Name() + " met the rule " + by.Text}, lasts)
 	t.Log.Warn("a rule acted on a request", "kind", kind.String(), "rule", by.Text, "client", r.Client.Source, "client_id", r.Client.ClientID, "api", r.Name())
-	if r.Detail != nil {
-		r.Detail.Rule = by.Text
+	// Of several rules, an auditor needs the one that denied.
+	if d := r.Detail; d != nil && !d.Refused {
+		d.Rule, d.Refused = by.Text, kind == observe.Denied
 	}
 }
 

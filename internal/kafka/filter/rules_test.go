@@ -96,3 +96,15 @@ func TestToListAllTopicsWhileABrokerLooksDownIsNoLastingHarm(t *testing.T) {
 		}
 	})
 }
+
+func TestADenialIsMarkedForTheAuditTrail(t *testing.T) {
+	g := newRig(
+		rule.Rule{Text: "deny", Verdict: rule.Deny, Match: rule.Match{Topic: rule.Patterns{"secret"}}},
+		rule.Rule{Text: "down", Fault: rule.Fault{Down: true}, Match: rule.Match{Broker: rule.Patterns{"1"}}})
+	if d := g.askFor("orders").Detail; d.Refused || d.Rule != "down" {
+		t.Errorf("without a denial: %+v", d)
+	}
+	if d := g.askFor("orders", "secret").Detail; !d.Refused || d.Rule != "deny" {
+		t.Errorf("with one: %+v", d)
+	}
+}
