@@ -83,7 +83,12 @@ func (u *usageTable) add(labels UsageLabels) any {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.size.Load() >= int64(u.options.MaxSeries) {
-		labels = u.labels(Other, Other, Other)
+		// Bytes of connections have no topic, and under two series they would be exported twice.
+		topic := Other
+		if labels.Topic == "" {
+			topic = ""
+		}
+		labels = u.labels(Other, Other, topic)
 	}
 	labels = UsageLabels{strings.Clone(labels.Principal), strings.Clone(labels.ClientID), strings.Clone(labels.Topic)}
 	fresh := new(usageSeries)

@@ -73,3 +73,16 @@ func TestUsageIsBoundedAndFreesIdlePlaces(t *testing.T) {
 		wantUsage(t, l, "/0/: 3"+rest, "/new/: 1"+rest)
 	})
 }
+
+func TestBytesBeyondTheBoundStillHaveNoTopic(t *testing.T) {
+	l := kafkaListener(nil)
+	l.SetUsage(UsageOptions{Topic: true, MaxSeries: 1})
+	c := l.Connect(source)
+	c.Request(Request{API: "Produce", Detail: &Detail{Records: map[string]int{"a": 1}}})
+	c.Request(Request{API: "Produce", Detail: &Detail{Records: map[string]int{"b": 2}}})
+	c.Bytes(10, 1)
+	wantUsage(t, l,
+		"//: 0 requests, 0 errors, bytes 10 1, records 0 0",
+		"//a: 1 requests, 0 errors, bytes 0 0, records 1 0",
+		"//other: 1 requests, 0 errors, bytes 0 0, records 2 0")
+}
