@@ -120,6 +120,7 @@ func (c *client) absorb(other *client) {
 	c.BytesIn += other.BytesIn
 	c.BytesOut += other.BytesOut
 	c.MemoryBytes, c.WaitsForMemory = c.MemoryBytes+other.MemoryBytes, c.WaitsForMemory || other.WaitsForMemory
+	c.WriteRefused = c.WriteRefused || other.WriteRefused && other.Connections > 0
 	c.Absorbed += other.Absorbed
 	c.Errors += other.Errors
 	c.Troubles = append(c.Troubles, other.Troubles...)

@@ -26,12 +26,13 @@ const (
 	healthErrors   health = "errors"   // brokers answer it with errors
 	healthSlowed   health = "slowed"
 
-	healthLeft      health = "left" // it went away after a trouble
+	healthLeft      health = "left"     // it went away after a trouble
+	healthUnproven  health = "unproven" // no write was seen to succeed since one was refused
 	healthRecovered health = "recovered"
 	healthFine      health = "fine"
 )
 
-var worstFirst = []health{healthAffected, healthErrors, healthSlowed, healthLeft, healthRecovered, healthFine}
+var worstFirst = []health{healthAffected, healthErrors, healthSlowed, healthLeft, healthUnproven, healthRecovered, healthFine}
 
 func (h health) rank() int { return slices.Index(worstFirst, h) }
 
@@ -271,5 +272,8 @@ func (d *diagnosis) recall(c *client) {
 		if c.Health == healthFine {
 			c.Health = healthRecovered
 		}
+	}
+	if c.Health == healthRecovered && c.WriteRefused {
+		c.Health = healthUnproven
 	}
 }

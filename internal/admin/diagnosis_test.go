@@ -269,3 +269,17 @@ func TestALastingFaultIsPresentUntilItEnds(t *testing.T) {
 		wantStatus(t, s, "past: Rehearsed faults [orders] [app]", "app recovered []")
 	})
 }
+
+func TestAProducerThatWasRefusedIsNotRecoveredUntilAWriteSucceeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProxy("main")
+		s, c := serverOf(p), p.client("hourly")
+		c.Request(observe.Request{API: "Produce", Code: denied, Topic: "orders"})
+		time.Sleep(present)
+		c.Request(observe.Request{API: "Metadata"})
+		const past = "past: TOPIC_AUTHORIZATION_FAILED from the brokers [orders] [hourly]"
+		wantStatus(t, s, past, "hourly unproven []")
+		c.Request(observe.Request{API: "Produce"})
+		wantStatus(t, s, past, "hourly recovered []")
+	})
+}

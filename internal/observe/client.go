@@ -26,6 +26,7 @@ type Client struct {
 	bytesIn, bytesOut atomic.Uint64
 	requests          atomic.Uint64
 	keepAlive         atomic.Int64
+	writeRefused      atomic.Bool
 
 	mu                      sync.Mutex // guards the fields below
 	id, software, principal string

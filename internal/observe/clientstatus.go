@@ -63,6 +63,9 @@ type ClientStatus struct {
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
 	// LastSurfaced is when a fault last reached this client.
 	LastSurfaced time.Time `json:"last_surfaced,omitzero"`
+	// WriteRefused is set from an error that no retry mends, in answer to a write,
+	// until a write is seen to succeed. Of Pulsar's only a new producer is seen.
+	WriteRefused bool `json:"-"`
 	// Troubles are oldest first.
 	Troubles []Trouble `json:"-"`
 }
@@ -72,6 +75,7 @@ func (c *Client) status() ClientStatus {
 		Identity:         c.Identity(),
 		Connected:        c.connected,
 		KeepAliveSeconds: time.Duration(c.keepAlive.Load()).Seconds(),
+		WriteRefused:     c.writeRefused.Load(),
 		Requests:         c.requests.Load(),
 		BytesIn:          c.bytesIn.Load(),
 		BytesOut:         c.bytesOut.Load(),

@@ -72,9 +72,17 @@ func (c *Client) Error(r Request) {
 	}
 }
 
+func isWrite(api string) bool { return api == "Produce" || api == "SEND" || api == "PRODUCER" }
+
 func (c *Client) noteError(r Request) {
+	if r.Code == 0 && c.writeRefused.Load() && isWrite(r.API) {
+		c.writeRefused.Store(false)
+	}
 	if r.Code == 0 || c.listener.routine(r) {
 		return
+	}
+	if isWrite(r.API) && !c.listener.retriable(r.Code) {
+		c.writeRefused.Store(true)
 	}
 	name := c.listener.codeName(r.Code)
 	c.mu.Lock()

@@ -94,6 +94,10 @@ func (w *watched) testFailingSends(t *testing.T) {
 	w.admin(t, http.MethodPost, "persistent/public/default/"+topic+"/terminate", "")
 	w.Shows(".verdict", "TopicTerminatedError", topic, "doomed")
 	w.Rows("doomed: Gets errors")
+	// The library fails all later sends itself, so Culvert sees no more errors.
+	w.Shows(".earlier", "TopicTerminatedError", topic, "doomed")
+	w.Rows("doomed: (Had errors|Left)")
+	w.Screenshot("pulsar-failing-sends")
 }
 
 func (w *watched) testLostReceipt(t *testing.T) {

@@ -16,6 +16,7 @@ const HEALTHS = {
   errors: ["bad", "Gets errors"],
   slowed: ["warn", "Slowed"],
   left: ["idle", "Left"],
+  unproven: ["warn", "Had errors"],
   recovered: ["good", "Recovered"],
   fine: ["good", "Fine"],
 };

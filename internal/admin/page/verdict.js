@@ -59,7 +59,7 @@ export function verdict(status) {
 /** @param {Status} status */
 export function earlier(status) {
   const past = problems(status, "past");
-  return past.length > 0 && card("Earlier", "in the last 15 minutes; these clients have recovered or left",
+  return past.length > 0 && card("Earlier", "in the last 15 minutes, and not in the last 10 seconds",
     el("ul.problems", folded("past", past, PAST_SHOWN)));
 }
 
