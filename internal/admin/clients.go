@@ -148,6 +148,10 @@ func matcher(search string) func(*client) bool {
 		for _, role := range c.Roles {
 			texts = append(texts, role.Name, role.Topic, role.Subscription)
 		}
+		// A topic that was denied is among no client's own.
+		for _, t := range c.Troubles {
+			texts = append(texts, t.Topic, t.Role)
+		}
 		return slices.ContainsFunc(texts, mentions)
 	}
 }

@@ -97,6 +97,7 @@ func TestADenialIsNotBlamedOnADownBrokerAndOutlivesItsClient(t *testing.T) {
 		wantStatus(t, s, down, "now: TOPIC_AUTHORIZATION_FAILED from the brokers [secret] [job]", "job errors [secret]")
 		time.Sleep(present)
 		wantStatus(t, s, down, "past: TOPIC_AUTHORIZATION_FAILED from the brokers [secret] [job]", "job left []")
+		expect(t, s, "/status.json?client=secret", 200, `"matching_clients":1,`)
 		time.Sleep(observe.Remembered)
 		wantStatus(t, s, down)
 	})
