@@ -1,8 +1,6 @@
 package route
 
 import (
-	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -14,20 +12,13 @@ import (
 // This file decides how long a request waits. The rule is that it waits as long
 // as its client would have, unless its connection breaks or its leader moves.
 // An early error is given only where it frees other brokers' work on the same
-// connection, and cannot double or reorder a record.
+// connection, and cannot double or reorder a record. What happens at the client's
+// own timeout stands in timeout.go.
 
 const (
 	// A call is looked at from the age of reviewAfter on, every reviewEvery.
 	reviewAfter = time.Second
 	reviewEvery = 250 * time.Millisecond
-	// usualTimeout is how long, beyond its own wait, clients wait for a request
-	// that states no timeout.
-	usualTimeout = 30 * time.Second
-	// lastMoment is how long before that timeout a request is answered in the
-	// broker's place. It is short, since a direct client would still take an answer.
-	lastMoment = 400 * time.Millisecond
-	// lastResort is how long beyond that timeout a request is kept at all.
-	lastResort = 5 * time.Minute
 )
 
 // ahead records how far the client's later work has got while earlier work waits.
@@ -110,47 +101,6 @@ func (e *Engine) review() {
 	e.reviewer.RunAt(e.now().Add(reviewEvery))
 }
 
-var errHeldInVain = errors.New("its records have waited for a broker that is down for as long as it would")
-
-// closeBeforeClient ends a connection with held records whose client is about to give
-// up on it unseen. They would otherwise be delivered beside their retry. Errors in place
-// of the close would not reach the requests that are still to be read.
-func (e *Engine) closeBeforeClient() {
-	if e.clientLeft || !e.connection.Unwatched() {
-		return
-	}
-	var deadline time.Time
-	held, early := false, lastMoment
-	for _, c := range e.calls {
-		if c.own || c.outline.Unanswered {
-			continue
-		}
-		if due := c.request.Arrived.Add(c.timeout()); deadline.IsZero() || due.Before(deadline) {
-			deadline = due
-		}
-		for i := range c.items {
-			it := &c.items[i]
-			if it.state == flying && it.Effect == api.PlainBatch {
-				early = 0 // The close makes the client repeat a batch that may be stored.
-			}
-			held = held || e.isHeld(it)
-		}
-	}
-	switch deadline = deadline.Add(-early); {
-	case !held:
-	case e.now().Before(deadline):
-		e.reviewer.RunAt(deadline)
-	default:
-		e.connection.Close(errHeldInVain)
-		e.ClientLeft()
-	}
-}
-
-// timeout is how long the call's client is taken to wait.
-func (c *call) timeout() time.Duration {
-	return cmp.Or(c.outline.Timeout, c.outline.Wait+usualTimeout)
-}
-
 // reviewNeeds looks for new leaders behind the stuck lanes, and tells those which
 // parts they need not wait for.
 func (e *Engine) reviewNeeds(c *call) {
@@ -189,55 +139,4 @@ func (e *Engine) isExpendable(it *item, at Location) bool {
 		return it.Effect != api.PlainBatch && e.failsEarly(it, at)
 	}
 	return at.Outcome == Refused
-}
-
-// isHeld reports whether an item is records that wait unsent, and have no broker that is up.
-func (e *Engine) isHeld(it *item) bool {
-	return it.state == waiting && it.HasRecords() && !e.Topology.Snapshot().Usable(it.broker)
-}
-
-// isDead tells a broker that is down, and not merely silent.
-func (e *Engine) isDead(id int32) bool {
-	b := e.Topology.Snapshot().Broker(id)
-	return b != nil && b.Health.Down() && b.Health != topology.Silent
-}
-
-// reviewDeadline answers a call just before its client would drop the connection over
-// it, if that would cost the answers of other brokers. It also does so for records whose
-// broker is dead, over which a direct client would not have had a timeout at all.
-func (e *Engine) reviewDeadline(c *call) {
-	since, harmless, held, dead := c.request.Arrived, true, true, false
-	for i := range c.items {
-		it := &c.items[i]
-		harmless = harmless && (it.state == done || it.isHarmless())
-		held = held && (it.state == done || e.isHeld(it))
-		dead = dead || e.isHeld(it) && e.isDead(it.broker)
-		if it.state == flying && it.part.lane.MutedUntil().After(since) {
-			since = it.part.lane.MutedUntil()
-		}
-	}
-	timeout := c.timeout()
-	if !e.Topology.Snapshot().Ready() && e.now().Sub(since) > timeout {
-		c.outlasted = e.now()
-	}
-	deadline := since.Add(timeout + lastResort)
-	switch {
-	case c.own || c.outline.Unanswered:
-	case e.clientLeft:
-		deadline = since.Add(timeout)
-	case held && (e.holdsUpOthers() || dead && !e.connection.Unwatched()), e.ahead.stored >= c.number, harmless && e.ahead.answered >= c.number:
-		deadline = cmp.Or(c.outlasted, since).Add(timeout - lastMoment)
-	}
-	if e.now().Before(deadline) {
-		e.reviewer.RunAt(deadline)
-		return
-	}
-	c.retireLanes() // Or else the next request would wait behind this one.
-	for i := range c.items {
-		it := &c.items[i]
-		if it.state != done && it.HasRecords() && !slices.Contains(e.overdue, it.broker) {
-			e.overdue = append(e.overdue, it.broker)
-		}
-	}
-	e.failCall(c, "no answer in time")
 }
