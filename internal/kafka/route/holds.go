@@ -48,23 +48,38 @@ type hold struct {
 
 // lateness is an Engine's part in Holds.
 type lateness struct {
-	batches int // This is the sum of its holds'.
+	// batches is the sum over its holds, which only countLate changes. To add
+	// them up would take a walk over all chains for each batch that arrives.
+	batches int
 	// dismissed is set once the client is told to go on over another connection.
 	dismissed bool
 }
 
 // noteLate marks a batch that cannot leave when its client thinks it has, and those behind it.
 func (e *Engine) noteLate(it *item) {
-	if it.Effect != api.PlainBatch || it.late {
+	if it.Effect != api.PlainBatch {
 		return
-	}
-	if it.chain.hold == nil {
-		it.chain.hold = e.Holds.open(holdKey{e.Client.Key(), it.Target.TopicPartition})
 	}
 	for behind := it; behind != nil && !behind.late; behind = behind.next {
 		behind.late = true
-		it.chain.hold.batches++
-		e.lateness.batches++
+		e.countLate(behind, 1)
+	}
+}
+
+// endLate notes a late batch's final outcome.
+func (e *Engine) endLate(it *item) { e.countLate(it, -1) }
+
+// countLate keeps a hold open for as long as the item's chain has late batches.
+func (e *Engine) countLate(it *item, change int) {
+	ch := it.chain
+	if ch.hold == nil {
+		ch.hold = e.Holds.open(holdKey{e.Client.Key(), it.Target.TopicPartition})
+	}
+	ch.hold.batches += change
+	e.lateness.batches += change
+	if ch.hold.batches == 0 {
+		e.Holds.close(ch.hold)
+		ch.hold = nil
 	}
 }
 
@@ -85,16 +100,6 @@ func (e *Engine) Dismiss() {
 // it is not, even behind a late one, or the hold would never end.
 func (e *Engine) arrivesLate(it *item) bool {
 	return e.lateness.dismissed || it.prev != nil && it.prev.late && (it.prev.state == waiting || e.lateness.batches >= backlogBatches)
-}
-
-// endLate notes a late batch's final outcome. The last one ends its hold.
-func (e *Engine) endLate(it *item) {
-	e.lateness.batches--
-	it.chain.hold.batches--
-	if it.chain.hold.batches == 0 {
-		e.Holds.close(it.chain.hold)
-		it.chain.hold = nil
-	}
 }
 
 // askHolds returns until when, at most, a batch that could leave now yields to

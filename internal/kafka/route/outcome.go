@@ -174,12 +174,11 @@ func (e *Engine) judge(it *item, broker int32) {
 		// The gap is the earlier batch's, whose error the client gets too. Told of it,
 		// librdkafka takes a new epoch, and stores again what it had sent without an answer.
 		e.giveUp(it, "an earlier write failed")
-	case facts.Refused:
-		e.fault(observe.Surfaced, it.broker, it.Target, it.call.request.Name()+": "+name)
-		e.doomLater(it)
-		e.accept(it)
-	case it.Effect == api.IdempotentBatch && kerr.IsRetriable(kerr.ErrorForCode(it.Code)):
-		e.doomLater(it)
+	case facts.Refused, it.Effect == api.IdempotentBatch && kerr.IsRetriable(kerr.ErrorForCode(it.Code)):
+		if facts.Refused {
+			e.fault(observe.Surfaced, it.broker, it.Target, it.call.request.Name()+": "+name)
+		}
+		e.doomLater(it) // The client will send it again, and later writes must not land before that.
 		e.accept(it)
 	default:
 		e.accept(it)
