@@ -38,7 +38,7 @@ func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 	return age >= discoverEvery || troubled && age >= rediscoverEvery
 }
 
-// postpone makes it seem that the last discovery lies so far ahead.
+// postpone starts the wait for the next discovery anew, and lengthens it by so much.
 func (d *discovery) postpone(by time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -47,8 +47,8 @@ func (d *discovery) postpone(by time.Duration) {
 
 // discover reads the list of brokers and the idle limit over a probe's
 // connection. Only an answer for another cluster changes the broker's health.
+// The caller has postponed the next discovery.
 func (t *Topology) discover(ctx context.Context, b *Broker, conn *wire.Conn) {
-	t.discovery.postpone(0)
 	loginCtx, cancel := wire.WithTimeout(ctx, wire.LoginTime)
 	defer cancel()
 	if t.options.Login != nil {

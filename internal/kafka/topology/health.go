@@ -176,6 +176,7 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 	// they have to log in. A stranger must show that it has made way.
 	discoverFirst := len(t.Snapshot().Versions()) == 0 || b.Health == Foreign
 	if discoverFirst {
+		t.discovery.postpone(0)
 		t.discover(ctx, b, conn)
 	}
 	answered = true
@@ -193,7 +194,7 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 		return answered
 	}
 	b.monitor.asking.Store(true)
-	t.discovery.postpone(0)
+	t.discovery.postpone(0) // In the goroutine it would be too late to keep other probes from discovering too.
 	aside.Go(func() {
 		defer b.monitor.asking.Store(false)
 		defer conn.Close()
