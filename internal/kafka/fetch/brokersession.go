@@ -24,9 +24,10 @@ type member struct {
 	request uint64 // This is the latest request that was for it.
 }
 
-// sessionFor returns the session in which a sub-fetch travels. Requests of one
-// session must not overlap, so the overflow lane has none.
-func (f *Fetcher) sessionFor(fl *flight, lane *upstream.Lane) *brokerSession {
+// enterSession returns the session in which a sub-fetch travels, and opens or
+// forgets it as the client has. Requests of one session must not overlap, so the
+// overflow lane has none.
+func (f *Fetcher) enterSession(fl *flight, lane *upstream.Lane) *brokerSession {
 	session := f.upstream[fl.broker]
 	switch {
 	case f.session.id == 0:
@@ -88,8 +89,8 @@ func (b *brokerSession) shorten(req *wire.FetchRequest, goOn bool) {
 	req.Partitions = changed
 }
 
-// answered follows the broker's side of the session.
-func (b *brokerSession) answered(header wire.FetchHeader, partitions []wire.Fetched) {
+// noteAnswer follows the broker's side of the session.
+func (b *brokerSession) noteAnswer(header wire.FetchHeader, partitions []wire.Fetched) {
 	if b == nil {
 		return
 	}

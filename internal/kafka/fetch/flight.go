@@ -51,7 +51,7 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	fl.session.answered(header, partitions)
+	fl.session.noteAnswer(header, partitions)
 	report, bytes := fl.report(header.Code), 0
 	for i := range partitions {
 		bytes, report.Code = bytes+partitions[i].Records.Len(), cmp.Or(report.Code, partitions[i].Code)
@@ -69,7 +69,7 @@ func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
 	for _, s := range fl.land() {
 		switch {
 		case header.Code != 0:
-			f.failed(s)
+			f.noteFailure(s)
 			continue
 		case early:
 			s.search.Failed(f.now())
@@ -110,7 +110,7 @@ func (fl *flight) take(s *slot, p *wire.Fetched, bytes int) (moved bool) {
 	switch {
 	case p.Code != 0:
 		s.empty()
-		return fl.refused(s, p)
+		return fl.takeError(s, p)
 	case p.Preferred >= 0 && p.Preferred != fl.broker && p.Frame == nil:
 		s.empty()
 		s.replica, s.replicaLease, s.primed = p.Preferred, f.now().Add(replicaLease), false
@@ -124,8 +124,8 @@ func (fl *flight) take(s *slot, p *wire.Fetched, bytes int) (moved bool) {
 	return false
 }
 
-// refused acts on a partition's error, and returns whether its leader has moved.
-func (fl *flight) refused(s *slot, p *wire.Fetched) (moved bool) {
+// takeError acts on a partition's error, and returns whether its leader has moved.
+func (fl *flight) takeError(s *slot, p *wire.Fetched) (moved bool) {
 	f := fl.fetcher
 	if s.replica == fl.broker && f.now().Before(s.replicaLease) {
 		// A follower's word is not final, not even that the offset is out of range.
@@ -133,7 +133,7 @@ func (fl *flight) refused(s *slot, p *wire.Fetched) (moved bool) {
 		if !route.WrongEpoch(p.Code) {
 			f.leaveReplica(s)
 		}
-		f.failed(s)
+		f.noteFailure(s)
 		return false
 	}
 	if route.DeniesRoute(p.Code) {
@@ -142,7 +142,7 @@ func (fl *flight) refused(s *slot, p *wire.Fetched) (moved bool) {
 	// A client that states an epoch needs these errors for its truncation check.
 	moved = route.WrongLeader(p.Code) || route.WrongEpoch(p.Code) && s.want.CurrentEpoch < 0
 	if moved {
-		f.failed(s)
+		f.noteFailure(s)
 	} else {
 		f.fill(s, *p)
 	}
@@ -167,7 +167,7 @@ func (fl *flight) Lost(loss upstream.Loss) {
 		if f.now().Sub(fl.sent) >= time.Second {
 			s.search.Backoff = route.Backoff{} // A long wait was cut, which is no run of failures.
 		}
-		f.failed(s)
+		f.noteFailure(s)
 	}
 	if len(slots) > 0 && loss.Sent && f.poll.request != nil {
 		f.Observer.Part(fl.report(kerr.NetworkException.Code))

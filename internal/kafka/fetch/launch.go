@@ -31,7 +31,7 @@ func (f *Fetcher) launch() {
 	over := f.poll.wait == 0 || !f.now().Before(f.poll.deadline) && len(f.flights) == 0
 	drafts := f.farewells()
 	for _, s := range f.wanted {
-		if s.state > locating || s.dry == f.poll.number && over {
+		if !s.needsFlight() || s.dry == f.poll.number && over {
 			continue
 		}
 		broker := f.place(s)
@@ -52,7 +52,7 @@ func (f *Fetcher) launch() {
 		if holding || broker == nil {
 			continue
 		}
-		lane := f.freeLane(broker)
+		lane := f.claimLane(broker)
 		if lane != nil {
 			f.send(draft, lane)
 		}
@@ -91,8 +91,8 @@ func (f *Fetcher) place(s *slot) int32 {
 	return topology.NoBroker
 }
 
-// failed paces a slot's next attempt. The client hears of it only if it lasts.
-func (f *Fetcher) failed(s *slot) {
+// noteFailure paces a slot's next attempt. The client hears of it only if it lasts.
+func (f *Fetcher) noteFailure(s *slot) {
 	s.search.Failed(f.now())
 	if s.search.Exhausted(f.now()) {
 		f.noteOutage(s, route.Location{Outcome: route.Down})
@@ -104,8 +104,9 @@ func (f *Fetcher) noteOutage(s *slot, at route.Location) {
 	s.primed = false // That ends the reports as soon as a broker answers again.
 }
 
-// freeLane returns a lane to the broker on which nothing is parked, or nil.
-func (f *Fetcher) freeLane(broker *topology.Broker) *upstream.Lane {
+// claimLane returns a lane to the broker on which nothing is parked. Otherwise it
+// returns nil, and retires the overflow lane if none would come free soon.
+func (f *Fetcher) claimLane(broker *topology.Broker) *upstream.Lane {
 	if until := f.mutedUntil(broker.ID); f.now().Before(until) {
 		f.stepper.RunAt(until)
 		return nil
@@ -175,7 +176,7 @@ func (f *Fetcher) send(fl *flight, lane *upstream.Lane) {
 		s.search.Attempted()
 		req.Partitions = append(req.Partitions, want)
 	}
-	fl.session = f.sessionFor(fl, lane)
+	fl.session = f.enterSession(fl, lane)
 	fl.session.shorten(req, f.session.id != 0)
 	fl.Message = wire.NewRequest(fl.API, f.Client.ClientID)
 	req.Append(fl.Message, fl.API)

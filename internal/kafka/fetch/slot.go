@@ -16,6 +16,8 @@ const (
 	sweepEvery        = time.Second
 )
 
+// A slot goes from idle, through locating if need be, to flying and ready. It is
+// idle again once it is served, or when its sub-fetch has brought nothing.
 type slotState uint8
 
 const (
@@ -63,6 +65,8 @@ type slot struct {
 }
 
 func (s *slot) isReady() bool { return s.state == ready }
+
+func (s *slot) needsFlight() bool { return s.state == idle || s.state == locating }
 
 // lookup returns a partition's slot, or nil. Lists mostly repeat an earlier
 // order, so trying likely[i] first spares a wide request the map's cache misses.

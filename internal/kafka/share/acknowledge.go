@@ -45,7 +45,7 @@ func (s *Server) acknowledge(c *call) {
 			req.ShareSessionEpoch = closing
 		}
 		f := s.send(l, req, 0, func(resp kmsg.Response) int16 {
-			return s.acknowledged(c, l, partitions, resp.(*kmsg.ShareAcknowledgeResponse))
+			return s.takeAcknowledged(c, l, partitions, resp.(*kmsg.ShareAcknowledgeResponse))
 		})
 		f.partitions, c.acks = partitions, append(c.acks, f)
 	}
@@ -65,8 +65,8 @@ func acknowledgement(c *call, l *link, partitions []wire.TopicPartition, batches
 	return req
 }
 
-// acknowledged takes a broker's answer, and returns its first error code.
-func (s *Server) acknowledged(c *call, l *link, partitions []wire.TopicPartition, resp *kmsg.ShareAcknowledgeResponse) (firstCode int16) {
+// takeAcknowledged takes a broker's answer, and returns its first error code.
+func (s *Server) takeAcknowledged(c *call, l *link, partitions []wire.TopicPartition, resp *kmsg.ShareAcknowledgeResponse) (firstCode int16) {
 	if resp.ErrorCode != 0 {
 		l.restart(s.now())
 		if !lostSession(resp.ErrorCode) {
@@ -100,7 +100,7 @@ func (s *Server) release(c *call, l *link, batches map[wire.TopicPartition][]bat
 	maps.DeleteFunc(batches, func(_ wire.TopicPartition, b []batch) bool { return len(b) == 0 })
 	if len(batches) > 0 {
 		s.send(l, acknowledgement(c, l, slices.Collect(maps.Keys(batches)), batches), 0, func(resp kmsg.Response) int16 {
-			return s.acknowledged(c, l, nil, resp.(*kmsg.ShareAcknowledgeResponse))
+			return s.takeAcknowledged(c, l, nil, resp.(*kmsg.ShareAcknowledgeResponse))
 		})
 	}
 }

@@ -38,7 +38,8 @@ func (s *Server) assign(c *call) map[*link][]wire.TopicPartition {
 	assigned := map[*link][]wire.TopicPartition{}
 	c.locating = false
 	for p, w := range c.session.wanted {
-		switch at := s.locator.Locate(leaderOf(p), upstream.Share, &w.search, s.stepper); at.Outcome {
+		at := s.locator.Locate(leaderOf(p), upstream.Share, &w.search, s.stepper)
+		switch at.Outcome {
 		case route.Found:
 			if s.Client.View.Real() && w.leader != topology.NoBroker && w.leader != at.Broker.ID {
 				// The client acknowledges records at the broker that it fetched them
@@ -151,7 +152,7 @@ func (s *Server) fetchFrom(l *link, c *call, req *kmsg.ShareFetchRequest, partit
 	session.turns++
 	l.turn = session.turns
 	l.fetching = s.send(l, req, wire.Millis(req.MaxWaitMillis), func(resp kmsg.Response) int16 {
-		return s.fetched(session, l, resp.(*kmsg.ShareFetchResponse))
+		return s.takeFetched(session, l, resp.(*kmsg.ShareFetchResponse))
 	})
 	l.fetching.maxRecords = req.MaxRecords
 }
@@ -166,8 +167,8 @@ type haul struct {
 	bytes   int // The answer was so long.
 }
 
-// fetched takes a broker's answer, and returns its first error code.
-func (s *Server) fetched(session *session, l *link, resp *kmsg.ShareFetchResponse) (firstCode int16) {
+// takeFetched takes a broker's answer, and returns its first error code.
+func (s *Server) takeFetched(session *session, l *link, resp *kmsg.ShareFetchResponse) (firstCode int16) {
 	h := &haul{link: l, bytes: l.fetching.answerBytes, at: s.now(), results: map[wire.TopicPartition]*result{}}
 	if resp.ErrorCode != 0 {
 		l.restart(s.now())
