@@ -74,7 +74,7 @@ func (c *call) noteThrottle(resp kmsg.Response) time.Duration {
 // failed makes up the response that refuses the whole request.
 func (c *call) failed(broker int32, f Failure) (kmsg.Response, error) {
 	resp := c.request.ResponseKind()
-	entries, _ := c.layout.asked(c.request)
+	entries := c.layout.entries(c.request, asked)
 	for i, e := range entries {
 		entries[i] = c.layout.fail(fields(resp).Type(), e, f)
 	}

@@ -1,15 +1,13 @@
 package api
 
 import (
+	"encoding/binary"
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"culvert/internal/kafka/wire"
+	"github.com/twmb/franz-go/pkg/kbin"
 )
 
 // layout tells how a request and its response correspond, in the names of
@@ -88,40 +86,35 @@ type entry []reflect.Value
 
 func (e entry) leaf() reflect.Value { return e[len(e)-1] }
 
-func fields(message any) reflect.Value { return reflect.ValueOf(message).Elem() }
-
-// walk calls visit with each entry until it returns false.
-func (l *layout) walk(parent reflect.Value, s side, path entry, visit func(entry) bool) bool {
-	if len(path) == len(l.lists) {
-		return len(path) == 0 || visit(path)
+// walk calls visit with each entry, which it then reuses for the next.
+func (l *layout) walk(message any, s side, visit func(entry)) {
+	if len(l.lists) > 0 {
+		l.descend(fields(message), s, make(entry, len(l.lists)), 0, visit)
 	}
-	elements := parent.FieldByName(l.lists[len(path)].names[s])
+}
+
+func (l *layout) descend(parent reflect.Value, s side, path entry, depth int, visit func(entry)) {
+	elements := member(parent, l.lists[depth].names[s])
 	for i := range elements.Len() {
-		element := elements.Index(i)
-		goOn := l.walk(element, s, append(slices.Clip(path), element), visit)
-		if !goOn {
-			return false
+		path[depth] = elements.Index(i)
+		if depth == len(path)-1 {
+			visit(path)
+		} else {
+			l.descend(path[depth], s, path, depth+1, visit)
 		}
 	}
-	return true
 }
 
-// asked returns the entries of a request.
-func (l *layout) asked(req kmsg.Request) ([]entry, error) {
-	var entries []entry
-	complete := l.walk(fields(req), asked, nil, func(e entry) bool {
-		entries = append(entries, e)
-		return len(entries) <= wire.MaxPartitions
+// entries returns those of a request or a response, all in one piece of memory.
+func (l *layout) entries(message any, s side) []entry {
+	count := 0
+	l.walk(message, s, func(entry) { count++ })
+	entries, elements := make([]entry, 0, count), make(entry, 0, count*len(l.lists))
+	l.walk(message, s, func(e entry) {
+		elements = append(elements, e...)
+		entries = append(entries, slices.Clip(elements[len(elements)-len(e):]))
 	})
-	if !complete {
-		return nil, fmt.Errorf("%v has more than %d entries", wire.APIOf(req), wire.MaxPartitions)
-	}
-	return entries, nil
-}
-
-// answered yields the entries of a response.
-func (l *layout) answered(resp kmsg.Response) func(func(entry) bool) {
-	return func(yield func(entry) bool) { l.walk(fields(resp), answered, nil, yield) }
+	return entries
 }
 
 // field returns one field of an element's identity.
@@ -129,61 +122,75 @@ func field(element reflect.Value, name string) reflect.Value {
 	if element.Kind() != reflect.Struct {
 		return element
 	}
-	return element.FieldByName(name)
+	return member(element, name)
 }
 
 func (l list) appendIdentity(id []byte, element reflect.Value) []byte {
 	for _, name := range l.identity {
 		switch f := field(element, name); {
 		case f.CanInt():
-			id = strconv.AppendInt(id, f.Int(), 10)
+			id = binary.AppendVarint(id, f.Int())
 		case f.Kind() == reflect.String:
-			id = strconv.AppendQuote(id, f.String())
+			id = kbin.AppendCompactString(id, f.String())
 		default:
-			id = fmt.Append(id, f)
+			id = kbin.AppendCompactString(id, fmt.Sprint(f))
 		}
-		id = append(id, '/')
 	}
 	return id
 }
 
-// identity is equal for an entry of a request and the one that answers it.
-func (l *layout) identity(e entry) string {
-	var id []byte
+// appendIdentity appends what is equal for an entry of a request and the one that answers it.
+func (l *layout) appendIdentity(id []byte, e entry) []byte {
 	for depth, element := range e {
 		id = l.lists[depth].appendIdentity(id, element)
 	}
-	return string(id)
+	return id
 }
 
-// fill replaces the lists of parent with copies of the given entries. A request
-// keeps its own grouping, and a response has each topic once.
+// fill replaces the lists of parent with copies of the given entries.
 func (l *layout) fill(parent reflect.Value, s side, depth int, entries []entry) {
 	if depth == len(l.lists) {
 		return
 	}
-	var groups [][]entry
-	index := map[any]int{}
-	for i, e := range entries {
-		if depth == len(l.lists)-1 {
-			groups = append(groups, entries[i:i+1])
-			continue
+	elements := member(parent, l.lists[depth].names[s])
+	if depth == len(l.lists)-1 {
+		elements.Set(reflect.MakeSlice(elements.Type(), len(entries), len(entries)))
+		for i, e := range entries {
+			elements.Index(i).Set(e[depth])
 		}
-		var key any = e[depth].Addr().UnsafePointer()
-		if s == answered {
-			key = string(l.lists[depth].appendIdentity(nil, e[depth]))
-		}
-		if _, known := index[key]; !known {
-			index[key], groups = len(groups), append(groups, nil)
-		}
-		groups[index[key]] = append(groups[index[key]], e)
+		return
 	}
-	elements := parent.FieldByName(l.lists[depth].names[s])
+	groups := l.group(entries, s, depth)
 	elements.Set(reflect.MakeSlice(elements.Type(), len(groups), len(groups)))
 	for i, group := range groups {
 		elements.Index(i).Set(group[0][depth])
 		l.fill(elements.Index(i), s, depth+1, group)
 	}
+}
+
+// group sorts entries by the element that holds them at a depth. A request keeps
+// its own grouping, and a response has each topic once.
+func (l *layout) group(entries []entry, s side, depth int) (groups [][]entry) {
+	index := map[string]int{}
+	var key []byte
+	for len(entries) > 0 {
+		holder, run := entries[0][depth], 1
+		for run < len(entries) && entries[run][depth].UnsafeAddr() == holder.UnsafeAddr() {
+			run++
+		}
+		if s == asked {
+			key = binary.AppendUvarint(key[:0], uint64(holder.UnsafeAddr()))
+		} else {
+			key = l.lists[depth].appendIdentity(key[:0], holder)
+		}
+		if i, known := index[string(key)]; known {
+			groups[i] = append(groups[i], entries[:run]...)
+		} else {
+			index[string(key)], groups = len(groups), append(groups, entries[:run:run])
+		}
+		entries = entries[run:]
+	}
+	return groups
 }
 
 // fail returns the entry of a response of this type that answers e with an error.
@@ -196,7 +203,7 @@ func (l *layout) fail(parent reflect.Type, e entry, f Failure) entry {
 		blank.Interface().(interface{ Default() }).Default()
 		answer[depth] = blank.Elem()
 		for _, name := range l.lists[depth].identity {
-			assign(answer[depth].FieldByName(name), field(element, name))
+			assign(member(answer[depth], name), field(element, name))
 		}
 	}
 	f.mark(answer.leaf())
@@ -223,16 +230,16 @@ var unknownNumbers = []string{"NodeID", "Port", "Offset", "LowWatermark", "NumPa
 
 // mark puts the failure into a response, or an element of one, if it has a code.
 func (f Failure) mark(v reflect.Value) {
-	code := v.FieldByName("ErrorCode")
+	code := member(v, "ErrorCode")
 	if !code.IsValid() {
 		return
 	}
 	code.SetInt(int64(f.Code))
-	if message := v.FieldByName("ErrorMessage"); message.IsValid() && f.Message != "" {
+	if message := member(v, "ErrorMessage"); message.IsValid() && f.Message != "" {
 		message.Set(reflect.ValueOf(&f.Message))
 	}
 	for _, name := range unknownNumbers {
-		if number := v.FieldByName(name); number.IsValid() {
+		if number := member(v, name); number.IsValid() {
 			number.SetInt(-1)
 		}
 	}
@@ -240,7 +247,7 @@ func (f Failure) mark(v reflect.Value) {
 
 // errorCode returns the code of a response or of an element of one, or zero.
 func errorCode(v reflect.Value) int16 {
-	if code := v.FieldByName("ErrorCode"); code.IsValid() {
+	if code := member(v, "ErrorCode"); code.IsValid() {
 		return int16(code.Int())
 	}
 	return 0

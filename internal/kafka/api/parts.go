@@ -2,7 +2,6 @@ package api
 
 import (
 	"reflect"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -136,7 +135,7 @@ func (r *Request) Withhold(judge func(Part) Failure) (whole Failure, complete fu
 		return f
 	}
 	l := r.Descriptor.layout.of(r.Version)
-	entries, _ := l.asked(r.Decoded) // If there are too many, the plan fails.
+	entries := l.entries(r.Decoded, asked)
 	if len(entries) == 0 {
 		return firstFailure(r.Parts), nil
 	}
@@ -155,7 +154,7 @@ func (r *Request) Withhold(judge func(Part) Failure) (whole Failure, complete fu
 	}
 	l.fill(fields(r.Decoded), asked, 0, kept)
 	return Failure{}, func(resp kmsg.Response) {
-		l.fill(fields(resp), answered, 0, append(slices.Collect(l.answered(resp)), refused...))
+		l.fill(fields(resp), answered, 0, append(l.entries(resp, answered), refused...))
 	}
 }
 

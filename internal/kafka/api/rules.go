@@ -47,10 +47,6 @@ func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result le
 
 func (r *rules) plan(req *Request) (Plan, error) {
 	c := call{rules: r, view: req.Client.View, request: req.Decoded, layout: r.Layout.of(req.Version)}
-	entries, err := c.layout.asked(c.request)
-	if err != nil {
-		return nil, err
-	}
 	if r.Times != nil {
 		c.outline.Wait, c.outline.Timeout = r.Times(c.request)
 	} else if timed, ok := c.request.(kmsg.TimeoutRequest); ok {
@@ -61,8 +57,8 @@ func (r *rules) plan(req *Request) (Plan, error) {
 		return &wholePlan{call: c, failure: req.Refusal}, nil
 	case r.Route == All || r.Route == Meant:
 		return planListing(c, c.view.Addressees(c.request)), nil
-	case len(entries) > 0 && (c.layout.unit != "" || judge != nil):
-		return planSplit(c, entries, judge), nil
+	case c.layout.unit != "" || judge != nil:
+		return planSplit(c, judge), nil
 	default:
 		return planWhole(c, c.target()), nil
 	}

@@ -27,18 +27,32 @@ type subject struct {
 	entries [2][]entry
 }
 
-func planSplit(c call, entries []entry, judge func(entry any) (Target, Failure)) Plan {
-	p := &splitPlan{call: c, index: make(map[string]int, len(entries))}
+// add takes the first of some entries, which needs no memory unless the subject has one already.
+func (s *subject) add(to side, from []entry) {
+	if s.entries[to] == nil {
+		s.entries[to] = from[:1:1]
+	} else {
+		s.entries[to] = append(s.entries[to], from[0])
+	}
+}
+
+func planSplit(c call, judge func(entry any) (Target, Failure)) Plan {
+	entries := c.layout.entries(c.request, asked)
+	if len(entries) == 0 {
+		return planWhole(c, c.target())
+	}
+	p := &splitPlan{call: c, index: make(map[string]int, len(entries)), subjects: make([]subject, 0, len(entries))}
 	targets, refusals := make([]Target, 0, len(entries)), map[int]Failure{}
-	for _, e := range entries {
-		id := p.layout.identity(e)
-		i, known := p.index[id]
+	var id []byte
+	for at, e := range entries {
+		id = p.layout.appendIdentity(id[:0], e)
+		i, known := p.index[string(id)]
 		if !known {
 			i = len(p.subjects)
-			p.index[id], p.subjects = i, append(p.subjects, subject{item: -1})
+			p.index[string(id)], p.subjects = i, append(p.subjects, subject{item: -1})
 			targets = append(targets, Target{})
 		}
-		p.subjects[i].entries[asked] = append(p.subjects[i].entries[asked], e)
+		p.subjects[i].add(asked, entries[at:])
 		if judge == nil {
 			targets[i] = p.targetOf(e)
 			continue
@@ -49,7 +63,8 @@ func planSplit(c call, entries []entry, judge func(entry any) (Target, Failure))
 			refusals[i] = refusal
 		}
 	}
-	items := map[Target]int{}
+	items := make(map[Target]int, len(targets))
+	p.outline.Items, p.byItem = make([]Item, 0, len(targets)), make([][]int, 0, len(targets))
 	for i, to := range targets {
 		if refusal, refused := refusals[i]; refused {
 			p.fail(i, refusal)
@@ -82,12 +97,12 @@ func (p *splitPlan) targetOf(e entry) Target {
 
 // part returns the request for some of the items.
 func (p *splitPlan) part(items []int) kmsg.Request {
-	var subjects []int
+	subjects := make([]int, 0, len(items))
 	for _, item := range items {
 		subjects = append(subjects, p.byItem[item]...)
 	}
 	slices.Sort(subjects)
-	var entries []entry
+	entries := make([]entry, 0, len(subjects))
 	for _, i := range subjects {
 		entries = append(entries, p.subjects[i].entries[asked]...)
 	}
@@ -112,11 +127,14 @@ func (p *splitPlan) Take(answer Answer, items []int) (time.Duration, error) {
 			p.subjects[i].entries[answered] = nil
 		}
 	}
-	for e := range p.layout.answered(answer.Response) {
-		i, known := p.index[p.layout.identity(e)]
+	entries := p.layout.entries(answer.Response, answered)
+	var id []byte
+	for at, e := range entries {
+		id = p.layout.appendIdentity(id[:0], e)
+		i, known := p.index[string(id)]
 		s := &p.subjects[i]
 		if _, sent := slices.BinarySearch(items, s.item); known && sent {
-			s.entries[answered] = append(s.entries[answered], e)
+			s.add(answered, entries[at:])
 			p.outline.Items[s.item].noteCodes(e)
 		}
 	}
@@ -138,7 +156,7 @@ func (p *splitPlan) fail(i int, f Failure) {
 }
 
 func (p *splitPlan) Merge() (Response, error) {
-	var entries []entry
+	entries := make([]entry, 0, len(p.subjects))
 	for _, s := range p.subjects {
 		entries = append(entries, s.entries[answered]...)
 	}

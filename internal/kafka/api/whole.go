@@ -27,9 +27,7 @@ func (p *wholePlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m,
 func (p *wholePlan) Take(answer Answer, _ []int) (time.Duration, error) {
 	item := &p.outline.Items[0]
 	p.response, item.Code = answer.Response, errorCode(fields(answer.Response))
-	for e := range p.layout.answered(p.response) {
-		item.noteCodes(e)
-	}
+	p.layout.walk(p.response, answered, item.noteCodes)
 	return p.noteThrottle(p.response), nil
 }
 

@@ -4,7 +4,25 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+func TestOneWideAnswerLeavesOthersTheirCoordinators(t *testing.T) {
+	routes := newTopology()
+	learn := func(keys int, prefix string) {
+		answer := &kmsg.FindCoordinatorResponse{Version: 4}
+		for i := range keys {
+			answer.Coordinators = append(answer.Coordinators, kmsg.FindCoordinatorResponseCoordinator{Key: fmt.Sprint(prefix, i), NodeID: 7, Host: "b", Port: 1})
+		}
+		routes.LearnCoordinators(new(kmsg.FindCoordinatorRequest), answer)
+	}
+	learn(1, "quiet-")
+	learn(100_000, "greedy-")
+	if id, known := routes.Coordinator(CoordinatorKey{Key: "quiet-0"}); !known || id != 7 {
+		t.Error("the route was lost")
+	}
+}
 
 func TestAFloodOfKeysIsBoundedAndLeavesThoseInUse(t *testing.T) {
 	var c coordinators

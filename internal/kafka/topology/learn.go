@@ -134,9 +134,14 @@ func (s *Snapshot) place(id int32, address string) *Broker {
 	return &s.Brokers[i]
 }
 
-// LearnCoordinators takes the coordinators from an answer to FindCoordinator.
+// LearnCoordinators takes the coordinators from an answer to FindCoordinator, as many as
+// two lookups ask for. More would push out the routes of all other clients.
 func (t *Topology) LearnCoordinators(req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
+	bytes := 0
 	for _, c := range Coordinators(req, resp) {
+		if bytes >= 2*MaxLookupBytes {
+			return
+		}
 		if c.ErrorCode != 0 || c.NodeID < 0 {
 			continue
 		}
@@ -144,7 +149,9 @@ func (t *Topology) LearnCoordinators(req *kmsg.FindCoordinatorRequest, resp *kms
 		if b := t.Snapshot().Broker(c.NodeID); b == nil || b.Address != at {
 			t.update(func(s *Snapshot) { s.place(c.NodeID, at) })
 		}
-		t.setCoordinator(CoordinatorKey{Type: req.CoordinatorType, Key: c.Key}, c.NodeID)
+		key := CoordinatorKey{Type: req.CoordinatorType, Key: c.Key}
+		t.setCoordinator(key, c.NodeID)
+		bytes += key.Bytes()
 	}
 }
 

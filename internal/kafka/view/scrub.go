@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -26,24 +27,67 @@ func fields(message any) reflect.Value { return reflect.ValueOf(message).Elem() 
 // scrub deals with what could name a broker although no field says so. It drops
 // the tags that we cannot read, and has error messages reworded.
 func scrub(resp kmsg.Response, reword func(message string, code int16) *string) {
-	scrubStruct(fields(resp), reword)
+	v := fields(resp)
+	s, known := scrubbings.Load(v.Type())
+	if !known {
+		s, _ = scrubbings.LoadOrStore(v.Type(), scrubbingOf(v.Type()))
+	}
+	s.(*scrubbing).apply(v, reword)
 }
 
-func scrubStruct(v reflect.Value, reword func(string, int16) *string) {
-	for i := range v.NumField() {
-		switch f := v.Field(i); {
-		case f.Type() == tagsType:
-			f.SetZero()
-		case f.Type() == messageType && !f.IsNil():
-			if prefix, isMessage := strings.CutSuffix(v.Type().Field(i).Name, "ErrorMessage"); isMessage {
-				f.Set(reflect.ValueOf(reword(f.Elem().String(), int16(v.FieldByName(prefix+"ErrorCode").Int()))))
+// scrubbing lists the fields of one of kmsg's structs that scrub looks at, since
+// an answer may have a hundred thousand of that struct.
+type scrubbing struct {
+	tags     []int
+	messages []struct{ text, code int }
+	inner    []innerField
+}
+
+// innerField is a struct, a pointer to one or a list of them.
+type innerField struct {
+	index int
+	*scrubbing
+}
+
+var scrubbings sync.Map // The key is the type of a response.
+
+func scrubbingOf(t reflect.Type) *scrubbing {
+	s := new(scrubbing)
+	for f := range t.Fields() {
+		held := f.Type
+		if held.Kind() == reflect.Slice || held.Kind() == reflect.Pointer {
+			held = held.Elem()
+		}
+		switch prefix, isMessage := strings.CutSuffix(f.Name, "ErrorMessage"); {
+		case f.Type == tagsType:
+			s.tags = append(s.tags, f.Index[0])
+		case f.Type == messageType && isMessage:
+			code, _ := t.FieldByName(prefix + "ErrorCode")
+			s.messages = append(s.messages, struct{ text, code int }{f.Index[0], code.Index[0]})
+		case held.Kind() == reflect.Struct:
+			s.inner = append(s.inner, innerField{f.Index[0], scrubbingOf(held)})
+		}
+	}
+	return s
+}
+
+func (s *scrubbing) apply(v reflect.Value, reword func(string, int16) *string) {
+	for _, i := range s.tags {
+		v.Field(i).SetZero()
+	}
+	for _, m := range s.messages {
+		if text := v.Field(m.text); !text.IsNil() {
+			text.Set(reflect.ValueOf(reword(text.Elem().String(), int16(v.Field(m.code).Int()))))
+		}
+	}
+	for _, inner := range s.inner {
+		f := reflect.Indirect(v.Field(inner.index))
+		if f.Kind() == reflect.Slice {
+			for i := range f.Len() {
+				inner.apply(f.Index(i), reword)
 			}
-		case f.Kind() == reflect.Slice && f.Type().Elem().Kind() == reflect.Struct:
-			for j := range f.Len() {
-				scrubStruct(f.Index(j), reword)
-			}
-		case reflect.Indirect(f).Kind() == reflect.Struct:
-			scrubStruct(reflect.Indirect(f), reword)
+		} else if f.IsValid() {
+			inner.apply(f, reword)
 		}
 	}
 }
