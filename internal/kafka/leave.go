@@ -39,10 +39,9 @@ const (
 
 // departure is the reason and the times of a connection's way out.
 type departure struct {
-	task    *serial.Task
-	cause   error
-	until   time.Time // The phases lastCall and halfClosed end then.
-	closing sync.WaitGroup
+	task  *serial.Task
+	cause error
+	until time.Time // The phases lastCall and halfClosed end then.
 }
 
 // leave closes the client at the first moment when it is owed no answer. It
@@ -65,7 +64,7 @@ func (s *session) depart() {
 	case s.phase == answering && s.answers.noneDue() && !s.handling:
 		s.phase = flushing
 		s.engine.Dismiss()
-		d.closing.Go(s.halfClose)
+		s.life.helpers.Go(s.halfClose)
 	case s.phase == halfClosed && (s.handling || !s.hasRoom()):
 		d.until = now.Add(farewell) // The pause is ours.
 		d.task.RunAt(d.until)

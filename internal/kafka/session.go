@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 	"time"
 
 	"culvert/internal/buffer"
@@ -47,10 +46,8 @@ type session struct {
 	account  *memory.Account
 	observer *observe.Client
 	// ctx ends when the connection is asked to end at once, with the reason as its cause.
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	// cleanups run last to first, as deferred calls do.
-	cleanups []func()
+	ctx  context.Context
+	life life
 
 	lock      serial.Lock
 	client    api.Client
@@ -89,7 +86,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 		proxy: p, conn: conn, observer: p.options.Observer.Connect(conn.Source), account: p.options.Budgets.NewAccount(),
 		reader: buffer.NewReader(conn.Conn), writer: buffer.NewWriter(conn.Conn, unreadLimit), client: api.Client{Source: conn.Source},
 	}
-	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	s.ctx, s.life.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
 	s.reader.Preview, s.lock.Turnstile = s.previewFrame, p.turnstile
 	s.port = conn.Port()
@@ -121,32 +118,24 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 
 // serve is the start of the session's life, which goes on in readAll and ends in close.
 func (s *session) serve(listener context.Context) {
-	disconnected := make(chan struct{})
-	context.AfterFunc(s.ctx, func() { s.disconnect(); close(disconnected) })
-	s.cleanups = []func(){
-		s.conn.Detach(), s.observer.Close, s.login.gate.Close, s.departure.closing.Wait,
-		whenDone(listener, func() { s.lock.Do(func() { s.stopped = true }) }),
-		func() { <-disconnected },
-	}
+	s.life.done = s.conn.Detach()
+	s.life.watch(listener, s.stop)
 	if s.conn.Drain != nil {
-		s.cleanups = append(s.cleanups, whenDone(s.conn.Drain, s.drain))
+		s.life.watch(s.conn.Drain, s.drain)
 	}
 	s.readAll()
 }
 
-// whenDone is context.AfterFunc with a stop function that waits for f.
-func whenDone(ctx context.Context, f func()) (stop func()) {
-	finished := make(chan struct{})
-	cancel := context.AfterFunc(ctx, func() {
-		defer close(finished)
-		f()
-	})
-	return func() {
-		prevented := cancel()
-		if !prevented {
-			<-finished
-		}
-	}
+// cancel asks the connection to end at once. Any goroutine may call it.
+func (s *session) cancel(cause error) {
+	s.life.cancel(cause)
+	s.life.ending.Do(func() { s.life.helpers.Go(s.disconnect) })
+}
+
+// stop follows the end of the listener.
+func (s *session) stop() {
+	s.cancel(context.Canceled)
+	s.lock.Do(func() { s.stopped = true })
 }
 
 // readAll handles requests until the connection ends. It reads on only while the
@@ -246,9 +235,11 @@ func (s *session) close(err error) {
 		asked = cause
 	}
 	s.logClose(asked)
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		cleanup()
-	}
+	s.life.unwatch()
+	s.life.helpers.Wait()
+	s.login.gate.Close()
+	s.observer.Close()
+	s.life.done()
 }
 
 func (s *session) finishRequests() {
