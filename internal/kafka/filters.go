@@ -72,13 +72,12 @@ func (s *session) listParts(r *api.Request) error {
 	var partitions []wire.TopicPartition
 	var group string
 	switch {
-	case r.Key == kmsg.Produce.Int16():
-		var produce wire.ProduceRequest
-		err := produce.Scan(r.Body)
+	case r.Descriptor.Batches != nil:
+		batches, err := r.Descriptor.Batches(r.Body)
 		if err != nil {
 			return err
 		}
-		for _, batch := range produce.Batches {
+		for _, batch := range batches {
 			partitions = append(partitions, batch.TopicPartition)
 			r.CountRecords(batch.Topic, int(batch.RecordBytes))
 		}

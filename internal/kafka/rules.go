@@ -3,8 +3,6 @@ package kafka
 import (
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/wire"
@@ -42,7 +40,7 @@ func (s *session) awaitThrottle() {
 
 // meterRequest counts a Produce. The pause begins at once, since more may be in the pipeline.
 func (s *session) meterRequest(r *api.Request) {
-	if r.Key == kmsg.Produce.Int16() {
+	if r.Descriptor.Batches != nil {
 		r.Throttle = max(r.Throttle, s.conn.Pass.Charge(rule.In, r.Frame.Len()))
 	}
 	s.mute(r.Throttle)

@@ -77,6 +77,8 @@ type Descriptor struct {
 	// Split names the unit by which requests are split, and Note says what is
 	// changed on the way. Both are for the documentation.
 	Split, Note string
+	// Batches is set for the API that writes records, and lists those of a request.
+	Batches func(wire.Body) ([]wire.Batch, error)
 	// Unanswered, if not nil, tells a request whose client expects no response.
 	Unanswered func(wire.Body) bool
 	// Strip, if not nil, drops the bulk of a decoded request that a broker holds until

@@ -17,7 +17,7 @@ import (
 var _ = register(Descriptor{
 	Key: kmsg.Produce.Int16(), Min: 0, Max: 13, Route: Leader,
 	Down: Down{Unsent: kerr.NotLeaderForPartition.Code, Ambiguous: kerr.RequestTimedOut.Code},
-	Plan: planProduce, Unanswered: wantsNoAcks,
+	Plan: planProduce, Batches: batchesOf, Unanswered: wantsNoAcks,
 
 	Scanned: true, Urgent: true, OrderedByIDFrom: wire.ProduceByID,
 	Light:          true, // Some clients send one for each partition.
@@ -39,6 +39,12 @@ const (
 	// hintsFrom is the first version whose answer can name a leader (KIP-951).
 	hintsFrom = 10
 )
+
+func batchesOf(body wire.Body) ([]wire.Batch, error) {
+	var produce wire.ProduceRequest
+	err := produce.Scan(body)
+	return produce.Batches, err
+}
 
 func wantsNoAcks(body wire.Body) bool {
 	var produce wire.ProduceRequest

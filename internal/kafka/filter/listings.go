@@ -73,7 +73,8 @@ func (t *trial) refuseMetadata(req *kmsg.MetadataRequest) {
 		}
 		resp.Topics = slices.DeleteFunc(resp.Topics, func(topic kmsg.MetadataResponseTopic) bool { return emptied || !named && t.hides(topic.Topic) })
 		for i, topic := range resp.Topics {
-			if f := t.judgeNamed(topic.Topic); named && f.Code != 0 {
+			f := t.judgeNamed(topic.Topic)
+			if named && f.Code != 0 {
 				resp.Topics[i] = failed(nil, topic.TopicID, f)
 			}
 		}
@@ -106,7 +107,8 @@ func (t *trial) editDescribedTopics(named bool) {
 	}
 	resp.Topics = slices.DeleteFunc(resp.Topics, func(topic kmsg.DescribeTopicPartitionsResponseTopic) bool { return !named && t.hides(topic.Topic) })
 	for i, topic := range resp.Topics {
-		if f := t.judgeNamed(topic.Topic); f.Code != 0 {
+		f := t.judgeNamed(topic.Topic)
+		if f.Code != 0 {
 			resp.Topics[i] = kmsg.NewDescribeTopicPartitionsResponseTopic()
 			resp.Topics[i].Topic, resp.Topics[i].ErrorCode = topic.Topic, f.Code
 			t.noteCode(f.Code)

@@ -171,7 +171,8 @@ func (t *trial) refusePartitions() api.Failure {
 	r := t.request
 	r.Refused = map[wire.TopicPartition]int16{}
 	for _, p := range r.Parts {
-		if failure := t.judge(p); failure.Code != 0 && p.Partition >= 0 {
+		failure := t.judge(p)
+		if failure.Code != 0 && p.Partition >= 0 {
 			r.Refused[p.TopicPartition] = failure.Code
 		}
 	}
