@@ -96,7 +96,7 @@ func (w *watched) testFailingSends(t *testing.T) {
 	w.Rows("doomed: Gets errors")
 	// The library fails all later sends itself, so Culvert sees no more errors.
 	w.Shows(".earlier", "TopicTerminatedError", topic, "doomed")
-	w.Rows("doomed: (Had errors|Left)")
+	w.Rows("doomed: Had errors")
 	w.Screenshot("pulsar-failing-sends")
 }
 

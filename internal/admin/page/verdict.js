@@ -53,7 +53,7 @@ export function verdict(status) {
     const affected = sum((l) => l.affected_clients);
     return banner("warn", `${plural(now.length, "problem")}, ${affected ? plural(affected, "client") : "no client"} affected`, rows);
   }
-  return banner("good", "All is well", el("p", `${plural(sum((l) => l.brokers.length), "broker")} answering, and ${open} without trouble.`));
+  return banner("good", "All is well", el("p", `${plural(sum((l) => l.brokers.length), "broker")} answering, and ${open} with no error in the last 10 seconds.`));
 }
 
 /** @param {Status} status */
