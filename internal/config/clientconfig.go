@@ -37,6 +37,9 @@ func (k *KafkaCluster) readClientConfig() error {
 // listenerName is the prefix of SASL_SSL://host:port, which clients ignore.
 var listenerName = regexp.MustCompile(`^\w+://`)
 
+// hostAlone is a broker without a port. kcat takes Kafka's usual one, and Java loads no such file.
+var hostAlone = regexp.MustCompile(`^(?:[^:]+|\[.+\])$`)
+
 func (c clientConfig) applyTo(k *KafkaCluster) error {
 	protocol, brokers := c.get("security.protocol"), c.get("bootstrap.servers", "metadata.broker.list")
 	switch {
@@ -49,8 +52,9 @@ func (c clientConfig) applyTo(k *KafkaCluster) error {
 	}
 	if len(k.Brokers) == 0 {
 		for broker := range strings.FieldsSeq(strings.ReplaceAll(brokers, ",", " ")) {
+			broker = hostAlone.ReplaceAllString(listenerName.ReplaceAllString(broker, ""), "${0}:9092")
 			var address Address
-			if err := address.UnmarshalText([]byte(listenerName.ReplaceAllString(broker, ""))); err != nil {
+			if err := address.UnmarshalText([]byte(broker)); err != nil {
 				return problem(clientConfigSetting, "bootstrap.servers: %w", err)
 			}
 			k.Brokers = append(k.Brokers, address)

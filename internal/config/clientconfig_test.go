@@ -42,14 +42,14 @@ func TestClientLogins(t *testing.T) {
 		"Java": {sasl + "sasl.mechanism = PLAIN \nsasl.jaas.config=x.PlainLoginModule required \\\n  username='ann' \\\n  password=\"p\\\\\"w\\\\\\\\;#=\";", ann},
 		"kcat": {"# comment\nsecurity.protocol=sasl_ssl\nsasl.mechanisms=plain\nsasl.username=ann\nsasl.password=p\"w\\;#=\n", ann},
 		"delegation token": {
-			sasl + `sasl.mechanism=SCRAM-SHA-256` + "\n" + `sasl.jaas.config=x required username=id password="hmac" tokenauth="true";`,
+			sasl + `sasl.mechanism=SCRAM-SHA-256` + "\n" + `sasl.jaas.config=x.ScramLoginModule required username=id password="hmac" tokenauth="true";`,
 			SASL{SASLMechanism: "SCRAM-SHA-256", SASLUsername: "id", SASLPassword: "hmac", delegationToken: true},
 		},
-		"Java OAuth": {sasl + endpoint + `sasl.jaas.config=x required clientId="id" clientSecret="secret" scope="a b" extension_logicalCluster="c1";`, oauth},
+		"Java OAuth": {sasl + endpoint + `sasl.jaas.config=x.OAuthBearerLoginModule required clientId="id" clientSecret="secret" scope="a b" extension_logicalCluster="c1";`, oauth},
 		"kcat OAuth": {sasl + endpoint + "sasl.oauthbearer.client.id=id\nsasl.oauthbearer.client.secret=secret\n" +
 			"sasl.oauthbearer.scope=a b\nsasl.oauthbearer.extensions=logicalCluster=c1", oauth},
 		"MSK": {
-			sasl + "sasl.mechanism=AWS_MSK_IAM\n" + `sasl.jaas.config=x required awsProfileName="prod";`,
+			sasl + "sasl.mechanism=AWS_MSK_IAM\n" + `sasl.jaas.config=x.IAMLoginModule required awsProfileName="prod";`,
 			SASL{SASLMechanism: "AWS_MSK_IAM", SASLAWSRegion: "eu-west-1", awsProfile: "prod"},
 		},
 	} {
@@ -59,6 +59,13 @@ func TestClientLogins(t *testing.T) {
 				t.Errorf("%s: error %v, read as %#v", name, err, cluster)
 			}
 		}
+	}
+}
+
+func TestBrokerWithoutAPortHasTheUsualOne(t *testing.T) {
+	got := must(fromClient(t, t.TempDir(), "bootstrap.servers=a, ssl://b,c:1,[::1],[::1]:2")).Brokers
+	if want := (Addresses{"a:9092", "b:9092", "c:1", "[::1]:9092", "[::1]:2"}); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -163,7 +170,7 @@ func TestClientVerification(t *testing.T) {
 func TestKeysWithoutEffectAreAccepted(t *testing.T) {
 	cluster := must(fromClient(t, t.TempDir(), `security.protocol=SASL_SSL
 		sasl.mechanism=PLAIN
-		sasl.jaas.config=x required serviceName="kafka" username="ann" password="pw";
+		sasl.jaas.config=x.PlainLoginModule required serviceName="kafka" username="ann" password="pw";
 		sasl.kerberos.service.name=kafka
 		sasl.login.refresh.buffer.seconds=300
 		ssl.protocol=TLSv1.3
@@ -218,37 +225,38 @@ func TestClientProblems(t *testing.T) {
 		"security.protocol=TLS":        "use PLAINTEXT, SSL",
 		"sasl.username=ann":            "no security.protocol",
 		"config.providers=file":        "not supported",
-		"bootstrap.servers=a":          "add the port",
+		"bootstrap.servers=a:b":        "bootstrap.servers: ",
 		sasl:                           "no sasl.mechanism",
 		sasl + "sasl.mechanism=GSSAPI": "cannot log in by GSSAPI",
 		sasl + "sasl.mechanism=PLAIN":  "lacks the credentials",
 
-		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x required awsRoleArn=r;": "awsRoleArn",
-		ssl + "ssl.truststore.location=none.jks":                                       "none.jks",
-		ssl + "ssl.truststore.location=both.jks\nssl.truststore.password=hunter2":      "store's password",
-		ssl + "ssl.keystore.location=key.p12\nssl.keystore.password=hunter2":           "store's password",
-		ssl + "ssl.keystore.location=both.jks\nssl.keystore.password=store-pw":         "ssl.key.password",
-		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=locked.pem":         "ssl.key.password is missing",
+		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x.IAMLoginModule required awsRoleArn=r;": "awsRoleArn",
+		ssl + "ssl.truststore.location=none.jks":                                                      "none.jks",
+		ssl + "ssl.truststore.location=both.jks\nssl.truststore.password=hunter2":                     "store's password",
+		ssl + "ssl.keystore.location=key.p12\nssl.keystore.password=hunter2":                          "store's password",
+		ssl + "ssl.keystore.location=both.jks\nssl.keystore.password=store-pw":                        "ssl.key.password",
+		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=locked.pem":                        "ssl.key.password is missing",
 
 		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=traditional.pem\nssl.key.password=hunter2": "traditional.pem: the key is encrypted, and ssl.key.password does not open it",
 		ssl + "ssl.certificate.location=cert.pem\nssl.key.location=ca.pem":                                    "ca.pem: it holds no private key",
 		ssl + "ssl.certificate.location=ca.pem\nssl.key.location=key.pem":                                     "does not match",
 		ssl + "ssl.keystore.location=trust.p12\nssl.keystore.password=store-pw":                               "holds no private key",
 
-		ssl + "ssl.crl.location=crl.pem\nssl.cipher.suites=x":                                        "cannot honour ssl.cipher.suites, ssl.crl.location;",
-		ssl + "ssl.trustore.location=trust.jks":                                                      "cannot honour ssl.trustore.location;",
-		ssl + "ssl.keystore.type=PKCS11":                                                             "cannot honour ssl.keystore.type;",
-		ssl + "ssl.enabled.protocols=TLSv1.1":                                                        "ssl.enabled.protocols",
-		plain + "sasl.client.callback.handler.class=com.example.Vault":                               "cannot honour sasl.client.callback.handler.class;",
-		oauth + "sasl.oauthbearer.assertion.file=a.jwt":                                              "cannot honour sasl.oauthbearer.assertion.file;",
-		oauth + "sasl.jaas.config=x required oauth.refresh.token=hunter2;":                           "cannot honour oauth.refresh.token;",
-		oauth + "sasl.jaas.config=x required unsecuredLoginStringClaim_sub=ann;":                     "cannot honour unsecuredLoginStringClaim_sub;",
-		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x required awsRoleAccessKeyId=hunter2;": "cannot honour awsRoleAccessKeyId;",
+		ssl + "ssl.crl.location=crl.pem\nssl.cipher.suites=x":                                                       "cannot honour ssl.cipher.suites, ssl.crl.location;",
+		ssl + "ssl.trustore.location=trust.jks":                                                                     "cannot honour ssl.trustore.location;",
+		ssl + "ssl.keystore.type=PKCS11":                                                                            "cannot honour ssl.keystore.type;",
+		ssl + "ssl.enabled.protocols=TLSv1.1":                                                                       "ssl.enabled.protocols",
+		plain + "sasl.client.callback.handler.class=com.example.Vault":                                              "cannot honour sasl.client.callback.handler.class;",
+		plain + "sasl.jaas.config=x.VaultLoginModule required username=ann password=hunter2;":                       `cannot honour the login module "x.VaultLoginModule"`,
+		oauth + "sasl.oauthbearer.assertion.file=a.jwt":                                                             "cannot honour sasl.oauthbearer.assertion.file;",
+		oauth + "sasl.jaas.config=x.OAuthBearerLoginModule required oauth.refresh.token=hunter2;":                   "cannot honour oauth.refresh.token;",
+		oauth + "sasl.jaas.config=x.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=ann;":             "cannot honour unsecuredLoginStringClaim_sub;",
+		sasl + "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=x.IAMLoginModule required awsRoleAccessKeyId=hunter2;": "cannot honour awsRoleAccessKeyId;",
 
-		plain + "sasl.jaas.config=x required username=ann password=hunter2":                     "semicolon",
-		plain + `sasl.jaas.config=x required username=ann password="a"hunter2";`:                "option 3",
-		plain + "sasl.jaas.config=x required username=ann password=hunter2;\nsasl.username=bob": "different users",
-		`ssl.truststore.location=C:\users\hunter2`:                                              "line 2",
+		plain + "sasl.jaas.config=x.PlainLoginModule required username=ann password=hunter2":                     "semicolon",
+		plain + `sasl.jaas.config=x.PlainLoginModule required username=ann password="a"hunter2";`:                "option 3",
+		plain + "sasl.jaas.config=x.PlainLoginModule required username=ann password=hunter2;\nsasl.username=bob": "different users",
+		`ssl.truststore.location=C:\users\hunter2`:                                                               "line 2",
 	} {
 		_, err := fromClient(t, dir, text)
 		if err == nil || !strings.HasPrefix(err.Error(), "--client-config: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -3,16 +3,22 @@ package config
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"strings"
 
 	"culvert/internal/kafka/auth"
 )
 
+// knownModule matches the login modules whose work Culvert does, in any package,
+// since Spark and Flink move them. Another may give its options any meaning.
+var knownModule = regexp.MustCompile(`(^|\.)(Plain|Scram|OAuthBearer|IAM)LoginModule$`)
+
 func (c clientConfig) applyLogin(s *SASL) error {
+	var module string
 	jaas := newClientOptions(nil, c.dir)
 	if text := c.get("sasl.jaas.config"); text != "" {
 		var err error
-		jaas.values, err = parseJAAS(text)
+		module, jaas.values, err = parseJAAS(text)
 		if err != nil {
 			return problem(clientConfigSetting, "sasl.jaas.config: %w", err)
 		}
@@ -36,6 +42,9 @@ func (c clientConfig) applyLogin(s *SASL) error {
 	default:
 		return problem(clientConfigSetting, "Culvert cannot log in by %s; set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM, "+
 			"or leave the login to the clients with --name-per-broker or --port-per-broker", s.SASLMechanism)
+	}
+	if module != "" && !knownModule.MatchString(module) {
+		return problem(clientConfigSetting, "Culvert cannot honour the login module %.200q in sasl.jaas.config; give it a copy of the file that names Kafka's own", module)
 	}
 	// A client does not read the keys of other mechanisms either.
 	c.under("sasl.kerberos.")
@@ -70,9 +79,9 @@ func (c clientConfig) applyOAuth(s *SASL, jaas clientOptions) error {
 	scope := cmp.Or(c.get(own+"scope"), jaas.get("scope", "oauth.scope"))
 	url := cmp.Or(jaas.get("oauth.token.endpoint.uri"), c.get(own+"token.endpoint.url"))
 	if path := jaas.get("oauth.access.token.location"); path != "" {
-		url = tokenFileScheme + string(resolvePath(c.dir, path))
+		url = tokenFileScheme + path
 	}
-	s.SASLTokenURL = cmp.Or(s.SASLTokenURL, url)
+	s.SASLTokenURL = cmp.Or(s.SASLTokenURL, resolveTokenURL(c.dir, url))
 	s.audience = jaas.get("oauth.audience")
 	if extensions := c.extensions(jaas); s.SASLExtensions == nil {
 		s.SASLExtensions = extensions

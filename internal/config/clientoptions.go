@@ -45,7 +45,7 @@ func (o clientOptions) under(prefix string) map[string]string {
 // trusts or who it is, or that ask for what Culvert does anyway.
 var harmless = regexp.MustCompile(`(?i)^(` + strings.Join([]string{
 	// Formats are told from a file's content.
-	`(oauth\.)?ssl\.(key|trust)store\.type=(JKS|PKCS12|PEM)`,
+	`(oauth\.)?ssl\.(key|trust)store\.type=(JKS|JCEKS|PKCS12|PEM)`,
 	`ssl\.protocol=(SSL|TLS|TLSv1\.[23])`,
 	`ssl\.(key|trust)manager\.algorithm=(SunX509|NewSunX509|PKIX)`,
 	`(oauth\.)?ssl\.secure\.random\.implementation=.*`,

@@ -40,28 +40,27 @@ func unescapeJAAS(escape string) string {
 	return controlCharacter(escape, "abfnrtv")
 }
 
-// parseJAAS returns the options of the one login module in sasl.jaas.config.
+// parseJAAS returns the class and the options of the one login module in sasl.jaas.config.
 // No error repeats the text, since any word of it may be part of a password.
-func parseJAAS(config string) (map[string]string, error) {
+func parseJAAS(config string) (module string, values map[string]string, err error) {
 	words := jaasWords(config)
 	flags := []string{"required", "requisite", "sufficient", "optional"}
 	if len(words) < 2 || words[0].sign != "" || !slices.Contains(flags, strings.ToLower(words[1].text)) {
-		return nil, errors.New(`it must begin with a login module's class and the word "required"`)
+		return "", nil, errors.New(`it must begin with a login module's class and the word "required"`)
 	}
-	values := map[string]string{}
-	words = words[2:]
+	module, values, words = words[0].text, map[string]string{}, words[2:]
 	for n := 1; len(words) > 0 && words[0].sign != ";"; n++ {
 		if len(words) < 3 || words[1].sign != "=" || words[2].sign != "" {
-			return nil, fmt.Errorf(`option %d is not key="value"; use straight quotes, and write a quote inside them as \\"`, n)
+			return "", nil, fmt.Errorf(`option %d is not key="value"; use straight quotes, and write a quote inside them as \\"`, n)
 		}
 		values[words[0].text] = words[2].text
 		words = words[3:]
 	}
 	switch len(words) {
 	case 0:
-		return nil, errors.New(`it does not end in a semicolon; add one, put values in quotes, and end each line that continues with \`)
+		return "", nil, errors.New(`it does not end in a semicolon; add one, put values in quotes, and end each line that continues with \`)
 	case 1:
-		return values, nil
+		return module, values, nil
 	}
-	return nil, errors.New("something follows the semicolon; a client takes one login module")
+	return "", nil, errors.New("something follows the semicolon; a client takes one login module")
 }

@@ -15,11 +15,13 @@ import (
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 	"github.com/youmark/pkcs8"
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 	"software.sslmate.com/src/go-pkcs12"
 )
 
 const (
 	pemCertificate = "CERTIFICATE"
+	pemTrusted     = "TRUSTED CERTIFICATE"
 	pemKey         = "PRIVATE KEY"
 	pemLockedKey   = "ENCRYPTED PRIVATE KEY"
 
@@ -87,13 +89,14 @@ func (f keyFile) decode(raw []byte, want wanted) (keyMaterial, error) {
 		return f.fromJKS(raw, want)
 	case bytes.HasPrefix(raw, []byte(jceksMagic)):
 		return keyMaterial{}, fmt.Errorf("it is a JCEKS store, which Culvert cannot read; %s", f.convertStore())
-	case len(raw) > 1 && raw[0] == 0x30 && raw[1] >= 0x80: // an ASN.1 sequence of any length that text cannot begin with
-		if certificates, err := x509.ParseCertificates(raw); err == nil {
-			return keyMaterial{certificates: certificates}, nil
-		}
-		if key, err := parseKey(raw); err == nil {
-			return keyMaterial{keys: []crypto.PrivateKey{key}}, nil
-		}
+	}
+	if certificates, err := x509.ParseCertificates(raw); err == nil {
+		return keyMaterial{certificates: certificates}, nil
+	}
+	if key, err := parseKey(raw); err == nil {
+		return keyMaterial{keys: []crypto.PrivateKey{key}}, nil
+	}
+	if len(raw) > 1 && raw[0] == 0x30 && raw[1] >= 0x80 { // an ASN.1 sequence of any length that text cannot begin with
 		return f.fromPKCS12(raw, want)
 	}
 	return f.fromPEM(raw, want)
@@ -118,6 +121,10 @@ func (f keyFile) fromPEM(raw []byte, want wanted) (keyMaterial, error) {
 		blocks = append(blocks, block)
 	}
 	found, err := f.fromBlocks(blocks, want)
+	if err == nil && len(found.certificates) == 0 && slices.ContainsFunc(blocks, func(b *pem.Block) bool { return b.Type == pemTrusted }) {
+		return found, fmt.Errorf("it holds a %s, whose limits Culvert cannot read; give plain certificates, "+
+			"or convert one with `openssl x509 -in %s -out converted.pem`", pemTrusted, cmp.Or(f.path, "FILE"))
+	}
 	found.keys = found.keys[:min(len(found.keys), 1)] // OpenSSL and Java read no further either.
 	return found, err
 }
@@ -202,6 +209,8 @@ func (f keyFile) fromPKCS12(raw []byte, want wanted) (keyMaterial, error) {
 		return found, fmt.Errorf("it is a PKCS#12 store with a password; convert it with `openssl pkcs12 -nodes -in %s -out converted.pem`", f.path)
 	case errors.Is(err, pkcs12.ErrIncorrectPassword):
 		return found, errors.New("the store's password is missing or wrong")
+	case strings.Contains(err.Error(), "exactly one key"):
+		return found, fmt.Errorf("it holds several keys beside trusted certificates, which Culvert cannot read in PKCS#12; %s", f.convertStore())
 	}
 	return found, fmt.Errorf("it is not PEM, and Culvert cannot read it as PKCS#12 (%w); %s", err, f.convertStore())
 }
@@ -223,8 +232,16 @@ func (f keyFile) openPKCS12(raw []byte, password string, want wanted) (keyMateri
 }
 
 func (f keyFile) fromJKS(raw []byte, want wanted) (keyMaterial, error) {
+	// JKS hashes a password's UTF-16 units, and the library makes one unit of each byte.
+	latin1 := charmap.ISO8859_1.NewEncoder()
+	password, storeErr := latin1.Bytes([]byte(f.password))
+	keyPassword, keyErr := latin1.Bytes([]byte(cmp.Or(f.keyPassword, f.password)))
+	if storeErr != nil || keyErr != nil {
+		return keyMaterial{}, fmt.Errorf("a password has characters beyond Latin-1, with which Culvert cannot open a JKS store; "+
+			"copy it under a plainer one with `keytool -importkeystore -srckeystore %s -destkeystore converted.p12`", f.path)
+	}
 	store := keystore.New(keystore.WithOrderedAliases())
-	err := store.Load(bytes.NewReader(raw), []byte(f.password))
+	err := store.Load(bytes.NewReader(raw), password)
 	switch {
 	case err == nil:
 	case !strings.Contains(err.Error(), "invalid digest"):
@@ -242,7 +259,7 @@ func (f keyFile) fromJKS(raw []byte, want wanted) (keyMaterial, error) {
 				chain = append(chain, entry.Certificate)
 			}
 		} else if store.IsPrivateKeyEntry(alias) {
-			entry, err := store.GetPrivateKeyEntry(alias, []byte(cmp.Or(f.keyPassword, f.password)))
+			entry, err := store.GetPrivateKeyEntry(alias, keyPassword)
 			if err != nil {
 				return keyMaterial{}, fmt.Errorf("key %q does not open (check ssl.key.password): %w", alias, err)
 			}

@@ -20,10 +20,21 @@ const tokenFileScheme = "file:"
 
 var extensionKey = regexp.MustCompile(`^[A-Za-z]+$`)
 
+// TokenURL is an OAuth endpoint, or file:PATH. Like a Path, that is relative to
+// the file in which it stands.
+type TokenURL string
+
+func resolveTokenURL(dir, text string) TokenURL {
+	if path, ok := strings.CutPrefix(text, tokenFileScheme); ok {
+		return tokenFileScheme + TokenURL(resolvePath(dir, strings.TrimPrefix(path, "//")))
+	}
+	return TokenURL(text)
+}
+
 // tokenFile returns the file that the token URL names, if it names one.
 func (s *SASL) tokenFile() tokenFile {
-	if path, ok := strings.CutPrefix(s.SASLTokenURL, tokenFileScheme); ok {
-		return tokenFile(strings.TrimPrefix(path, "//"))
+	if path, ok := strings.CutPrefix(string(s.SASLTokenURL), tokenFileScheme); ok {
+		return tokenFile(path)
 	}
 	return ""
 }
@@ -40,7 +51,7 @@ func (s *SASL) checkOAuth() error {
 		}
 		return nil
 	}
-	if u, err := url.Parse(s.SASLTokenURL); s.SASLTokenURL != "" && (err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http") {
+	if u, err := url.Parse(string(s.SASLTokenURL)); s.SASLTokenURL != "" && (err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http") {
 		return problem("sasl-token-url", "it needs a scheme and a host, as in https://login.example.com/oauth2/token, or is file:PATH")
 	}
 	_, err := s.endpointTLS.stores.load()
@@ -52,7 +63,7 @@ func (s *SASL) issuer() auth.Issuer {
 		return file
 	}
 	endpoint := tokenEndpoint{tls: s.endpointTLS, grant: clientcredentials.Config{
-		ClientID: s.SASLUsername, ClientSecret: string(s.SASLPassword), TokenURL: s.SASLTokenURL, Scopes: strings.Fields(s.SASLScope),
+		ClientID: s.SASLUsername, ClientSecret: string(s.SASLPassword), TokenURL: string(s.SASLTokenURL), Scopes: strings.Fields(s.SASLScope),
 	}}
 	if s.audience != "" {
 		endpoint.grant.EndpointParams = url.Values{"audience": {s.audience}}

@@ -27,23 +27,16 @@ var (
 var kcatAliases = map[string]string{"sasl.mechanisms": "sasl.mechanism", "metadata.broker.list": "bootstrap.servers"}
 
 // parseProperties reads each key as the client that knows it would. The keys
-// that both know follow kcat only in a file that is plainly kcat's.
+// that both know follow kcat only in a file that is plainly kcat's. Each client
+// has one fixed encoding, and the bytes of a value decide nothing.
 func parseProperties(raw []byte) (map[string]string, error) {
-	text, err := decodeText(raw, encoding.Nop)
-	if err != nil {
-		return nil, err
-	}
-	kcat, kcatLoads := parseKcat(text)
+	kcat, kcatLoads := parseKcat(raw)
 	keys := slices.Collect(maps.Keys(kcat))
 	if kcatLoads && slices.ContainsFunc(keys, kcatKey.MatchString) && !slices.ContainsFunc(keys, javaKey.MatchString) {
 		return kcat, nil
 	}
 
-	text, err = decodeText(raw, charmap.ISO8859_1)
-	if err != nil {
-		return nil, err
-	}
-	values, err := parseJava(text)
+	values, err := parseJava(raw)
 	if err != nil {
 		return nil, err
 	}
@@ -65,9 +58,10 @@ var lineBreak = regexp.MustCompile(`\r\n?|\n`)
 var kcatEscapes = regexp.MustCompile(`\\+([:=])`)
 
 // parseKcat reads lines as `kcat -F` does, and reports whether all were key=value.
-func parseKcat(text string) (values map[string]string, wellFormed bool) {
+func parseKcat(raw []byte) (values map[string]string, wellFormed bool) {
 	const space = " \t\n\v\f\r"
-	values, wellFormed = map[string]string{}, true
+	text, err := decodeText(raw, encoding.Nop)
+	values, wellFormed = map[string]string{}, err == nil
 	for _, line := range lineBreak.Split(text, -1) {
 		line = strings.Trim(line, space)
 		if line == "" || line[0] == '#' {
@@ -89,9 +83,13 @@ var (
 	javaEscape = regexp.MustCompile(`(?:\\u[[:xdigit:]]{4})+|\\.`)
 )
 
-// parseJava reads text as java.util.Properties does. Go's libraries for the
+// parseJava reads a file as java.util.Properties does. Go's libraries for the
 // format differ from it in surrogate pairs and in continued lines.
-func parseJava(text string) (map[string]string, error) {
+func parseJava(raw []byte) (map[string]string, error) {
+	text, err := decodeText(raw, charmap.ISO8859_1)
+	if err != nil {
+		return nil, err
+	}
 	values := map[string]string{}
 	var entry strings.Builder
 	// The empty line at the end finishes an entry that was continued into nothing.

@@ -31,7 +31,7 @@ type SASL struct {
 	SASLMechanism  string            `name:"sasl-mechanism" placeholder:"NAME" help:"Log in for clients that do not: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM."`
 	SASLUsername   string            `name:"sasl-username" placeholder:"NAME" help:"The user, or the OAuth client id."`
 	SASLPassword   Secret            `name:"sasl-password" placeholder:"SECRET" help:"The password, or the OAuth client secret. file:PATH reads it from a file."`
-	SASLTokenURL   string            `name:"sasl-token-url" placeholder:"URL" help:"OAuth endpoint that issues tokens for client credentials, or file:PATH for a file that holds the token."`
+	SASLTokenURL   TokenURL          `name:"sasl-token-url" placeholder:"URL" help:"OAuth endpoint that issues tokens for client credentials, or file:PATH for a file that holds the token."`
 	SASLScope      string            `name:"sasl-scope" placeholder:"SCOPES" help:"OAuth scopes to ask for, separated by spaces."`
 	SASLExtensions map[string]string `name:"sasl-extensions" mapsep:"," placeholder:"KEY=VALUE,..." help:"SASL extensions to send with each OAuth token."`
 	SASLAWSRegion  string            `name:"sasl-aws-region" placeholder:"REGION" help:"Region of an MSK cluster. The default is the one in a broker's name, or AWS_REGION."`

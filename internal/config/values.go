@@ -56,6 +56,7 @@ func Decoders(dir string) []kong.Option {
 		reflect.TypeFor[int]():           parseCount,
 		reflect.TypeFor[time.Duration](): parseDuration,
 		reflect.TypeFor[Path]():          func(text string) (any, error) { return resolvePath(dir, text), nil },
+		reflect.TypeFor[TokenURL]():      func(text string) (any, error) { return resolveTokenURL(dir, text), nil },
 		reflect.TypeFor[Secret]():        func(text string) (any, error) { return parseSecret(dir, text) },
 	} {
 		registry.RegisterType(typ, textDecoder(parse))
