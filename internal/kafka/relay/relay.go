@@ -154,6 +154,11 @@ func (r *Relay) Start(request *api.Request) error {
 	if r.lost != nil {
 		return r.lost
 	}
+	if r.renewing && request.Descriptor.Service != api.Login {
+		// No answer gave a lifetime, so the new session has no end.
+		r.keepUntil, r.renewing = time.Time{}, false
+		r.watcher.RunSoon()
+	}
 	f := &flight{relay: r, request: request, sent: r.Lock.Now()}
 	f.API, f.Handler = request.API, f
 	var err error
