@@ -38,7 +38,7 @@ func (k *KafkaCluster) readClientConfig() error {
 var listenerName = regexp.MustCompile(`^\w+://`)
 
 // hostAlone is a broker without a port. kcat takes Kafka's usual one, and Java loads no such file.
-var hostAlone = regexp.MustCompile(`^(?:[^:]+|\[.+\])$`)
+var hostAlone = regexp.MustCompile(`^(?:[\w.-]+|\[.+\])$`)
 
 func (c clientConfig) applyTo(k *KafkaCluster) error {
 	protocol, brokers := c.get("security.protocol"), c.get("bootstrap.servers", "metadata.broker.list")

@@ -111,22 +111,32 @@ func (s *SCRAM) checkSCRAM() error {
 	if s.SCRAMUsers == "" {
 		return nil
 	}
-	if _, err := s.password(""); err != nil {
+	if _, err := s.passwords(); err != nil {
 		return problem("scram-users", "%w", err)
 	}
 	return nil
 }
 
 func (s *SCRAM) password(user string) (string, error) {
+	passwords, err := s.passwords()
+	return passwords[user], err
+}
+
+func (s *SCRAM) holdsNone() bool {
+	passwords, _ := s.passwords() // A file that cannot be read serves nobody either.
+	return len(passwords) == 0
+}
+
+func (s *SCRAM) passwords() (map[string]string, error) {
 	text, err := readText(s.SCRAMUsers)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	passwords, err := parseUsers(text)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", s.SCRAMUsers, err)
+		return nil, fmt.Errorf("%s: %w", s.SCRAMUsers, err)
 	}
-	return passwords[user], nil
+	return passwords, nil
 }
 
 // parseUsers reads USER=PASSWORD lines. No error repeats a line.
@@ -154,7 +164,7 @@ func parseUsers(text string) (map[string]string, error) {
 func (k *Kafka) AuthOptions() auth.Options {
 	options := auth.Options{Own: k.Credential(), DelegationTokens: k.SCRAMDelegationTokens}
 	if k.SCRAMUsers != "" {
-		options.Password = k.password
+		options.Password, options.HoldsNone = k.password, k.holdsNone
 	}
 	return options
 }

@@ -69,6 +69,12 @@ func TestSCRAMUsersFollowTheirFile(t *testing.T) {
 	write(t, dir, "users", "bob=new")
 	want("alice", "")
 	want("bob", "new")
+	for text, admits := range map[string]bool{"bob=new": true, "# nobody yet\n": false, "bob": false} {
+		write(t, dir, "users", text)
+		if cause, _ := options.Obstacle([]string{"SCRAM-SHA-256"}, true); (cause == "") != admits {
+			t.Errorf("with %q the obstacle is %q", text, cause)
+		}
+	}
 }
 
 func FuzzParseUsers(f *testing.F) {

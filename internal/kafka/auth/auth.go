@@ -39,6 +39,8 @@ type Options struct {
 	// Password returns the SCRAM password of a user whom a broker has accepted,
 	// or "" if Culvert holds none. It may be nil.
 	Password func(user string) (string, error)
+	// HoldsNone reports whether Password has one for no user at all. It may be nil.
+	HoldsNone func() bool
 	// DelegationTokens serves the SCRAM users whose password is not held.
 	DelegationTokens bool
 }
@@ -57,7 +59,7 @@ type Logins struct {
 	cluster    Cluster
 	tokens     delegations
 	scramUsers scramUsers
-	turns      atomic.Uint32 // So many Kerberos logins have gone to a broker that was guessed.
+	turns      atomic.Uint32 // So many opaque logins have gone to a broker that was guessed.
 	// noTokensAt is when a broker last said that it issues no delegation tokens, or nil.
 	noTokensAt atomic.Pointer[time.Time]
 }

@@ -41,9 +41,10 @@ func (x *exchange) opaqueProgress(answer []byte) progress {
 }
 
 // weigh keeps a refusal from the client if it may be due to Culvert's choice of
-// witness. A Kerberos ticket is for one broker.
+// witness. A Kerberos ticket is for one broker, and an MSK IAM signature or any
+// other login that Culvert cannot read may be too.
 func (x *exchange) weigh(err error) error {
-	if IsRefusal(err) && x.mechanism == GSSAPI && x.client.Meant != topology.NoBroker && x.client.Meant != x.broker.ID {
+	if IsRefusal(err) && isOpaque(x.mechanism) && x.client.Meant != topology.NoBroker && x.client.Meant != x.broker.ID {
 		return fmt.Errorf("%s, which may not be broker %d, said: %s", x.broker.Address, x.client.Meant, err.Error())
 	}
 	return err

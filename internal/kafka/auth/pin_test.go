@@ -193,6 +193,20 @@ func TestNoPingInterruptsARenewal(t *testing.T) {
 	})
 }
 
+func TestPingsResumeAfterARenewalWithoutAnEnd(t *testing.T) {
+	eachPinned(t, func(_ *testing.T, s *secured, mechanism string) {
+		s.SetIdleLimit(10 * time.Minute)
+		s.change(func() { s.maxReauth = time.Minute })
+		c := s.at(s.portProxy(kafka.Options{}), s.Brokers[0], mechanism)
+		time.Sleep(50 * time.Second)
+		s.change(func() { s.maxReauth = 0 })
+		s.login(c, as(mechanism, "alice"))
+		s.wantCode(c.Do(s.topic.Write("v", 0)), 0, 0)
+		time.Sleep(time.Hour)
+		s.wantCode(c.Do(s.topic.Write("v", 0)), 0, 0)
+	})
+}
+
 func TestPinnedLaneOutlastsIdlenessAndPauses(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		s.SetIdleLimit(30 * time.Second)
@@ -457,7 +471,13 @@ func TestPinnedShareSessionMeetsANewRule(t *testing.T) {
 	}
 }
 
-func TestKerberosClientOfARestartedProxyGetsToEachSeed(t *testing.T) {
+func TestLoginForOneBrokerGetsToEachSeedOfARestartedProxy(t *testing.T) {
+	for _, mechanism := range []string{auth.GSSAPI, homeMade} {
+		t.Run(mechanism, func(t *testing.T) { testEachSeed(t, mechanism) })
+	}
+}
+
+func testEachSeed(t *testing.T, mechanism string) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		for _, b := range s.Brokers {
 			remove := s.Intercept(kmsg.SASLAuthenticate, func(call *kafkatest.Call) kmsg.Response {
@@ -470,10 +490,10 @@ func TestKerberosClientOfARestartedProxyGetsToEachSeed(t *testing.T) {
 			for tries := 0; tries < len(s.Brokers) && errors.Is(err, io.EOF); tries++ {
 				c := p.ConnectAt(9092)
 				c.Do(&kmsg.ApiVersionsRequest{Version: 5, ClientSoftwareName: "kgo", ClientSoftwareVersion: "1.22.0", ClusterID: new(kafkatest.ClusterID), NodeID: b.ID})
-				_, err = tryLogin(c, 1, as(auth.GSSAPI, "alice"))
+				_, err = tryLogin(c, 1, as(mechanism, "alice"))
 			}
 			if err != nil {
-				t.Errorf("a ticket for %v got %v", b, err)
+				t.Errorf("a login for %v got %v", b, err)
 			}
 			remove()
 		}

@@ -42,6 +42,10 @@ func (l *Logins) usable(client Client, mechanisms []string) []string {
 func (o Options) Obstacle(offered []string, issuesTokens bool) (cause, help string) {
 	lacksTokens := o.DelegationTokens && !issuesTokens
 	o.DelegationTokens = o.DelegationTokens && issuesTokens
+	lacksPasswords := o.HoldsNone != nil && o.HoldsNone()
+	if lacksPasswords {
+		o.Password = nil
+	}
 	if len(offered) == 0 || o.Own != nil || slices.ContainsFunc(offered, o.replays) {
 		return "", ""
 	}
@@ -49,6 +53,8 @@ func (o Options) Obstacle(offered []string, issuesTokens bool) (cause, help stri
 	switch scram := slices.ContainsFunc(offered, isScram); {
 	case scram && lacksTokens:
 		return cause + ", and it issues no tokens for --scram-delegation-tokens", perBrokerRemedy + ", use --scram-users, or set delegation.token.secret.key on the brokers"
+	case scram && lacksPasswords:
+		return cause + ", and Culvert can read no user's password", "add them to --scram-users, or " + perBrokerRemedy
 	case scram:
 		return cause, remedy(Scram256)
 	}

@@ -21,6 +21,7 @@ func obstacle(p *kafkatest.Proxy) string {
 }
 
 func TestListenerThatAdmitsNobodySaysSo(t *testing.T) {
+	holdingNone := auth.Options{Password: holds(nil), HoldsNone: func() bool { return true }}
 	for name, test := range map[string]struct {
 		offered []string
 		options kafka.Options
@@ -30,6 +31,7 @@ func TestListenerThatAdmitsNobodySaysSo(t *testing.T) {
 		"Kerberos":             {[]string{auth.GSSAPI}, kafka.Options{Auth: holding}, "--name-per-broker"},
 		"SCRAM beside PLAIN":   {[]string{auth.Scram512, auth.Plain}, kafka.Options{}, ""},
 		"held passwords":       {[]string{auth.Scram512}, kafka.Options{Auth: holding}, ""},
+		"no password held":     {[]string{auth.Scram512}, kafka.Options{Auth: holdingNone}, "add them to --scram-users"},
 		"delegation tokens":    {[]string{auth.Scram512}, kafka.Options{Auth: delegating}, ""},
 		"a port each":          {[]string{auth.GSSAPI}, kafka.Options{View: view.Options{Ports: brokerPorts}}, ""},
 		"clients name brokers": {[]string{auth.Scram512}, kafka.Options{View: view.Options{IDs: view.Real}}, ""},
