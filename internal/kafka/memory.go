@@ -52,6 +52,9 @@ func (s *session) openBorrowing() {
 
 // charge counts a request's entries, and waits until there is memory to decode and route them.
 func (s *session) charge(r *api.Request) error {
+	if !r.Descriptor.Scanned && r.Frame.Len() > buffer.SmallFrameBytes {
+		s.lock.Lengthy() // Even to count them takes long.
+	}
 	entries, err := r.CountRequest()
 	if err != nil {
 		return badInput{err}

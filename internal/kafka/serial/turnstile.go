@@ -13,9 +13,16 @@ func NewTurnstile() Turnstile { return make(Turnstile, max(runtime.GOMAXPROCS(0)
 // outside the lock, and gives that up when the step ends.
 func (l *Lock) Lengthy() {
 	if l.Turnstile != nil && !l.lengthy {
-		l.Outside(func() { l.Turnstile <- struct{}{} })
+		l.Outside(l.Turnstile.enter)
 		l.lengthy = true
 	}
+}
+
+func (t Turnstile) enter() {
+	t <- struct{}{}
+	// This thread may be the one that watched the sockets, and Go appoints another only
+	// after 10 ms. To yield wakes one now.
+	runtime.Gosched()
 }
 
 func (l *Lock) endLengthy() {
