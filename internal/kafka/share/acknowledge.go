@@ -33,6 +33,9 @@ func (s *Server) acknowledge(c *call) {
 		leader, _ := s.Topology.Leader(p)
 		if l := cmp.Or(c.session.delivered[p], c.session.links[leader.ID]); l != nil {
 			due[l] = append(due[l], p)
+			if slices.ContainsFunc(c.batches[p], func(b batch) bool { return b.LastOffset >= l.unsettled[p] }) {
+				delete(l.unsettled, p)
+			}
 		}
 	}
 	for l, partitions := range due {

@@ -87,6 +87,9 @@ func (s *Server) launch(c *call) {
 	slices.SortFunc(idle, func(a, b *link) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.broker, b.broker)) })
 	for i, l := range idle {
 		req, wait := *c.fetch, max(c.deadline.Sub(s.now()), 0)
+		if len(assigned) > 1 {
+			wait = min(wait, l.longestWait(s.now()))
+		}
 		if req.ShareAcquireMode == recordLimit && req.MaxRecords > 0 {
 			if int(req.MaxRecords) < len(assigned) {
 				wait = min(wait, turnWait)
@@ -241,6 +244,7 @@ func (s *Server) collect(c *call) {
 				r := c.result(p)
 				r.ErrorCode, r.Records, r.AcquiredRecords = got.ErrorCode, got.Records, got.AcquiredRecords
 				session.delivered[p], c.hasRecords = h.link, true
+				h.link.unsettled[p], h.link.deliveredAt = got.AcquiredRecords[len(got.AcquiredRecords)-1].LastOffset, s.now()
 			default:
 				c.fail(p, got.ErrorCode)
 				c.result(p).ErrorMessage = got.ErrorMessage

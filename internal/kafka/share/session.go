@@ -59,7 +59,7 @@ func (s *session) update(added, forgotten []wire.TopicPartition) {
 
 func (s *session) linkTo(broker int32) *link {
 	if s.links[broker] == nil {
-		s.links[broker] = &link{broker: broker}
+		s.links[broker] = &link{broker: broker, unsettled: map[wire.TopicPartition]int64{}}
 	}
 	return s.links[broker]
 }
@@ -74,6 +74,20 @@ type link struct {
 
 	fetching *flight
 	turn     uint64 // Its latest fetch was the session's turn of this number.
+
+	// unsettled is the last offset that the client has been given of each partition,
+	// until it acknowledges that. It was last given any at deliveredAt.
+	unsettled   map[wire.TopicPartition]int64
+	deliveredAt time.Time
+}
+
+// longestWait bounds a fetch while the client owes the broker an acknowledgement. That
+// would queue behind the fetch, and the other leaders' records behind its outcome.
+func (l *link) longestWait(now time.Time) time.Duration {
+	if len(l.unsettled) == 0 {
+		return maxWait
+	}
+	return max(now.Sub(l.deliveredAt)/4, time.Millisecond)
 }
 
 func (l *link) isOpen(pool *upstream.Pool) bool {

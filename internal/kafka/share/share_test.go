@@ -228,6 +228,24 @@ func TestLongPoll(t *testing.T) {
 	})
 }
 
+func TestALateAcknowledgementHoldsUpNoOtherLeader(t *testing.T) {
+	run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
+		consumer := connect(t, c.Proxy(kafka.Options{}), topic, "m")
+		topic.Append(0, "first")
+		first := consumer.gather(1, 0, 1, 2)
+		time.AfterFunc(20*time.Millisecond, func() { topic.Append(1, "second") })
+		second := consumer.fetch(nil) // The first leader is asked again before its record is acknowledged.
+		expect(t, "records of the second leader", second.count(), 1)
+
+		topic.Append(2, "third")
+		began := time.Now()
+		expect(t, "records of the third leader", consumer.fetch(first).count(), 1)
+		if took := time.Since(began); took > 10*time.Millisecond {
+			t.Errorf("they took %v", took)
+		}
+	})
+}
+
 func TestLimitHoldsAndNoBrokerStarves(t *testing.T) {
 	for _, limit := range []int32{1, 2, 7} {
 		run(t, func(t *testing.T, c *kafkatest.Cluster, topic *kafkatest.Topic) {
