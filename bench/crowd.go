@@ -50,29 +50,28 @@ func crowdGroup() group {
 
 func crowdRow(name, title string, secured bool) row {
 	c := new(crowdCluster)
-	throughCulvert := func(t *testing.T) sample {
-		var flags []string
-		if secured {
-			users := filepath.Join(t.TempDir(), "users")
-			harness.Check(t, os.WriteFile(users, []byte(crowdUser+"="+crowdPassword), 0o600))
-			flags = []string{"--scram-users", users}
-		}
-		return c.arrive(t, culvert(culvertName, 0, flags...).open(t, c.cluster))
+	var flags []string
+	users := filepath.Join(os.TempDir(), fmt.Sprint("crowd-users-", os.Getpid()))
+	if secured {
+		flags = []string{"--scram-users", users}
 	}
-	directly := func(t *testing.T) sample { return c.arrive(t, direct.open(t, c.cluster)) }
+	ways := columns(append([]path{direct}, culverts(flags...)...), c.arrive, func(*testing.T, path) cluster { return c.cluster })
 	prepare := func(t *testing.T) {
 		c.start(t, secured)
+		harness.Check(t, os.WriteFile(users, []byte(crowdUser+"="+crowdPassword), 0o600))
+		t.Cleanup(func() { _ = os.Remove(users) })
 		// No trial is to pay for the brokers' compilers, or to share the cores with them.
-		for i := 0; i == 0 || i < 3 && !secured; i++ {
-			t.Run("warm-up", func(t *testing.T) { directly(t) })
-			if !secured {
-				t.Run("warm-up", func(t *testing.T) { throughCulvert(t) })
-			}
+		warmUp := ways[:1]
+		if !secured {
+			warmUp = slices.Repeat(ways[:2], 3)
+		}
+		for _, way := range warmUp {
+			t.Run("warm-up", func(t *testing.T) { way.run(t) })
 		}
 	}
 	return row{
 		name: name, title: title, prepare: prepare,
-		columns: []column{{direct.name, directly}, {culvertName, throughCulvert}},
+		columns: ways,
 		metrics: []metric{crowdTime, crowdFailed, peakResident},
 		bars:    []bar{{metric: crowdTime, subject: culvertName, baseline: direct.name, limit: 2.5}},
 	}

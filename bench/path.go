@@ -87,10 +87,10 @@ const culvertName = "Culvert"
 var oneID = culvert("Culvert, one id", 0, "--broker-ids", "one")
 
 // culverts returns a path for each binary under test.
-func culverts() []path {
-	paths := []path{culvert(culvertName, 0)}
+func culverts(flags ...string) []path {
+	paths := []path{culvert(culvertName, 0, flags...)}
 	for i := 1; i < len(options.binaries); i++ {
-		paths = append(paths, culvert(fmt.Sprint(culvertName, " ", i+1), i))
+		paths = append(paths, culvert(fmt.Sprint(culvertName, " ", i+1), i, flags...))
 	}
 	return paths
 }

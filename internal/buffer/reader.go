@@ -114,7 +114,7 @@ type Reader struct {
 	nextChunk  int // The size of the next chunk follows recent traffic.
 	granted    int // So many of the bytes to come are paid for.
 	deadline   time.Time
-	upload     uploadWatch
+	upload     *uploadWatch // It is nil until the first large frame.
 
 	received atomic.Int64
 	paused   atomic.Bool
@@ -216,7 +216,10 @@ func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	if r.Trusted || size <= SmallFrameBytes {
 		return r.readBody(ctx, f, size)
 	}
-	r.upload.start(r)
+	if r.upload == nil {
+		r.upload = &uploadWatch{reader: r}
+	}
+	r.upload.start()
 	err := r.readBody(ctx, f, size)
 	return cmp.Or(r.upload.stop(), err)
 }

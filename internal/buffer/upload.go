@@ -29,10 +29,10 @@ type uploadWatch struct {
 	err      error
 }
 
-func (w *uploadWatch) start(r *Reader) {
+func (w *uploadWatch) start() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.reader, w.ledger, w.received, w.since = r, r.Ledger, r.Received(), time.Now()
+	w.ledger, w.received, w.since = w.reader.Ledger, w.reader.Received(), time.Now()
 	if w.timer == nil {
 		w.timer = time.AfterFunc(uploadLook, w.look)
 	} else {

@@ -54,6 +54,8 @@ type session struct {
 	intro     introduction
 	port      uint16     // The client has dialled this port.
 	owner     view.Owner // It is this broker's address.
+	phase     phase
+	departure departure
 	login     login
 	filters   filter.Chain
 	pool      *upstream.Pool
@@ -62,8 +64,6 @@ type session struct {
 	sharer    *share.Server  // It is nil until the first request of a share consumer.
 	relay     *relay.Relay   // It is nil unless the client is pinned, and then takes the place of those three.
 	answers   answerQueue
-	phase     phase
-	departure departure
 	borrowing borrowing
 
 	mutedUntil time.Time   // A throttle lasts until then.

@@ -13,13 +13,19 @@ const (
 	keptPages = 4 << 10
 )
 
-// chainTable finds the chain of a Target. Neighbouring partitions share an entry,
-// because with one each the map outgrows the processor's cache in a wide request.
-type chainTable map[api.Target]*page
+// chainTable finds the chain of a Target. Neighbouring partitions share a page,
+// because with an entry each the map outgrows the processor's cache in a wide request.
+type chainTable struct {
+	first  *page // Most connections need no other, and so no map.
+	others map[api.Target]*page
+}
 
-type page [pageChains]*chain
+type page struct {
+	key    api.Target
+	chains [pageChains]*chain
+}
 
-func pageOf(target api.Target) api.Target {
+func pageKey(target api.Target) api.Target {
 	target.Partition &^= pageChains - 1
 	return target
 }
@@ -27,7 +33,7 @@ func pageOf(target api.Target) api.Target {
 // empty does without slices.ContainsFunc: inlined into dropEmpty, that crashes
 // Go 1.26's compiler in a build for fuzzing.
 func (p *page) empty() bool {
-	for _, ch := range p {
+	for _, ch := range &p.chains {
 		if ch != nil && !ch.empty() {
 			return false
 		}
@@ -36,13 +42,15 @@ func (p *page) empty() bool {
 }
 
 // get returns a target's chain, and whether it had to be made.
-func (t chainTable) get(target api.Target) (ch *chain, made bool) {
-	p := t[pageOf(target)]
-	if p == nil {
-		p = new(page)
-		t[pageOf(target)] = p
+func (t *chainTable) get(target api.Target) (ch *chain, made bool) {
+	key, p := pageKey(target), t.first
+	if p == nil || p.key != key {
+		p = t.others[key]
 	}
-	entry := &p[target.Partition&(pageChains-1)]
+	if p == nil {
+		p = t.addPage(key)
+	}
+	entry := &p.chains[target.Partition&(pageChains-1)]
 	made = *entry == nil
 	if made {
 		*entry = new(chain)
@@ -50,19 +58,35 @@ func (t chainTable) get(target api.Target) (ch *chain, made bool) {
 	return *entry, made
 }
 
+func (t *chainTable) addPage(key api.Target) *page {
+	p := &page{key: key}
+	switch {
+	case t.first == nil:
+		t.first = p
+	case t.others == nil:
+		t.others = map[api.Target]*page{key: p}
+	default:
+		t.others[key] = p
+	}
+	return p
+}
+
 // tidy drops a target's page if it is empty and one too many.
-func (t chainTable) tidy(target api.Target) {
-	if len(t) <= keptPages {
+func (t *chainTable) tidy(target api.Target) {
+	if len(t.others) <= keptPages {
 		return
 	}
-	if p := t[pageOf(target)]; p != nil && p.empty() {
-		delete(t, pageOf(target))
+	if p := t.others[pageKey(target)]; p != nil && p.empty() {
+		delete(t.others, p.key)
 	}
 }
 
 func (t *chainTable) dropEmpty() {
-	maps.DeleteFunc(*t, func(_ api.Target, p *page) bool { return p.empty() })
-	if len(*t) == 0 {
-		*t = chainTable{} // a map never shrinks
+	if t.first != nil && t.first.empty() {
+		t.first = nil
+	}
+	maps.DeleteFunc(t.others, func(_ api.Target, p *page) bool { return p.empty() })
+	if len(t.others) == 0 {
+		t.others = nil // A map never shrinks.
 	}
 }

@@ -37,11 +37,11 @@ func TestOnlyPagesWithoutWorkAreDropped(t *testing.T) {
 		table.get(partition("a", n))
 		table.tidy(partition("a", n))
 	}
-	if len(table) != keptPages {
-		t.Errorf("%d pages are kept, want %d", len(table), keptPages)
+	if len(table.others) != keptPages {
+		t.Errorf("%d pages are kept beside the first, want %d", len(table.others), keptPages)
 	}
 	table.dropEmpty()
-	if ch, _ := table.get(partition("a", keptPages*pageChains+1)); ch != busy || len(table) != 1 {
-		t.Errorf("%d pages are left, want only that of the busy chain", len(table))
+	if ch, _ := table.get(partition("a", keptPages*pageChains+1)); ch != busy || len(table.others) != 0 {
+		t.Errorf("%d pages are left beside the first, which has the busy chain", len(table.others))
 	}
 }

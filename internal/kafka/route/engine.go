@@ -74,7 +74,7 @@ func New(config Config, rule ResendRule, connection Connection) *Engine {
 	if rule == nil {
 		rule = Resend
 	}
-	e := &Engine{Config: config, resend: rule, connection: connection, chains: chainTable{}, sticky: topology.NoBroker}
+	e := &Engine{Config: config, resend: rule, connection: connection, sticky: topology.NoBroker}
 	e.locator = newLocator(config, e.startOwn)
 	e.sender = config.Lock.NewTask(serial.Sending, e.sendWaiting)
 	e.reviewer = config.Lock.NewTask(serial.Watching, e.review)
