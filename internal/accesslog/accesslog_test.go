@@ -126,6 +126,19 @@ func TestSelectorsNarrowTheLog(t *testing.T) {
 	}
 }
 
+func TestAClientThatNoProxySawIsAudited(t *testing.T) {
+	d, listener := &disk{room: 1 << 20}, new(observe.Listener)
+	f := start(d, slog.New(slog.DiscardHandler))
+	listener.SetAccessLog(f.For("main", []Selector{{Audit: true}}))
+	listener.Refused(&net.TCPAddr{IP: net.IPv4(10, 0, 0, 7), Port: 50000}, &rule.Refusal{Rule: "deny", Reason: "denies this client"})
+	f.Close()
+	for _, want := range []string{`"source":"10.0.0.7:50000"`, `"outcome":"connection_refused"`, "denies this client"} {
+		if !strings.Contains(d.String(), want) {
+			t.Errorf("no %s in %s", want, d.String())
+		}
+	}
+}
+
 func TestAStuckDiskCostsLinesAndNoTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder

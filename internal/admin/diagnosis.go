@@ -206,7 +206,7 @@ func (d *diagnosis) explain(c *client, t observe.Trouble) *problem {
 // group returns the problem that holds all troubles of one cause.
 func (d *diagnosis) group(t observe.Trouble, past bool) *problem {
 	key := troubleGroup{what: headline(t), past: past}
-	if t.Kind == observe.FaultTrouble && t.Fault == observe.LoginRefused {
+	if t.Kind == observe.FaultTrouble && (t.Fault == observe.LoginRefused || t.Fault == observe.ConnectionRefused) {
 		key.why = t.Detail
 	}
 	p := d.grouped[key]

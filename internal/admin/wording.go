@@ -85,21 +85,22 @@ func outcomeOf(kind observe.FaultKind) string {
 // wording has a sentence for one fault of each kind, where @ is the broker, and
 // a headline for the kinds that reach clients.
 var wording = [observe.FaultKinds]struct{ once, headline string }{
-	observe.IdleClose:        {once: "An idle connection was closed by @"},
-	observe.ConnectionLost:   {once: "A connection to @ broke"},
-	observe.Resent:           {once: "A request for @ was sent again"},
-	observe.LeaderMoved:      {once: "A partition's leader moved, and Culvert followed it"},
-	observe.CoordinatorMoved: {once: "A coordinator moved, and Culvert followed it"},
-	observe.BrokerDown:       {once: "Culvert gets no answer from @"},
-	observe.BrokerBack:       {once: "Culvert reaches @ again"},
-	observe.GhostEvicted:     {once: "A dead connection was evicted to let its client back in"},
-	observe.Surfaced:         {"A request for @ failed, and the client was told", "Failed requests"},
-	observe.BadInput:         {"A connection sent bad input and was closed", "Bad input"},
-	observe.LoginRefused:     {"A login was refused", "Refused logins"},
-	observe.ReadOnlyRefused:  {"A write was refused, as the listener is read-only", "Writes to a read-only listener"},
-	observe.KeepAliveExpired: {"A client missed its keep-alive and was closed", "Missed keep-alives"},
-	observe.Denied:           {"A rule denied a request", "Requests denied by a rule"},
-	observe.Rehearsed:        {"A rule injected a fault", "Rehearsed faults"},
+	observe.IdleClose:         {once: "An idle connection was closed by @"},
+	observe.ConnectionLost:    {once: "A connection to @ broke"},
+	observe.Resent:            {once: "A request for @ was sent again"},
+	observe.LeaderMoved:       {once: "A partition's leader moved, and Culvert followed it"},
+	observe.CoordinatorMoved:  {once: "A coordinator moved, and Culvert followed it"},
+	observe.BrokerDown:        {once: "Culvert gets no answer from @"},
+	observe.BrokerBack:        {once: "Culvert reaches @ again"},
+	observe.GhostEvicted:      {once: "A dead connection was evicted to let its client back in"},
+	observe.Surfaced:          {"A request for @ failed, and the client was told", "Failed requests"},
+	observe.BadInput:          {"A connection sent bad input and was closed", "Bad input"},
+	observe.LoginRefused:      {"A login was refused", "Refused logins"},
+	observe.ReadOnlyRefused:   {"A write was refused, as the listener is read-only", "Writes to a read-only listener"},
+	observe.KeepAliveExpired:  {"A client missed its keep-alive and was closed", "Missed keep-alives"},
+	observe.Denied:            {"A rule denied a request", "Requests denied by a rule"},
+	observe.Rehearsed:         {"A rule injected a fault", "Rehearsed faults"},
+	observe.ConnectionRefused: {"A connection was turned away", "Refused connections"},
 }
 
 func sentence(fault observe.Fault) string {

@@ -69,7 +69,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer transport.Start(options.Listener, transport.Options{Service: proxy, Rules: rules}).Close()
+	defer transport.Start(options.Listener, transport.Options{Service: proxy, Rules: rules, Refused: observer.Refused}).Close()
 
 	status := admin.New(admin.Options{Version: options.Version})
 	status.SetListeners(observer)

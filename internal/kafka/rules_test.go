@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/kafkatest"
+	"culvert/internal/observe"
 	"culvert/internal/rule"
 )
 
@@ -27,6 +28,7 @@ func TestARuleShutsOutAClientByName(t *testing.T) {
 			}
 		}
 		s.wantStored(0, "a")
+		s.wantFaults(observe.ConnectionRefused, 3)
 		if lines := s.logged("no testers"); len(lines) != 3 {
 			s.Errorf("logged %q", lines)
 		}

@@ -287,7 +287,7 @@ func (s *session) logClose(cause error) {
 		s.observer.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: cause.Error()})
 	case isRuledOut:
 		log.Warn("refused a client", "client", s.conn.Source, "client_id", s.client.ClientID, "principal", s.client.Principal, "cause", cause)
-		s.observer.Fault(observe.Fault{Kind: observe.Surfaced, Detail: "connection closed: " + cause.Error()})
+		s.observer.Fault(observe.Fault{Kind: observe.ConnectionRefused, Detail: cause.Error()})
 	case isRoutine(cause):
 		log.Debug("client left", "client", s.conn.Source, "cause", cause)
 	default:

@@ -86,7 +86,7 @@ func (c *Client) reportDetail(r Request) {
 
 // reportRefusal gives the access log a fault that turned a connection away.
 func (c *Client) reportRefusal(f Fault, who Identity) {
-	if log := c.listener.accessLog.Load(); log != nil && (f.Kind == LoginRefused || f.Kind == BadInput) {
+	if log := c.listener.accessLog.Load(); log != nil && (f.Kind == LoginRefused || f.Kind == ConnectionRefused || f.Kind == BadInput) {
 		(*log)(&Access{Identity: who, Subject: c.Subject(), Outcome: f.Kind.String(), Cause: f.Detail})
 	}
 }

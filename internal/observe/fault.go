@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -12,42 +13,44 @@ type FaultKind uint8
 
 // The kinds of fault. The names that String gives them are metric labels.
 const (
-	IdleClose        FaultKind = iota // a broker closed an idle connection
-	ConnectionLost                    // a broker connection broke while in use
-	Resent                            // a request was sent again
-	LeaderMoved                       // a partition's new leader was followed
-	CoordinatorMoved                  // a new coordinator was followed
-	BrokerDown                        // a broker stopped answering
-	BrokerBack                        // it answers again
-	Surfaced                          // Culvert had to give the client an error
-	BadInput                          // a connection was closed for what it sent
-	LoginRefused                      // a client's login failed
-	ReadOnlyRefused                   // a write met a read-only listener
-	KeepAliveExpired                  // a Pulsar client missed its keep-alive
-	GhostEvicted                      // a dead Pulsar connection made way for its successor
-	Denied                            // a rule denied a request
-	Rehearsed                         // a rule injected a fault
+	IdleClose         FaultKind = iota // a broker closed an idle connection
+	ConnectionLost                     // a broker connection broke while in use
+	Resent                             // a request was sent again
+	LeaderMoved                        // a partition's new leader was followed
+	CoordinatorMoved                   // a new coordinator was followed
+	BrokerDown                         // a broker stopped answering
+	BrokerBack                         // it answers again
+	Surfaced                           // Culvert had to give the client an error
+	BadInput                           // a connection was closed for what it sent
+	LoginRefused                       // a client's login failed
+	ReadOnlyRefused                    // a write met a read-only listener
+	KeepAliveExpired                   // a Pulsar client missed its keep-alive
+	GhostEvicted                       // a dead Pulsar connection made way for its successor
+	Denied                             // a rule denied a request
+	Rehearsed                          // a rule injected a fault
+	ConnectionRefused                  // a limit, a rule or a failed handshake turned a client away
 
 	// FaultKinds is the number of kinds, for ranging over them.
 	FaultKinds
 )
 
 var faultNames = [FaultKinds]string{
-	IdleClose:        "idle_close",
-	ConnectionLost:   "connection_lost",
-	Resent:           "resent",
-	LeaderMoved:      "leader_moved",
-	CoordinatorMoved: "coordinator_moved",
-	BrokerDown:       "broker_down",
-	BrokerBack:       "broker_back",
-	Surfaced:         "surfaced",
-	BadInput:         "bad_input",
-	LoginRefused:     "login_refused",
-	ReadOnlyRefused:  "read_only_refused",
-	KeepAliveExpired: "keep_alive_expired",
-	GhostEvicted:     "ghost_evicted",
-	Denied:           "denied",
-	Rehearsed:        "rehearsed",
+	IdleClose:         "idle_close",
+	ConnectionLost:    "connection_lost",
+	Resent:            "resent",
+	LeaderMoved:       "leader_moved",
+	CoordinatorMoved:  "coordinator_moved",
+	BrokerDown:        "broker_down",
+	BrokerBack:        "broker_back",
+	Surfaced:          "surfaced",
+	BadInput:          "bad_input",
+	LoginRefused:      "login_refused",
+	ReadOnlyRefused:   "read_only_refused",
+	KeepAliveExpired:  "keep_alive_expired",
+	GhostEvicted:      "ghost_evicted",
+	Denied:            "denied",
+	Rehearsed:         "rehearsed",
+	ConnectionRefused: "connection_refused",
 }
 
 func (k FaultKind) String() string { return faultNames[k] }
@@ -59,7 +62,7 @@ func (k FaultKind) MarshalText() ([]byte, error) { return []byte(k.String()), ni
 // for a fault of this kind.
 func (k FaultKind) ReachesClient() bool {
 	switch k {
-	case Surfaced, BadInput, LoginRefused, ReadOnlyRefused, KeepAliveExpired, Denied, Rehearsed:
+	case Surfaced, BadInput, LoginRefused, ReadOnlyRefused, KeepAliveExpired, Denied, Rehearsed, ConnectionRefused:
 		return true
 	default:
 		return false
@@ -91,7 +94,7 @@ type Event struct {
 
 func (e Event) continuedBy(next Event) bool {
 	// Other details differ in port numbers and the like, and a refusal's is its cause.
-	detailMatters := e.Kind == LoginRefused || e.Kind == Denied || e.Kind == Rehearsed
+	detailMatters := e.Kind == LoginRefused || e.Kind == ConnectionRefused || e.Kind == Denied || e.Kind == Rehearsed
 	return e.Broker == next.Broker && e.Topic == next.Topic && e.Role == next.Role && next.Last.Sub(e.Last) < eventGap &&
 		e.Client.ID == next.Client.ID && e.Client.Host() == next.Client.Host() && (!detailMatters || e.Detail == next.Detail)
 }
@@ -162,6 +165,15 @@ func (c *Client) LastingFault(f Fault, lasts func() bool) {
 	who := c.Identity()
 	c.listener.faults.add(f, who)
 	c.reportRefusal(f, who)
+}
+
+// Refused records a client that was turned away before any proxy saw it.
+func (l *Listener) Refused(source net.Addr, cause error) {
+	c := &Client{listener: l, connected: time.Now(), source: source.String()}
+	c.Fault(Fault{Kind: ConnectionRefused, Detail: cause.Error()})
+	status := c.status()
+	status.Left = c.connected
+	l.remember(status)
 }
 
 // FaultCounts returns the number of faults so far, indexed by kind.

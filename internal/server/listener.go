@@ -123,6 +123,7 @@ func subject(dialer *transport.Dialer) string {
 // start puts the listener's settings into effect.
 func (l *listener) start(log *slog.Logger) {
 	l.options.Service, l.options.Rules, l.options.Dials = l.service, l.rules, l.dials
+	l.options.Refused = l.service.observer.Refused
 	l.rules.Replace(l.settings.Common().Rules.Plain())
 	l.service.dialer.Store(l.dialer)
 	defer func() { l.server.AcceptAlso(l.brokerSockets.without(nil)...) }()

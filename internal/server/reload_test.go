@@ -169,4 +169,7 @@ func TestMetricsOfTheProcess(t *testing.T) {
 	fmt.Fprint(plain, "plaintext")
 	_, _ = io.Copy(io.Discard, plain) // It ends with the refusal.
 	r.wantMetric("culvert_connections_refused_total tls k", 1)
+	if gone := r.listeners[0].service.observer.Departed(); len(gone) != 1 || gone[0].Source != plain.LocalAddr().String() {
+		t.Errorf("the status page is told of %+v", gone)
+	}
 }

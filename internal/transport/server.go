@@ -39,6 +39,8 @@ type Options struct {
 	Dials *Dials
 	// DrainTimeout is how long clients that were asked to leave may stay.
 	DrainTimeout time.Duration
+	// Refused is told of each client that the Service never sees. It may be nil.
+	Refused func(source net.Addr, cause error)
 	// Log gets a line for each refused client, so it should limit their rate.
 	// It may be nil.
 	Log *slog.Logger
@@ -212,6 +214,9 @@ func (s *Server) serve(conn net.Conn, member *member, options *Options) {
 	case !hungUp(err) && member.drain.Err() == nil:
 		s.refused[refusal].Add(1)
 		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
+		if options.Refused != nil {
+			options.Refused(client.Source, err)
+		}
 	}
 	if client.release != nil {
 		client.release()

@@ -61,7 +61,7 @@ func (j *judge) strike(api string, role observe.Role, losesAnswer bool) rule.Doc
 	docket = slices.DeleteFunc(docket, func(r *rule.RequestRule) bool { return r.Fault.LoseAnswer != losesAnswer })
 	struck := docket.Strike(rule.Part{Topic: role.Topic, Group: role.Subscription, Broker: cmp.Or(role.Broker, j.observer.Broker())})
 	for _, by := range struck {
-		j.observer.Fault(observe.Fault{Kind: observe.Rehearsed, Topic: role.Topic, Role: role.Name, Detail: api + " met the rule " + by.Text})
+		j.observer.LastingFault(observe.Fault{Kind: observe.Rehearsed, Topic: role.Topic, Role: role.Name, Detail: api + " met the rule " + by.Text}, j.rules.Harm(by))
 		j.log.Warn("a rule acted on a request", "kind", observe.Rehearsed.String(), "rule", by.Text, "client", j.observer.Identity().Source, "api", api)
 	}
 	return struck
