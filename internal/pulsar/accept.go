@@ -29,7 +29,7 @@ func (s *session) serve() error {
 	s.web.Serve(s.ctx, web.Client{
 		Client: s.peer, First: first[:], Observed: s.observed, Memory: &s.account.Requests,
 		AskedPartitions: func(topic string) { s.owners.AskedPartitions(process, topic) },
-		LookedUp:        func(topic string) { s.owners.LookedUp(process, topic) },
+		LookingUp:       func(topic string) func() { return s.owners.LookingUp(process, topic) },
 	})
 	return io.EOF
 }

@@ -72,7 +72,7 @@ func (r *relay) start(broker destination, open *cluster.Leg) *dataLeg {
 		})
 		interval := r.brokerInterval
 		if open == nil { // The client's own pings do not reach this broker, so Culvert keeps its time for it.
-			interval = r.clientInterval
+			interval = r.routedInterval
 		}
 		r.serveLeg(leg, interval)
 	})

@@ -71,6 +71,33 @@ func TestPausedClientKeepsItsPlace(t *testing.T) {
 	}
 }
 
+func TestTwinThatASlowBrokerHoldsUpIsNoGhost(t *testing.T) {
+	for _, step := range []wire.Type{wire.PartitionedMetadata, wire.Lookup, wire.Connect} {
+		t.Run(step.String(), func(t *testing.T) {
+			var slow atomic.Bool
+			settings := usualBrokers
+			settings.Intercept = func(_ *pulsartest.Peer, cmd wire.Command) bool {
+				if cmd.Type == step && slow.Load() {
+					time.Sleep(11 * time.Second)
+				}
+				return false
+			}
+			compared(t, settings, func(p *proxy) {
+				owner, reply := p.create(1, consumer(pulsartest.SubShared))
+				p.granted(reply)
+				asking := p.connect(hello("app"))
+				slow.Store(true)
+				p.survivesPause(owner, func() {
+					p.granted(asking.StartAs(40, partitions)())
+					p.granted(asking.StartAs(41, lookup("t"))())
+					p.granted(p.connect(data("app", 0)).StartAs(42, consumer(pulsartest.SubShared))())
+					slow.Store(false)
+				})
+			})
+		})
+	}
+}
+
 func TestTwinWhoseLookupsGoElsewhereIsNoGhost(t *testing.T) {
 	compared(t, usualBrokers, func(p *proxy) {
 		owner := p.connect(data("app", 0))
@@ -196,13 +223,16 @@ func TestPausedBrokerIsWaitedFor(t *testing.T) {
 	}
 }
 
+// impatientDial gives up as the real dialer does.
+func (r *rig) impatientDial(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return r.network.Dial(ctx, address)
+}
+
 func TestDialThatTimesOutIsRepeated(t *testing.T) {
 	scripted(t, pulsartest.Settings{}, func(r *rig) {
-		p := r.proxy(pulsar.Options{Dial: func(ctx context.Context, address string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-			defer cancel()
-			return r.network.Dial(ctx, address)
-		}})
+		p := r.proxy(pulsar.Options{Dial: r.impatientDial})
 		r.network.At(broker0).Blackhole()
 		time.AfterFunc(16*time.Second, r.network.At(broker0).Restore)
 		r.takes(16*time.Second, 20*time.Second, func() { p.connect(data("c", 0)) })

@@ -76,6 +76,7 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	s.client.Charge(&s.account.Requests)
 	interval, stated := s.options.KeepAlive.Choose(connect.Body, s.credentials.Role, s.process.Host)
 	s.setInterval(interval)
+	s.ownInterval.Store(int64(keepalive.Own(connect.Body)))
 	s.watch = keepalive.NewWatch(s.client, s.clientInterval, watchPrecision)
 	s.watch.Memory = &s.account.Responses
 	if !stated {

@@ -30,7 +30,7 @@ type lookupLeg struct {
 
 // call is a request that awaits its reply.
 type call struct {
-	kind    wire.Type
+	request wire.Command
 	replied chan<- wire.Command
 }
 
@@ -43,7 +43,7 @@ func (l *lookups) call(ctx context.Context, broker target.Address, request wire.
 	if ll == nil {
 		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(destination{Address: broker}) })
 	}
-	ll.calls[id] = call{request.Type, replied}
+	ll.calls[id] = call{request, replied}
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
@@ -190,11 +190,14 @@ func (l *lookups) deliver(ll *lookupLeg, reply link.Packet) {
 		return
 	}
 	delete(ll.calls, reply.ReplyID())
-	if waiting.kind != wire.Lookup {
+	if waiting.request.Type == wire.PartitionedMetadata {
+		l.owners.AskedPartitions(l.process, waiting.request.Body.Text(wire.LookupTopic))
+	}
+	if waiting.request.Type != wire.Lookup {
 		l.client.Relay(reply)
 	}
 	kept := wire.Command{Type: reply.Type} // A list of topics can be very long, and the caller has no use for it.
-	if waiting.kind == wire.Lookup || reply.Refusal() != nil {
+	if waiting.request.Type == wire.Lookup || reply.Refusal() != nil {
 		kept = reply.Keep()
 	}
 	waiting.replied <- kept

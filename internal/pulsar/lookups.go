@@ -77,7 +77,7 @@ func (l *lookups) accept(request wire.Command) {
 		return
 	}
 	since := time.Now()
-	l.note(request)
+	answered := l.note(request)
 	request = l.vet(request)
 	var hold memory.Hold
 	l.account.Requests.Charge(&hold, goroutineBytes+2*len(request.Body)) // A copy may wait in a leg.
@@ -85,13 +85,14 @@ func (l *lookups) accept(request wire.Command) {
 	l.tasks.Go(func() {
 		defer l.tally(-1)
 		defer hold.Release()
-		l.answer(request, since)
+		l.answer(request, since, answered)
 		l.client.Throttle()
 	})
 }
 
-func (l *lookups) answer(request wire.Command, since time.Time) {
+func (l *lookups) answer(request wire.Command, since time.Time, answered func()) {
 	reply, owner, err := l.resolve(request, nil)
+	answered()
 	broker := owner.Address
 	if owner.behind != "" {
 		broker = anyBroker
@@ -146,16 +147,14 @@ func (l *lookups) idle() bool {
 	return l.requests == 0
 }
 
-// note tells the registry what sets a new producer or consumer apart from one that reconnects.
-func (l *lookups) note(request wire.Command) {
-	switch request.Type {
-	case wire.PartitionedMetadata:
-		l.owners.AskedPartitions(l.process, request.Body.Text(wire.LookupTopic))
-	case wire.Lookup:
-		l.owners.LookedUp(l.process, request.Body.Text(wire.LookupTopic))
-		l.observed.Topic(wire.FullTopic(request.Body.Text(wire.LookupTopic)))
-	default:
+// note tells the registry of a lookup, which may announce a new producer or consumer.
+func (l *lookups) note(request wire.Command) (answered func()) {
+	if request.Type != wire.Lookup {
+		return func() {}
 	}
+	topic := wire.FullTopic(request.Body.Text(wire.LookupTopic))
+	l.observed.Topic(topic)
+	return l.owners.LookingUp(l.process, topic)
 }
 
 func (l *lookups) fail(request wire.Command, since time.Time, refusal *wire.Refusal) {

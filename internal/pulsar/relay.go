@@ -50,7 +50,7 @@ type relay struct {
 
 func newRelay(s *session) *relay {
 	return &relay{
-		session: s, owner: s.owners.Join(s.process, s.credentials.Identity, s.watch, &s.account.Requests), routed: true,
+		session: s, owner: s.owners.Join(s.process, s.accepted, s.credentials.Identity, s.watch, &s.account.Requests), routed: true,
 		legs: map[destination]*dataLeg{}, routes: map[wire.Subject]route{}, migrated: map[wire.Subject]wire.Message{},
 		requests: map[uint64]*request{}, held: map[wire.Subject][]*request{},
 	}

@@ -12,6 +12,7 @@ import (
 
 	"culvert/internal/memnet"
 	"culvert/internal/pulsar"
+	"culvert/internal/pulsar/keepalive"
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/target"
 	"culvert/internal/pulsar/wire"
@@ -273,6 +274,21 @@ func TestRoutedClientLeavesASilentBrokerInItsOwnTime(t *testing.T) {
 		cut(r.legWith(broker1, wire.Producer))
 		r.takes(10*time.Second, 11*time.Second, func() { r.granted(client.First(wire.CloseProducer)) })
 	})
+}
+
+func TestOperatorsIntervalDoesNotCutARoutedClientFromAPausedBroker(t *testing.T) {
+	for _, policy := range []keepalive.Policy{{Listener: 5 * time.Second}, {Max: 5 * time.Second}} {
+		scripted(t, usualBrokers, func(r *rig) {
+			client := r.proxy(pulsar.Options{KeepAlive: policy}).connect(hello("c"))
+			r.granted(client.Call(producerOf("t1", 1)))
+			r.network.At(broker1).Freeze()
+			time.AfterFunc(16*time.Second, r.network.At(broker1).Restore)
+			r.granted(client.Call(producerOf("u1", 2)))
+			if closes := client.All(wire.CloseProducer); len(closes) > 0 {
+				r.Errorf("with %+v the client was told to close %v", policy, closes)
+			}
+		})
+	}
 }
 
 func TestOtherClusterIsReachedThroughItsProxy(t *testing.T) {

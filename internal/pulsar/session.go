@@ -56,7 +56,8 @@ func (e *brokerError) Is(err error) bool {
 // session is one client connection.
 type session struct {
 	*Proxy
-	peer *transport.Client
+	peer     *transport.Client
+	accepted time.Time
 	// socket is peer.Conn as it was before Options.Intercept, and certificate the verified one of its client.
 	socket      net.Conn
 	certificate *x509.Certificate
@@ -81,6 +82,7 @@ type session struct {
 	// The handshake sets the rest.
 	process     owners.Client
 	interval    atomic.Int64 // It is that of the keep-alive.
+	ownInterval atomic.Int64 // The client itself goes by it, whatever the operator has set.
 	credentials *credentials
 	watch       *keepalive.Watch
 	cadence     *keepalive.Cadence // It is nil if the interval was stated.
@@ -90,7 +92,7 @@ type session struct {
 
 func newSession(ctx context.Context, p *Proxy, peer *transport.Client) *session {
 	s := &session{
-		Proxy: p, peer: peer, socket: peer.Conn, certificate: login.CertificateOf(peer.Conn),
+		Proxy: p, peer: peer, accepted: time.Now(), socket: peer.Conn, certificate: login.CertificateOf(peer.Conn),
 		observed: p.options.Observer.Connect(peer.Source), account: p.options.Budgets.NewAccount(),
 		log: p.log.With("client", peer.Source.String()), hungUp: make(chan struct{}), answered: make(chan struct{}, 1),
 	}
@@ -202,6 +204,7 @@ func (s *session) observeCadence() {
 	}
 	interval, known := s.cadence.Ping(time.Now(), s.client.Pauses())
 	if known {
+		s.ownInterval.Store(int64(interval))
 		s.setInterval(s.options.KeepAlive.Clamp(interval))
 	}
 }
@@ -212,6 +215,13 @@ func (s *session) setInterval(interval time.Duration) {
 }
 
 func (s *session) clientInterval() time.Duration { return time.Duration(s.interval.Load()) }
+
+// routedInterval is the interval by which Culvert watches a broker on the client's
+// behalf. An operator's short one is for finding dead clients, and must not make
+// Culvert leave a paused broker sooner than the client would.
+func (s *session) routedInterval() time.Duration {
+	return max(s.clientInterval(), min(time.Duration(s.ownInterval.Load()), s.patience()))
+}
 
 // brokerInterval is the interval by which a leg is watched. The most patient
 // clients give a silent broker three of their intervals, and a watch gives two.

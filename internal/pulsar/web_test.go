@@ -7,12 +7,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -99,6 +102,84 @@ func TestPausedConsumerSurvivesATwinThatLooksUpOverHTTP(t *testing.T) {
 		}
 		p.survivesPause(create(1), func() { create(40) })
 	})
+}
+
+func TestPausedConsumerSurvivesATwinWhoseHTTPLookupIsSlow(t *testing.T) {
+	scripted(t, usualBrokers, func(r *rig) {
+		r.serveWeb(web0, func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Second) })
+		p := r.webProxy(pulsar.Options{}, web0)
+		first := p.connect(hello("app"))
+		r.granted(first.StartAs(1, consumer(pulsartest.SubShared))())
+		p.survivesPause(first, func() {
+			r.fetch(http.StatusOK, http.MethodGet, p.address, "/admin/v2/persistent/public/default/t/partitions", nil)
+			r.fetch(http.StatusOK, http.MethodGet, p.address, "/lookup/v2/topic/persistent/public/default/t", nil)
+			r.granted(p.connect(hello("app")).StartAs(40, consumer(pulsartest.SubShared))())
+		})
+	})
+}
+
+// exchangeRaw sends the text of a request that closes its connection, and returns that of the answer.
+func (r *rig) exchangeRaw(address, request string) string {
+	r.Helper()
+	conn, err := r.network.Dial(r.Context(), address)
+	r.check(err)
+	defer conn.Close()
+	fmt.Fprint(conn, request)
+	text, err := io.ReadAll(conn)
+	r.check(err)
+	return string(text)
+}
+
+func TestPulsarsHeadersKeepTheirSpelling(t *testing.T) {
+	spelled := http.Header{"X-Pulsar-PROPERTY": {`{"a": "b"}`}, "X-Pulsar-PROPERTY-myKey": {"1", "2"}, "X-Pulsar-PROPERTY-MYKEY": {"3"}}
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		r.serveWeb(web0, redirecting(web1))
+		r.serveWeb(web1, func(w http.ResponseWriter, request *http.Request) {
+			_, _ = io.Copy(io.Discard, request.Body)
+			maps.Copy(w.Header(), spelled)
+			fmt.Fprint(w, "payload\r\nX-Pulsar-not-a-header: x\r\n\r\n")
+		})
+		p := r.webProxy(pulsar.Options{}, web0)
+		own := regexp.MustCompile(`(?im)^x-pulsar-.*$`)
+		for _, request := range []string{
+			"GET /admin/x HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n",
+			"PUT /admin/x HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\nx",
+		} {
+			got, direct := own.FindAllString(r.exchangeRaw(p.address, request), -1), own.FindAllString(r.exchangeRaw(web1, request), -1)
+			if len(direct) != 5 || !slices.Equal(got, direct) {
+				r.Errorf("%.3s got %q, and directly %q", request, got, direct)
+			}
+		}
+	})
+}
+
+func TestBrokerIsToldOnlyTheClientsAddress(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		r.serveWeb(web0, func(w http.ResponseWriter, request *http.Request) { _ = request.Header.Write(w) })
+		got := r.fetch(http.StatusOK, http.MethodGet, r.webProxy(pulsar.Options{}, web0).address, "/admin/x", nil,
+			"X-Forwarded-For", "forged", "X-Forwarded-Proto", "https", "Connection", "Upgrade", "Upgrade", "h2c")
+		if !strings.Contains(got, "X-Forwarded-For: ") || strings.Count(got, "X-Forwarded-") != 1 || strings.Contains(got, "forged") || strings.Contains(got, "Upgrade") {
+			r.Errorf("the broker got:\n%s", got)
+		}
+	})
+}
+
+func TestWebDialThatTimesOutIsRepeated(t *testing.T) {
+	for _, paused := range []string{web0, web1} {
+		scripted(t, pulsartest.Settings{}, func(r *rig) {
+			r.serveWeb(web0, redirecting(web1))
+			r.serveWeb(web1, describing)
+			p := r.proxy(pulsar.Options{WebBrokers: []*url.URL{{Scheme: "http", Host: web0}}, WebDial: r.impatientDial})
+			want := r.fetch(http.StatusOK, http.MethodPost, web1, "/admin/x", strings.NewReader("body"))
+			r.network.At(paused).Blackhole()
+			time.AfterFunc(16*time.Second, r.network.At(paused).Restore)
+			r.takes(16*time.Second, 20*time.Second, func() {
+				if got := r.fetch(http.StatusOK, http.MethodPost, p.address, "/admin/x", strings.NewReader("body")); got != want {
+					r.Errorf("the owner got %s, and directly %s", got, want)
+				}
+			})
+		})
+	}
 }
 
 func TestFrozenSeedHoldsUpOnlyTheFirstRequests(t *testing.T) {

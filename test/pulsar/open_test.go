@@ -34,7 +34,7 @@ func startOpenCluster(t *testing.T, c *cluster, settings ...string) *openCluster
 
 func TestOpenCluster(t *testing.T) {
 	c := startOpenCluster(t, newCluster(t), "transactionCoordinatorEnabled=false", "haProxyProtocolEnabled=true",
-		"webSocketServiceEnabled=true", "statusFilePath=port", "enablePackagesManagement=true",
+		"webSocketServiceEnabled=true", "webServiceTrustXForwardedFor=true", "statusFilePath=port", "enablePackagesManagement=true",
 		"packagesManagementStorageProvider=org.apache.pulsar.packages.management.storage.filesystem.FileSystemPackagesStorageProvider")
 	t.Run("go", func(t *testing.T) { c.testGoClient(t, "pulsar://"+c.culvert(t).Addr) })
 	t.Run("go over http", func(t *testing.T) { c.testGoClient(t, "http://"+c.onlyWayIn(t).Addr) })
@@ -73,10 +73,14 @@ func (c *openCluster) onlyWayIn(t *testing.T, flags ...string) *harness.Culvert 
 // compared runs a test without Culvert and through it, at the same time.
 func (c *openCluster) compared(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
-	together(t, map[string]func(*testing.T){
+	ways := map[string]func(*testing.T){
 		"direct":  func(t *testing.T) { test(t, "pulsar://"+c.broker(0)) },
 		"culvert": func(t *testing.T) { test(t, "pulsar://"+c.onlyWayIn(t).Addr) },
-	})
+	}
+	if !testing.Short() {
+		ways["http"] = func(t *testing.T) { test(t, "http://"+c.onlyWayIn(t).Addr) }
+	}
+	together(t, ways)
 }
 
 func (c *openCluster) partitioned(t *testing.T) string {

@@ -32,6 +32,14 @@ func (c *openCluster) testWeb(t *testing.T) {
 				}
 			}
 		},
+		"redirect for a client with TLS": func(t *testing.T) {
+			ca := harness.NewCA(t)
+			server := ca.Issue(t, "server", "127.0.0.1")
+			proxy := c.onlyWayIn(t, "--tls-cert", server.CertFile, "--tls-key", server.KeyFile)
+			if got := curl(t, "--cacert", ca.CertFile, "https://"+proxy.Addr+"/admin/v2/persistent/public/default/"+c.filled(t, 1)+"/stats"); got.status != "200" {
+				t.Errorf("a topic on the other broker gave %v", got)
+			}
+		},
 		"client's address": func(t *testing.T) {
 			for flag, shown := range map[string]bool{"--broker-proxy-protocol": true, "--broker-proxy-protocol=false": false} {
 				conn, err := new(net.Dialer).DialContext(harness.Context(t), "tcp", c.onlyWayIn(t, flag).Addr)
@@ -49,9 +57,10 @@ func (c *openCluster) filled(t *testing.T, broker int) string {
 	t.Helper()
 	topic := c.topicOn(t, broker)
 	c.direct.consumer(t, pulsar.ConsumerOptions{Topic: topic}).Close()
-	producer := c.direct.producer(t, pulsar.ProducerOptions{Topic: topic})
+	producer := c.direct.producer(t, pulsar.ProducerOptions{Topic: topic, DisableBatching: true})
 	defer producer.Close()
-	publish(t, producer, 0, 1, 10)()
+	_, err := producer.Send(harness.Context(t), &pulsar.ProducerMessage{Key: "0", Payload: []byte{0}, Properties: map[string]string{"myKey": "mine"}})
+	harness.Check(t, err)
 	return topic
 }
 
@@ -125,7 +134,7 @@ func (c *openCluster) testCurl(t *testing.T, proxy *harness.Culvert) {
 
 func (c *openCluster) testJavaAdmin(t *testing.T, proxy *harness.Culvert) {
 	classPath := harness.CompileJava(t, strings.TrimSpace(harness.Run(t, exec.Command(script, "fetch")))+"/*", testdata("admin"))
-	const perTopic = "> backlog 1\n> key 0\n> second time 409\n"
+	const perTopic = "> backlog 1\n> key 0, property mine\n> second time 409\n"
 	const want = "> partitions 4\n> brokers 2\n> first difference -1\n" + perTopic + perTopic
 	see := func(t *testing.T, address string, flags ...string) {
 		output := harness.Run(t, harness.Java(classPath, append(flags, "Admin", "http://"+address, newTopic(), t.TempDir(), c.filled(t, 0), c.filled(t, 1))...))

@@ -35,8 +35,7 @@ var versionSuffix = regexp.MustCompile(`keepalive=([0-9.]+[a-z]*(?:[0-9.]+[a-z]+
 // nobody did, the client's Cadence may replace it.
 func (p Policy) Choose(connect wire.Message, role string, source netip.Addr) (interval time.Duration, stated bool) {
 	for _, interval := range []time.Duration{
-		time.Duration(int32(connect.Uint(wire.ConnectKeepAlive))) * time.Second,
-		fromVersion(connect.Text(wire.ConnectClientVersion)),
+		fromConnect(connect),
 		p.Roles[role],
 		p.forNetwork(source),
 		p.Listener,
@@ -46,6 +45,16 @@ func (p Policy) Choose(connect wire.Message, role string, source netip.Addr) (in
 		}
 	}
 	return p.Clamp(DefaultInterval), false
+}
+
+// Own returns the interval that a client states, or else the default of all clients.
+func Own(connect wire.Message) time.Duration { return cmp.Or(fromConnect(connect), DefaultInterval) }
+
+func fromConnect(connect wire.Message) time.Duration {
+	if seconds := int32(connect.Uint(wire.ConnectKeepAlive)); seconds > 0 {
+		return time.Duration(seconds) * time.Second
+	}
+	return fromVersion(connect.Text(wire.ConnectClientVersion))
 }
 
 // Clamp brings an interval into the operator's range.

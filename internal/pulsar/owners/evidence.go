@@ -24,8 +24,8 @@ const (
 	// beyond it that lie close together come from one process.
 	leastRandomID = 1 << 40
 	// firstLookupWithin is how soon a new consumer or producer looks its topic
-	// up after it has asked for the partitions, and claimWithin how soon it
-	// then makes its claim.
+	// up after it has learned the partitions, and claimWithin how soon it makes
+	// its claim after the answer. Neither counts the time that a broker takes.
 	firstLookupWithin = 2 * time.Second
 	claimWithin       = 10 * time.Second
 )
@@ -45,8 +45,8 @@ func (c Client) about(topic string) key {
 	return keyOf(question{c, topic})
 }
 
-// AskedPartitions records a PARTITIONED_METADATA. Clients send one or more before
-// they create a producer or consumer, and none before they reconnect it.
+// AskedPartitions records the answer to a PARTITIONED_METADATA. Clients send one or
+// more before they create a producer or consumer, and none before they reconnect it.
 func (r *Registry) AskedPartitions(client Client, topic string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -54,16 +54,22 @@ func (r *Registry) AskedPartitions(client Client, topic string) {
 	r.partitions.put(client.about(wire.FullTopic(topic)), r.questions)
 }
 
-// LookedUp records a LOOKUP that closely follows such a question.
-func (r *Registry) LookedUp(client Client, topic string) {
+// LookingUp is called when a LOOKUP arrives, and the function that it returns just
+// before the client gets the answer. They record one that closely follows such a question.
+func (r *Registry) LookingUp(client Client, topic string) (answered func()) {
 	topic = wire.FullTopic(topic)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	asked, _ := r.partitions.get(client.about(wire.BaseTopic(topic)))
 	earlier, _ := r.lookups.get(client.about(topic))
-	open := openLookups(earlier)
-	if time.Since(asked.at) < firstLookupWithin && (open > 0 || asked.value > earlier.value.question) {
-		r.lookups.put(client.about(topic), firstLookups{asked.value, open + 1})
+	if time.Since(asked.at) >= firstLookupWithin || openLookups(earlier, 0) == 0 && asked.value <= earlier.value.question {
+		return func() {}
+	}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		others, _ := r.lookups.get(client.about(topic))
+		r.lookups.put(client.about(topic), firstLookups{max(asked.value, others.value.question), openLookups(others, 0) + 1})
 	}
 }
 
@@ -73,11 +79,19 @@ type firstLookups struct {
 	open     int // So many have not led to a granted claim yet.
 }
 
-func openLookups(lookups dated[firstLookups]) int {
-	if time.Since(lookups.at) >= claimWithin {
+func openLookups(lookups dated[firstLookups], delay time.Duration) int {
+	if time.Since(lookups.at) >= claimWithin+delay {
 		return 0
 	}
 	return lookups.value.open
+}
+
+// loginDelay is how long the connection's login may have held up a claim that comes now.
+func (o *Owner) loginDelay() time.Duration {
+	if time.Since(o.joined) >= claimWithin {
+		return 0
+	}
+	return o.joined.Sub(o.accepted)
 }
 
 // askers returns whom e's questions may have come from. An HTTP lookup is known only by its host.
@@ -87,7 +101,7 @@ func (e *Entry) askers() []Client { return []Client{e.owner.client, {Host: e.own
 // reconnects soon after its process has made a producer would pass for a new one.
 func (r *Registry) settleLookup(e *Entry) {
 	for _, client := range e.askers() {
-		if lookups, _ := r.lookups.get(client.about(e.topic)); e.isNew && openLookups(lookups) > 0 {
+		if lookups, _ := r.lookups.get(client.about(e.topic)); e.isNew && openLookups(lookups, 0) > 0 {
 			r.lookups.put(client.about(e.topic), firstLookups{lookups.value.question, lookups.value.open - 1})
 			return
 		}
@@ -99,7 +113,7 @@ func (r *Registry) settleLookup(e *Entry) {
 func (r *Registry) questionBefore(e *Entry) (question uint64) {
 	for _, client := range e.askers() {
 		lookup, _ := r.lookups.get(client.about(e.topic))
-		if e.epoch == 0 && openLookups(lookup) > 0 {
+		if e.epoch == 0 && openLookups(lookup, e.owner.loginDelay()) > 0 {
 			question = max(question, lookup.value.question)
 		}
 	}

@@ -50,6 +50,8 @@ type Owner struct {
 	watch    *keepalive.Watch
 	ledger   *memory.Ledger
 	gone     chan struct{}
+	// Its login lasted from accepted to joined.
+	accepted, joined time.Time
 
 	entries       map[wire.Subject]*Entry
 	bytes         int    // The entries cost so much.
@@ -82,9 +84,9 @@ type rival struct {
 }
 
 // Join adds a connection, whose watch must run until it calls Leave. The ledger pays for its entries.
-func (r *Registry) Join(client Client, identity *login.Identity, watch *keepalive.Watch, ledger *memory.Ledger) *Owner {
+func (r *Registry) Join(client Client, accepted time.Time, identity *login.Identity, watch *keepalive.Watch, ledger *memory.Ledger) *Owner {
 	return &Owner{
-		registry: r, client: client, identity: identity, watch: watch, ledger: ledger,
+		registry: r, client: client, identity: identity, watch: watch, ledger: ledger, accepted: accepted, joined: time.Now(),
 		gone: make(chan struct{}), entries: map[wire.Subject]*Entry{},
 	}
 }

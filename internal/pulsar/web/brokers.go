@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,7 @@ type brokers struct {
 	seeds     []*url.URL
 	allowed   target.Rules
 	extra     *extra.Budget
+	patience  time.Duration
 	transport *http.Transport
 	// preferred is the seed that requests start at. It moves on when that one fails or is slow.
 	preferred atomic.Int32
@@ -58,7 +60,7 @@ type brokers struct {
 }
 
 func newBrokers(options Options) *brokers {
-	b := &brokers{seeds: options.Brokers, allowed: options.Allowed, extra: options.Extra}
+	b := &brokers{seeds: options.Brokers, allowed: options.Allowed, extra: options.Extra, patience: options.Stall}
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		ctx, err := b.permit(ctx, address)
 		if err != nil {
@@ -68,7 +70,7 @@ func newBrokers(options Options) *brokers {
 		if err != nil {
 			return nil, dialError{err}
 		}
-		return conn, nil
+		return &tappedConn{Conn: conn}, nil
 	}
 	b.transport = &http.Transport{
 		DialContext: dial, DialTLSContext: dial, DisableCompression: true, ResponseHeaderTimeout: options.Stall,
@@ -92,7 +94,7 @@ func (b *brokers) permit(ctx context.Context, hostPort string) (context.Context,
 
 // send returns the answer of the broker that a request is for. body is nil if it has none.
 func (b *brokers) send(request *http.Request, body *spool) (*http.Response, error) {
-	response, err := b.start(request, body)
+	response, err := b.persist(request.Context(), func() (*http.Response, error) { return b.start(request, body) })
 	for range maxRedirects {
 		if err != nil || response.StatusCode != http.StatusTemporaryRedirect && response.StatusCode != http.StatusPermanentRedirect {
 			return response, err
@@ -104,6 +106,23 @@ func (b *brokers) send(request *http.Request, body *spool) (*http.Response, erro
 		err = fmt.Errorf("the brokers redirected a request %d times", maxRedirects)
 	}
 	return nil, err
+}
+
+// persist tries again when the dialer's own time runs out, since a client would
+// still be waiting for a broker that has paused in its TLS handshake.
+func (b *brokers) persist(ctx context.Context, try func() (*http.Response, error)) (*http.Response, error) {
+	for start := time.Now(); ; {
+		response, err := try()
+		unsent, _ := errors.AsType[dialError](err)
+		timedOut := errors.Is(unsent.error, context.DeadlineExceeded) || errors.Is(unsent.error, os.ErrDeadlineExceeded)
+		if !timedOut || ctx.Err() != nil || time.Since(start) >= b.patience {
+			return response, err
+		}
+		granted := b.extra.Spend()
+		if !granted {
+			return nil, err
+		}
+	}
 }
 
 // start tries the seeds in turn, as long as that cannot make a change twice.
@@ -171,7 +190,7 @@ func (b *brokers) follow(redirect *http.Response, request *http.Request, body *s
 		return nil, fmt.Errorf("a broker redirects from %s to %s://%s", redirect.Request.URL.Scheme, to.Scheme, to.Host)
 	}
 	to.Host = net.JoinHostPort(to.Hostname(), cmp.Or(to.Port(), usualPort(to.Scheme == "https")))
-	return b.attempt(request, to, body)
+	return b.persist(request.Context(), func() (*http.Response, error) { return b.attempt(request, to, body) })
 }
 
 // discard reads a short body to its end, so that its connection can be used again.
@@ -198,7 +217,7 @@ func (b *brokers) attempt(request *http.Request, to *url.URL, body *spool) (*htt
 		}
 		request.GetBody = body.open
 	}
-	response, err := b.transport.RoundTrip(request)
+	response, err := roundTripSpelled(b.transport, request)
 	switch {
 	case errors.Is(err, target.ErrForbidden):
 		return nil, fmt.Errorf("a broker redirects to %s: %w", to.Host, err)

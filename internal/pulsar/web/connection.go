@@ -33,8 +33,10 @@ type Client struct {
 	Observed *observe.Client
 	// Memory pays for the uploads that are kept for a redirect.
 	Memory *memory.Ledger
-	// These two hear of the questions that come before a new producer or consumer.
-	AskedPartitions, LookedUp func(topic string)
+	// These two hear of the questions that come before a new producer or consumer:
+	// the first once it is answered, and the second both at its start and then.
+	AskedPartitions func(topic string)
+	LookingUp       func(topic string) (answered func())
 }
 
 // connection is one client's connection. It is also the listener of an
@@ -63,7 +65,7 @@ func (p *Proxy) Serve(ctx context.Context, client Client) {
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			handling.Lock()
 			defer handling.Unlock()
-			if r.Header.Get("Upgrade") != "" && client.Drain != nil {
+			if isWebSocket(r) && client.Drain != nil {
 				defer context.AfterFunc(client.Drain, c.hangUp)() // A WebSocket has no last answer to wait for.
 			}
 			c.ServeHTTP(w, r)
@@ -108,8 +110,10 @@ func (c *connection) pace(direction rule.Direction, bytes int) {
 }
 
 // CloseWrite lets the server end an early answer without a reset.
-func (c *connection) CloseWrite() error {
-	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+func (c *connection) CloseWrite() error { return closeWrite(c.Conn) }
+
+func closeWrite(conn net.Conn) error {
+	if conn, ok := conn.(interface{ CloseWrite() error }); ok {
 		return conn.CloseWrite()
 	}
 	return nil

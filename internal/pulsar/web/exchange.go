@@ -18,19 +18,22 @@ import (
 type exchange struct {
 	*connection
 	request *http.Request
+	header  http.Header // It is that of the answer.
 	scope   login.Scope
 	role    string
 	// refusal is set if the client's login keeps the request from the brokers.
 	refusal error
 	body    *spool
 	status  int
+	// answered is called when a broker has granted the request.
+	answered func()
 }
 
 // ServeHTTP admits a request and relays it.
 func (c *connection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.observed.SetSoftware(r.UserAgent())
 	scope, served := scopeOf(r)
-	x := &exchange{connection: c, request: r.Clone(r.Context()), scope: scope}
+	x := &exchange{connection: c, request: r.Clone(r.Context()), header: w.Header(), scope: scope, answered: c.noteQuestion(r)}
 	defer x.finish(time.Now())
 	c.boundBody(x.request)
 	if !served {
@@ -48,6 +51,13 @@ func (c *connection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // header lists have been removed, so the client cannot remove ours.
 func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	pr.SetXForwarded()
+	// A broker that trusts these builds its redirects from them, with the client's scheme in place of its own.
+	pr.Out.Header.Del("X-Forwarded-Proto")
+	pr.Out.Header.Del("X-Forwarded-Host")
+	if !isWebSocket(pr.In) { // After an upgrade to HTTP/2, further requests would pass unchecked.
+		pr.Out.Header.Del("Connection")
+		pr.Out.Header.Del("Upgrade")
+	}
 	pr.Out.URL.RawQuery = pr.In.URL.RawQuery
 	x.role, x.refusal = x.options.Login.AdmitHTTP(pr.Out, login.CertificateOf(x.client.Conn), x.scope)
 	x.observed.SetPrincipal(x.role)
@@ -57,6 +67,10 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	if isLookup(x.request) {
 		x.prepareLookup(pr.Out)
 	}
+}
+
+func isWebSocket(r *http.Request) bool {
+	return strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
 }
 
 // RoundTrip sends the edited request to the brokers.
@@ -79,8 +93,9 @@ func (x *exchange) present(response *http.Response) error {
 		x.observed.SetPrincipal("")
 	}
 	if x.status == http.StatusOK {
-		x.noteQuestion(x.request)
+		x.answered()
 	}
+	keepSpelling(response.Header, x.header)
 	return x.hideBrokers(x.request, response)
 }
 

@@ -29,17 +29,20 @@ func isQuestion(r *http.Request) bool {
 }
 
 // noteQuestion passes on what sets a new producer or consumer apart from one that reconnects.
-func (c *connection) noteQuestion(r *http.Request) {
+// Nothing is recorded until the function that it returns is called.
+func (c *connection) noteQuestion(r *http.Request) (answered func()) {
 	if !isQuestion(r) {
-		return
+		return func() {}
 	}
 	parts := questionPath.FindStringSubmatch(r.URL.Path)
 	topic := parts[2] + "://" + parts[3]
-	if isLookup(r) {
-		c.client.LookedUp(topic)
+	if !isLookup(r) {
+		return func() { c.client.AskedPartitions(topic) }
+	}
+	lookedUp := c.client.LookingUp(topic)
+	return func() {
+		lookedUp()
 		c.observed.Topic(topic)
-	} else {
-		c.client.AskedPartitions(topic)
 	}
 }
 

@@ -54,7 +54,8 @@ public final class Admin {
     private static void topic(PulsarAdmin admin, String topic) throws Exception {
         admin.topics().createSubscription(topic, "new", MessageId.earliest);
         System.out.println("> backlog " + admin.topics().getStats(topic).getSubscriptions().get("new").getMsgBacklog());
-        System.out.println("> key " + admin.topics().peekMessages(topic, "new", 1).get(0).getKey());
+        var peeked = admin.topics().peekMessages(topic, "new", 1).get(0);
+        System.out.println("> key " + peeked.getKey() + ", property " + peeked.getProperty("myKey"));
         try {
             admin.topics().createSubscription(topic, "new", MessageId.earliest);
         } catch (PulsarAdminException e) {
