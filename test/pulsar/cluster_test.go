@@ -145,9 +145,23 @@ func (c *cluster) stats(t *testing.T, topic string) (stats topicStats) {
 
 func newTopic() string { return rand.Text()[:12] }
 
-// topicOn returns a new topic that the given broker serves. An authoritative
-// lookup makes a broker take a bundle that has no owner yet.
+// topicOn returns a new topic that the given broker serves.
 func (c *cluster) topicOn(t *testing.T, broker int) string {
+	t.Helper()
+	return c.nameOn(t, broker, "")
+}
+
+// onePartitionOn returns a new topic with a single partition, which the given broker serves.
+func (c *cluster) onePartitionOn(t *testing.T, broker int) string {
+	t.Helper()
+	topic := c.nameOn(t, broker, "-partition-0")
+	c.admin(t, http.MethodPut, "persistent/public/default/"+topic+"/partitions", "1")
+	return topic
+}
+
+// nameOn returns a new name that the broker serves once it has the suffix. An
+// authoritative lookup makes a broker take a bundle that has no owner yet.
+func (c *cluster) nameOn(t *testing.T, broker int, suffix string) string {
 	t.Helper()
 	hello := wire.NewConnect("test", "", "")
 	if c.token != "" {
@@ -157,7 +171,7 @@ func (c *cluster) topicOn(t *testing.T, broker int) string {
 	defer conn.Close()
 	for range 1000 {
 		topic := newTopic()
-		if found, err := pulsartest.Call(conn, wire.NewLookup(1, topic, true)); err == nil && found.Body.Text(wire.FoundURL) == "pulsar://"+c.broker(broker) {
+		if found, err := pulsartest.Call(conn, wire.NewLookup(1, topic+suffix, true)); err == nil && found.Body.Text(wire.FoundURL) == "pulsar://"+c.broker(broker) {
 			return topic
 		}
 	}

@@ -21,9 +21,10 @@ var ghostRefusals = regexp.MustCompile(`ProducerBusy|ProducerFenced|ConsumerBusy
 // haunting is one client whose path to Culvert will be cut.
 type haunting struct {
 	*openCluster
-	app   *client
-	topic string
-	path  *harness.Relay
+	app    *client
+	topic  string
+	broker int
+	path   *harness.Relay
 	// bytes is the size of each message that meets the cut.
 	bytes int
 	// sent is the number of messages that the client has had stored.
@@ -59,6 +60,9 @@ func (h *haunting) producer(t *testing.T, options pulsar.ProducerOptions) {
 }
 
 func (h *haunting) consumer(t *testing.T, options pulsar.ConsumerOptions) {
+	if options.Type == pulsar.Failover { // Only on a partition does the older of two namesakes stay the active one.
+		h.topic = h.onePartitionOn(t, h.broker)
+	}
 	options.Topic = h.topic
 	consumer := h.app.consumer(t, options)
 	producer := h.direct.producer(t, pulsar.ProducerOptions{Topic: h.topic, DisableBatching: true})
@@ -107,7 +111,7 @@ func (c *openCluster) testGhosts(t *testing.T) {
 
 func (c *openCluster) haunt(t *testing.T, way string, broker int, run func(*haunting, *testing.T)) {
 	first := c.culvert(t)
-	h := &haunting{openCluster: c, topic: c.topicOn(t, broker), path: newRelay(t, first.Addr), bytes: 100}
+	h := &haunting{openCluster: c, topic: c.topicOn(t, broker), broker: broker, path: newRelay(t, first.Addr), bytes: 100}
 	// With a long interval, only an eviction can free the place in time.
 	interval, ending := "10m", "evicted a ghost"
 	next := first
@@ -132,6 +136,10 @@ func (c *openCluster) haunt(t *testing.T, way string, broker int, run func(*haun
 	ended, err := time.Parse(time.RFC3339, regexp.MustCompile(`time=(\S+) level=\w+ msg="` + ending).FindStringSubmatch(first.Output())[1])
 	harness.Check(t, err)
 	t.Logf("%s: from the reconnect, %.2f s to the ghost's end and %.2f s until the client works", t.Name(), ended.Sub(start).Seconds(), h.resumed.Sub(start).Seconds())
+	// CI's machines are too uneven for a bound in real time, so there the scripted cluster holds it.
+	if took := h.resumed.Sub(start); next == first && took > 6*time.Second && !testing.Short() {
+		t.Errorf("the client was out of work for %v", took)
+	}
 	if h.sent > 0 {
 		c.direct.storedOnce(t, h.topic, h.sent)
 	}
