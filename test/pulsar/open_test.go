@@ -34,7 +34,7 @@ func startOpenCluster(t *testing.T, c *cluster, settings ...string) *openCluster
 
 func TestOpenCluster(t *testing.T) {
 	c := startOpenCluster(t, newCluster(t), "transactionCoordinatorEnabled=false", "haProxyProtocolEnabled=true",
-		"webSocketServiceEnabled=true", "webServiceTrustXForwardedFor=true", "statusFilePath=port", "enablePackagesManagement=true",
+		"webSocketServiceEnabled=true", "statusFilePath=port", "enablePackagesManagement=true",
 		"packagesManagementStorageProvider=org.apache.pulsar.packages.management.storage.filesystem.FileSystemPackagesStorageProvider")
 	t.Run("go", func(t *testing.T) { c.testGoClient(t, "pulsar://"+c.culvert(t).Addr) })
 	t.Run("go over http", func(t *testing.T) { c.testGoClient(t, "http://"+c.onlyWayIn(t).Addr) })

@@ -63,7 +63,7 @@ func TestSecuredCluster(t *testing.T) {
 	c.start(t, append(ports,
 		"tlsCertificateFilePath="+c.server.CertFile, "tlsKeyFilePath="+c.server.KeyFile, "tlsTrustCertsFilePath="+c.ca.CertFile,
 		"authenticationEnabled=true", "authenticationProviders="+provider+"Token,"+provider+"Basic,"+provider+"Tls",
-		"basicAuthConf=file://"+file(t, "alice:"+hashOfWonderland+"\n"), "haProxyProtocolEnabled=true",
+		"basicAuthConf=file://"+file(t, "alice:"+hashOfWonderland+"\n"), "haProxyProtocolEnabled=true", "webServiceTrustXForwardedFor=true",
 		"brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
 		"brokerClientAuthenticationParameters=token:"+c.token, "tokenSecretKey=file://"+c.secretFile,
 		"authorizationEnabled=true", "superUserRoles=admin,proxy", "proxyRoles=proxy",
@@ -105,6 +105,16 @@ func TestSecuredCluster(t *testing.T) {
 		"anonymous role":   c.testAnonymousRole,
 		"admin API":        c.testAdminLogins,
 		"client's address": c.testProxyHeader,
+		"redirect for a client without TLS": func(t *testing.T) {
+			proxy := startCulvert(t, slices.Concat([]string{
+				"pulsar", "--brokers", "pulsar+ssl://" + c.hidden(tlsPorts), "--broker-http", "https://" + c.hidden(httpsPorts), "--broker-tls-ca", c.ca.CertFile,
+			}, outside)...)
+			topic := "persistent/public/default/" + c.topicOn(t, 1)
+			c.admin(t, http.MethodPut, topic, "")
+			if got := curl(t, "--header", "Authorization: Bearer "+c.token, "http://"+proxy.Addr+"/admin/v2/"+topic+"/stats"); got.status != "200" {
+				t.Errorf("a topic on the other broker gave %v", got)
+			}
+		},
 		"ready without a login": func(t *testing.T) {
 			admin := harness.FreeAddr(t)
 			c.culvert(t, "--admin", admin)

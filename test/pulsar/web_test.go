@@ -32,14 +32,6 @@ func (c *openCluster) testWeb(t *testing.T) {
 				}
 			}
 		},
-		"redirect for a client with TLS": func(t *testing.T) {
-			ca := harness.NewCA(t)
-			server := ca.Issue(t, "server", "127.0.0.1")
-			proxy := c.onlyWayIn(t, "--tls-cert", server.CertFile, "--tls-key", server.KeyFile)
-			if got := curl(t, "--cacert", ca.CertFile, "https://"+proxy.Addr+"/admin/v2/persistent/public/default/"+c.filled(t, 1)+"/stats"); got.status != "200" {
-				t.Errorf("a topic on the other broker gave %v", got)
-			}
-		},
 		"client's address": func(t *testing.T) {
 			for flag, shown := range map[string]bool{"--broker-proxy-protocol": true, "--broker-proxy-protocol=false": false} {
 				conn, err := new(net.Dialer).DialContext(harness.Context(t), "tcp", c.onlyWayIn(t, flag).Addr)
