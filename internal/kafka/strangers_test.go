@@ -1,12 +1,16 @@
 package kafka_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"culvert/internal/kafka"
+	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/kafkatest"
 )
 
@@ -100,4 +104,31 @@ func TestAFencedLeaderGetsNoWriteFromAClientThatKnowsBetter(t *testing.T) {
 			s.Errorf("%d writes went to the old leader", sent)
 		}
 	})
+}
+
+func TestOnlyABrokerThatCannotConfirmItsClusterIsAskedForIt(t *testing.T) {
+	old := kversion.Tip()
+	old.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), 4)
+	for name, row := range map[string]struct {
+		cluster []kfake.Opt
+		own     *auth.Credential
+		checks  int
+	}{
+		"it can":           {},
+		"it is too old":    {cluster: []kfake.Opt{kfake.MaxVersions(old)}, checks: 1},
+		"it needs a login": {cluster: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(auth.Plain, "u", "p")}, own: auth.Password(auth.Plain, "u", "p"), checks: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
+				topic, proxy := c.CreateTopic("orders", 3), c.Proxy(kafka.Options{Auth: auth.Options{Own: row.own}})
+				proxy.Connect().Do(topic.Write("a", 0, 1, 2))
+				c.ForgetCalls()
+				proxy.Connect().Do(topic.Write("b", 0))
+				checks := slices.DeleteFunc(c.Calls(kmsg.Metadata), func(call *kafkatest.Call) bool { return call.ClientID != "culvert-check" })
+				if len(checks) != row.checks || len(c.Calls(kmsg.Produce)) != 1 {
+					t.Errorf("%d checks came before %d writes", len(checks), len(c.Calls(kmsg.Produce)))
+				}
+			}, row.cluster...)
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package kafkatest
 
 import (
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -8,12 +9,14 @@ import (
 // address, until leave restarts it as ours. It still reads and writes our topics.
 func (b *Broker) Estrange(clusterID string) (leave func()) {
 	b.Stop()
-	remove := b.Intercept(kmsg.Metadata, func(call *Call) kmsg.Response {
-		response, ok := call.Execute().(*kmsg.MetadataResponse)
-		if !ok {
-			return nil
+	remove := b.Intercept(AnyKey, func(call *Call) kmsg.Response {
+		if asked, greets := call.Request.(*kmsg.ApiVersionsRequest); greets && asked.ClusterID != nil && *asked.ClusterID != clusterID {
+			return &kmsg.ApiVersionsResponse{Version: asked.Version, ErrorCode: kerr.RebootstrapRequired.Code}
 		}
-		response.ClusterID = &clusterID
+		response := call.Execute()
+		if metadata, ok := response.(*kmsg.MetadataResponse); ok {
+			metadata.ClusterID = &clusterID
+		}
 		return response
 	})
 	b.Start()

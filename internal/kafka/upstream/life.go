@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"culvert/internal/buffer"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
@@ -39,7 +41,7 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	}
 	ctx, cancel := l.dialContext(patience)
 	defer cancel()
-	conn, err := wire.Connect(ctx, config.Dial, l.broker.Address, as)
+	conn, err := wire.ConnectTo(ctx, config.Dial, l.broker.Address, as, l.expectedNode())
 	if err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: %w", errSilent, err)
 	} else if err != nil {
@@ -47,6 +49,17 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	}
 	config.Lock.Do(func() { l.pool.dialTook = l.pool.now().Sub(l.heard) })
 	return conn, nil
+}
+
+// expectedNode returns the lane's broker if that can confirm who it is, which spares
+// it a request for each lane.
+func (l *Lane) expectedNode() wire.Node {
+	_, newest, _ := wire.Range(l.broker.Versions, kmsg.ApiVersions.Int16())
+	clusterID := l.pool.config.Topology.Snapshot().ClusterID
+	if newest < wire.NamesNodeFrom || !l.broker.Listed() || clusterID == "" {
+		return wire.Node{}
+	}
+	return wire.Node{ClusterID: clusterID, ID: l.broker.ID}
 }
 
 // own ties a connection's life to the lane's.
@@ -112,21 +125,28 @@ func (l *Lane) open(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 
 // checkCluster makes sure that the broker belongs to the cluster of the client's
 // other lanes. Whoever listens at its address now may be a stranger.
-func (l *Lane) checkCluster(ctx context.Context, conn *wire.Conn) error {
-	config := &l.pool.config
+func (l *Lane) checkCluster(ctx context.Context, conn *wire.Conn) (err error) {
+	id := conn.ClusterID
+	if id == "" {
+		id, err = l.askCluster(ctx, conn)
+	}
+	if err == nil {
+		l.pool.config.Lock.Do(func() { err = l.pool.joinEra(id) })
+	}
+	return err
+}
+
+func (l *Lane) askCluster(ctx context.Context, conn *wire.Conn) (id string, err error) {
 	defer func(clients string) { conn.ClientID = clients }(conn.ClientID)
 	conn.ClientID = checkClientID
 	brokers, err := conn.Brokers(ctx)
-	if err == nil && l.purpose == Only && len(brokers.Brokers) == 0 {
-		return errNotLoggedIn
+	switch {
+	case err != nil:
+		return "", err
+	case l.purpose == Only && len(brokers.Brokers) == 0:
+		return "", errNotLoggedIn
 	}
-	if err == nil {
-		err = config.Topology.LearnMetadata(l.broker.ID, brokers)
-	}
-	if err == nil {
-		config.Lock.Do(func() { err = l.pool.joinEra(wire.Text(brokers.ClusterID)) })
-	}
-	return err
+	return wire.Text(brokers.ClusterID), l.pool.config.Topology.LearnMetadata(l.broker.ID, brokers)
 }
 
 // read always watches the connection, so it sees an idle close at once. While

@@ -30,6 +30,8 @@ type Conn struct {
 	ClientID string
 	// Versions is the broker's answer to Handshake.
 	Versions *kmsg.ApiVersionsResponse
+	// ClusterID is empty unless the broker has confirmed it to ConnectTo.
+	ClusterID string
 
 	// Reader and Writer let an owner pipeline requests between calls to Request.
 	Reader *buffer.Reader
@@ -52,14 +54,35 @@ type Identity struct {
 	Software Software
 }
 
+// Node is a broker of a certain cluster. The zero value stands for any.
+type Node struct {
+	ClusterID string
+	ID        int32
+}
+
+// NamesNodeFrom is the first version of ApiVersions that can name a Node (KIP-1242).
+const NamesNodeFrom = 5
+
 // Connect dials a broker and asks for its versions.
 func Connect(ctx context.Context, dial Dial, address string, as Identity) (*Conn, error) {
+	return ConnectTo(ctx, dial, address, as, Node{})
+}
+
+// ConnectTo is Connect, and has the broker confirm that it is the expected one. One
+// that does not is still connected to.
+func ConnectTo(ctx context.Context, dial Dial, address string, as Identity, expected Node) (*Conn, error) {
 	socket, err := dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
 	conn := NewConn(socket, address, as.ClientID)
-	if err := conn.Handshake(ctx, as.Software); err != nil {
+	if expected != (Node{}) {
+		err = conn.askIfNode(ctx, as.Software, expected)
+	}
+	if err == nil && conn.ClusterID == "" {
+		err = conn.Handshake(ctx, as.Software)
+	}
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -99,6 +122,9 @@ func (c *Conn) Close() { c.Writer.Close() }
 // of ctx closes the connection.
 func (c *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	const correlation = 0
+	if req.Key() == kmsg.SASLHandshake.Int16() {
+		c.ClusterID = "" // Before a login, Kafka answers ApiVersions without looking at the Node.
+	}
 	defer context.AfterFunc(ctx, c.Close)()
 	api := APIOf(req)
 	m := NewRequest(api, c.ClientID)
@@ -165,10 +191,20 @@ func (s Software) VersionsRequest(version int16) *kmsg.ApiVersionsRequest {
 	return req
 }
 
+// askIfNode is a Handshake that only the expected broker completes.
+func (c *Conn) askIfNode(ctx context.Context, software Software, expected Node) error {
+	req := software.VersionsRequest(NamesNodeFrom)
+	req.ClusterID, req.NodeID = &expected.ClusterID, expected.ID
+	resp, err := c.Request(ctx, req)
+	if versions, answered := resp.(*kmsg.ApiVersionsResponse); err == nil && answered && versions.ErrorCode == 0 {
+		c.Versions, c.ClusterID = versions, expected.ClusterID
+	}
+	return err
+}
+
 // Handshake asks for the broker's versions and keeps them in Versions.
 func (c *Conn) Handshake(ctx context.Context, software Software) error {
-	// Version 5 only adds a check of the node's identity, which we do not want.
-	for version := int16(4); ; {
+	for version := int16(NamesNodeFrom - 1); ; {
 		resp, err := c.Request(ctx, software.VersionsRequest(version))
 		if err != nil {
 			return err
