@@ -63,7 +63,7 @@ func crowdRow(name, title string, secured bool) row {
 		// No trial is to pay for the brokers' compilers, or to share the cores with them.
 		warmUp := ways[:1]
 		if !secured {
-			warmUp = slices.Repeat(ways[:2], 3)
+			warmUp = slices.Repeat(ways[:2], 6)
 		}
 		for _, way := range warmUp {
 			t.Run("warm-up", func(t *testing.T) { way.run(t) })

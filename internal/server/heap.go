@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"culvert/internal/memory"
+	"culvert/internal/transport"
 )
 
 const (
@@ -21,6 +22,9 @@ const (
 	// rule collects a small heap ten times a second, and doubles a large one.
 	leastGarbage   = 12 << 20
 	garbagePercent = 40
+	// While a crowd queues, to collect that often would take a fifth of the
+	// processors' time. The memory limit still holds.
+	crowdedGarbagePercent = 400
 	// runtimeBytes is allowed for what Go holds besides the heap and the stacks.
 	runtimeBytes = 32 << 20
 )
@@ -30,8 +34,8 @@ const (
 // It sets Go's memory limit, unless GOMEMLIMIT has. It also returns memory to the
 // system once a burst is over. Left to itself, a quiet Go process keeps its pooled
 // buffers and the stacks that its idle connections grew while they logged in, for minutes.
-func tendHeap(ctx context.Context, budgets *memory.Budgets) {
-	paceCollector(ctx)
+func tendHeap(ctx context.Context, budgets *memory.Budgets, pacer *transport.Pacer) {
+	paceCollector(ctx, pacer)
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
@@ -58,16 +62,20 @@ func tendHeap(ctx context.Context, budgets *memory.Budgets) {
 }
 
 // paceCollector sets the room for garbage after each collection, until ctx ends or unless GOGC has.
-func paceCollector(ctx context.Context) {
+func paceCollector(ctx context.Context, pacer *transport.Pacer) {
 	if ctx.Err() != nil || os.Getenv("GOGC") != "" {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/gogc:percent"}}
 	metrics.Read(samples)
-	if percent := gcPercent(samples[0].Value.Uint64() + samples[1].Value.Uint64()); uint64(percent) != samples[2].Value.Uint64() {
+	percent := gcPercent(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+	if pacer.Crowded() {
+		percent = crowdedGarbagePercent
+	}
+	if uint64(percent) != samples[2].Value.Uint64() {
 		debug.SetGCPercent(percent) // It stops the world.
 	}
-	runtime.AddCleanup(new([32]byte), paceCollector, ctx)
+	runtime.AddCleanup(new([32]byte), func(p *transport.Pacer) { paceCollector(ctx, p) }, pacer)
 }
 
 func gcPercent(live uint64) int {

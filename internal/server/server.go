@@ -45,7 +45,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	var tending sync.WaitGroup
 	defer tending.Wait()
-	tending.Go(func() { tendHeap(ctx, p.budgets) })
+	tending.Go(func() { tendHeap(ctx, p.budgets, p.pacer) })
 	for {
 		select {
 		case <-hangups:

@@ -22,6 +22,7 @@ const (
 	countEvery           = 250 * time.Millisecond
 	descriptorsPerClient = 8
 	maxLobby             = 16 << 10
+	crowdSize            = 256
 
 	// The process is busy while more than busyGoroutines wait for each processor.
 	// It then takes one newcomer every busyPause, so that none waits for ever.
@@ -39,6 +40,7 @@ type Pacer struct {
 	busy        func() bool
 
 	waited atomic.Int64
+	queued atomic.Int32 // So many newcomers are in the listeners' lobbies.
 
 	mu        sync.Mutex // It guards the fields below.
 	nextCount time.Time
@@ -52,6 +54,15 @@ func NewPacer(log *slog.Logger) *Pacer {
 
 // Waited returns how long listeners have paused, all together.
 func (p *Pacer) Waited() time.Duration { return time.Duration(p.waited.Load()) }
+
+// Crowded reports whether many newcomers wait for their turn.
+func (p *Pacer) Crowded() bool { return p.queued.Load() >= crowdSize }
+
+func (p *Pacer) count(newcomers int32) {
+	if p != nil {
+		p.queued.Add(newcomers)
+	}
+}
 
 // lobbySize is how many newcomers a listener takes out of the kernel's queue ahead
 // of their turn. That queue is short, and a connection that has overflowed it

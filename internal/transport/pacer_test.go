@@ -72,6 +72,22 @@ func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
 	})
 }
 
+func TestALongQueueIsACrowdUntilItIsServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pacer := &Pacer{busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		_, connect := startInMemory(t, Options{Service: newEcho(), Pacer: pacer})
+		for range crowdSize {
+			connect("10.1.0.1")
+		}
+		synctest.Wait()
+		before := pacer.Crowded()
+		time.Sleep(2 * busyPause)
+		if !before || pacer.Crowded() {
+			t.Errorf("crowded: %v at first, and %v once some were served", before, pacer.Crowded())
+		}
+	})
+}
+
 func TestNewcomersQueueWhileTheBrokersAreBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service, dials := newEcho(), new(Dials)

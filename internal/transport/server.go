@@ -56,6 +56,7 @@ type Server struct {
 	acceptors    sync.WaitGroup
 	work         sync.WaitGroup
 	lobby        chan net.Conn // These are accepted, and wait for their turn.
+	pacer        *Pacer
 	connCounts   connCounts
 	refused      [Refusals]atomic.Uint64
 
@@ -68,12 +69,12 @@ type Server struct {
 // Start runs the service and accepts its clients until Drain or Close. The
 // Server owns the listener.
 func Start(listener net.Listener, options Options) *Server {
-	s := &Server{listener: listener}
+	s := &Server{listener: listener, pacer: options.Pacer}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	s.Update(options)
 	s.accepting, s.endAccepting = context.WithCancel(s.ctx)
 	s.lobby = make(chan net.Conn, options.Pacer.lobbySize())
-	s.acceptors.Go(func() { s.usher(s.accepting, options.Pacer, options.Dials) })
+	s.acceptors.Go(func() { s.usher(s.accepting, options.Dials) })
 	s.acceptors.Go(func() { s.accept(s.accepting, listener) })
 	return s
 }
@@ -165,16 +166,18 @@ func (s *Server) accept(ctx context.Context, listener net.Listener) {
 func (s *Server) enterLobby(ctx context.Context, conn net.Conn) {
 	select {
 	case s.lobby <- conn:
+		s.pacer.count(1)
 	case <-ctx.Done():
 		_ = conn.Close()
 	}
 }
 
 // usher serves those in the lobby in order, as fast as the Pacer allows.
-func (s *Server) usher(ctx context.Context, pacer *Pacer, dials *Dials) {
-	for pacer.wait(ctx, dials); ctx.Err() == nil; pacer.wait(ctx, dials) {
+func (s *Server) usher(ctx context.Context, dials *Dials) {
+	for s.pacer.wait(ctx, dials); ctx.Err() == nil; s.pacer.wait(ctx, dials) {
 		select {
 		case conn := <-s.lobby:
+			s.pacer.count(-1)
 			s.mu.Lock()
 			options, member := s.options, s.generation.join()
 			s.work.Add(1)
@@ -190,6 +193,7 @@ func (s *Server) emptyLobby() {
 	for {
 		select {
 		case conn := <-s.lobby:
+			s.pacer.count(-1)
 			_ = conn.Close()
 		default:
 			return

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"math"
 	"regexp"
 	"slices"
 
@@ -47,10 +48,10 @@ func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapsho
 		resp.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
 		brokers := cluster.Versions()
-		offered := Descriptors()
-		resp.ApiKeys = make([]kmsg.ApiVersionsResponseApiKey, 0, len(offered))
-		for _, d := range offered {
-			if versions, ok := d.common(brokers, view); ok {
+		shared := sharedBy(brokers)
+		resp.ApiKeys = make([]kmsg.ApiVersionsResponseApiKey, 0, len(descriptors))
+		for key, d := range descriptors {
+			if versions, ok := d.common(shared[key], view); ok {
 				if d.Service == Greeting {
 					// franz-go greets its next connection in the newest version that is
 					// listed, and in an older one could not say which broker it means.
@@ -67,19 +68,41 @@ func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapsho
 // OfferedIn reports whether a client with this view may use the API.
 func (d *Descriptor) OfferedIn(view View) bool { return !d.Physical || view.Real() }
 
-// common returns the versions that Culvert shares with all the brokers.
-func (d *Descriptor) common(brokers []*kmsg.ApiVersionsResponse, view View) (kmsg.ApiVersionsResponseApiKey, bool) {
+// versionRange is empty if oldest lies above newest.
+type versionRange struct{ oldest, newest int16 }
+
+// sharedBy returns the versions that all the brokers offer, by key.
+func sharedBy(brokers []*kmsg.ApiVersionsResponse) (shared [kmsg.MaxKey + 1]versionRange) {
+	for key := range shared {
+		shared[key].newest = math.MaxInt16
+	}
+	for _, broker := range brokers {
+		var offered [len(shared)]bool
+		for _, k := range broker.ApiKeys {
+			if k.ApiKey >= 0 && k.ApiKey <= kmsg.MaxKey {
+				r := &shared[k.ApiKey]
+				r.oldest, r.newest, offered[k.ApiKey] = max(r.oldest, k.MinVersion), min(r.newest, k.MaxVersion), true
+			}
+		}
+		for key := range shared {
+			if !offered[key] {
+				shared[key].newest = -1
+			}
+		}
+	}
+	return shared
+}
+
+// common returns the versions that Culvert shares with the brokers. A nil Descriptor has none.
+func (d *Descriptor) common(brokers versionRange, view View) (kmsg.ApiVersionsResponseApiKey, bool) {
+	if d == nil {
+		return kmsg.ApiVersionsResponseApiKey{}, false
+	}
 	common := kmsg.ApiVersionsResponseApiKey{ApiKey: d.Key, MinVersion: d.Min, MaxVersion: d.Max}
 	if d.Route == Proxy && !view.Real() {
 		return common, true
 	}
-	for _, broker := range brokers {
-		oldest, newest, ok := wire.Range(broker, d.Key)
-		if !ok {
-			return common, false
-		}
-		common.MinVersion, common.MaxVersion = max(common.MinVersion, oldest), min(common.MaxVersion, newest)
-	}
+	common.MinVersion, common.MaxVersion = max(d.Min, brokers.oldest), min(d.Max, brokers.newest)
 	usable := common.MinVersion <= common.MaxVersion && d.OfferedIn(view)
 	if d.ListedFromZero {
 		common.MinVersion = 0
