@@ -37,13 +37,14 @@ func pulsarNeighboursGroup() group {
 			e.direct = []string{p.broker(0), p.broker(1)}
 			return work(t, e)
 		}
-		return []column{
-			{direct.name, func(t *testing.T) sample { return open(t, entrance{}) }},
-			{culvertName, func(t *testing.T) sample {
-				addr, process := startCulvert(t, 0, []string{"pulsar", "--brokers", p.url})
+		all := []column{{direct.name, func(t *testing.T) sample { return open(t, entrance{}) }}}
+		for binary, build := range culverts() {
+			all = append(all, column{build.name, func(t *testing.T) sample {
+				addr, process := startCulvert(t, binary, []string{"pulsar", "--brokers", p.url})
 				return open(t, entrance{bootstrap: addr, proxy: process})
-			}},
+			}})
 		}
+		return all
 	}
 	kinds := p.neighbours()
 	mixed := rowBeside("mixed", "90 of them, mixed", ways(beside(p.goodClients, mix(kinds, 90), 10)))
