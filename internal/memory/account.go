@@ -52,6 +52,7 @@ type Ledger struct {
 	backlog atomic.Pointer[backlog]
 	mu      sync.Mutex // It keeps lent in step with a change of backlog.
 	lent    int64      // This is the loan, as the backlog has counted it.
+	first   int64      // So much of its first loans has been counted.
 }
 
 // Held returns the bytes that are charged to the ledger now.
@@ -161,9 +162,18 @@ func (l *Ledger) add(bytes int64, overdraws bool) (borrowed int64) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.lent += borrowed
+		l.countFirstLoans(borrowed)
 		l.backlog.Load().add(borrowed)
 	}
 	return borrowed
+}
+
+// countFirstLoans runs under l.mu.
+func (l *Ledger) countFirstLoans(borrowed int64) {
+	if counted := min(borrowed, firstLoanBytes-l.first); counted > 0 {
+		l.first += counted
+		l.budget.firstLoans.Add(counted)
+	}
 }
 
 // giveBack releases bytes that are no overdraft, and admits whom that helps.

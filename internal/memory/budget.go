@@ -43,6 +43,8 @@ const (
 	// Waiters join a parked overdraft until those that have joined add up to the
 	// budget's limit, or to minJoined.
 	minJoined = 64 << 20
+	// firstLoanBytes is how much of a ledger's borrowing counts as that of a newcomer.
+	firstLoanBytes = 32 << 20
 )
 
 // Budgets are the budgets of a process. They are separate so that requests
@@ -76,12 +78,20 @@ func (b *Budgets) Limit() int64 { return b.Requests.Limit() + b.Responses.Limit(
 // ever holds less than nothing, so zero means that each of them is at zero.
 func (b *Budgets) Used() int64 { return b.Requests.Used() + b.Responses.Used() + b.Logins.Used() }
 
+// FirstLoans returns all that accounts have ever borrowed while they were new. Only
+// large frames and wide requests borrow, so it grows with the work that newcomers bring.
+func (b *Budgets) FirstLoans() int64 {
+	return b.Requests.firstLoans.Load() + b.Responses.firstLoans.Load()
+}
+
 // Budget is the memory of one direction.
 type Budget struct {
 	limit    atomic.Int64
 	used     atomic.Int64 // This counts shares and the overdraft too.
 	borrowed atomic.Int64 // This is what counts against the limit.
 	waited   atomic.Int64 // The unit is that of time.Duration.
+
+	firstLoans atomic.Int64
 
 	// These two sum up the waiters, so that the usual path takes no lock.
 	leastNeed atomic.Int64 // With less than this free, no waiter can be admitted.

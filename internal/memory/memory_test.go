@@ -229,3 +229,19 @@ func TestEveryWaitEndsAndTheBudgetIsWholeAfterwards(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAnAccountsFirstLoansCountAsANewcomers(t *testing.T) {
+	budgets := NewBudgets(0)
+	ledger := &budgets.NewAccount().Requests
+	borrow := func(times, bytes int) int64 {
+		for range times {
+			var hold Hold
+			ledger.Charge(&hold, bytes)
+			hold.Release()
+		}
+		return budgets.FirstLoans()
+	}
+	if within, one, many := borrow(100, maxShare), borrow(1, maxShare+1000), borrow(1000, 1<<20); within != 0 || one != 1000 || many != firstLoanBytes {
+		t.Errorf("%d bytes count within the share, %d after one small loan and %d after many", within, one, many)
+	}
+}

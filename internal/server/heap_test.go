@@ -17,7 +17,7 @@ func TestGosMemoryLimitFollowsTheBudgetUnlessItIsGiven(t *testing.T) {
 	for given, want := range map[string]int64{"": 10<<30 + 32<<20, "off": math.MaxInt64} {
 		t.Setenv("GOMEMLIMIT", given)
 		debug.SetMemoryLimit(math.MaxInt64)
-		tendHeap(once, memory.NewBudgets(8<<30), transport.NewPacer(nil)) // This is far above what earlier tests leave live.
+		tendHeap(once, memory.NewBudgets(8<<30), transport.NewPacer(nil, nil)) // This is far above what earlier tests leave live.
 		if got := debug.SetMemoryLimit(-1); got != want {
 			t.Errorf("with GOMEMLIMIT=%s the limit is %d, want %d", given, got, want)
 		}

@@ -44,7 +44,7 @@ func newProcess(settings config.Process, version string, logTo io.Writer) *proce
 	if settings.LogFormat == "json" {
 		p.log = slog.New(slog.NewJSONHandler(logTo, options))
 	}
-	p.pacer = transport.NewPacer(observe.NewLimitedLog(p.log))
+	p.pacer = transport.NewPacer(observe.NewLimitedLog(p.log), p.budgets.FirstLoans)
 	p.admin = admin.New(admin.Options{Version: version, Profiling: settings.AdminPprof, Log: p.log, Metrics: collector{p}})
 	return p
 }

@@ -28,6 +28,13 @@ const (
 	// It then takes one newcomer every busyPause, so that none waits for ever.
 	busyGoroutines = 16
 	busyPause      = 5 * time.Millisecond
+
+	// A few newcomers with large frames fill the processors long before many goroutines
+	// wait. So each MiB that they bring is followed by a pause of bulkPause, divided among
+	// the processors. One newcomer waits up to longestBulkPause, and mostOwed is carried over.
+	bulkPause        = 8 * time.Millisecond
+	longestBulkPause = 20 * time.Millisecond
+	mostOwed         = 5 * longestBulkPause
 )
 
 // Pacer keeps newcomers waiting while the process is short of
@@ -35,9 +42,10 @@ const (
 // listeners of a process share one. A nil Pacer holds nobody back.
 type Pacer struct {
 	log *slog.Logger
-	// These two look at the process. Tests replace them.
+	// These look at the process. Tests replace them.
 	descriptors func() (open, limit int, err error)
 	busy        func() bool
+	bulk        func() int64
 
 	waited atomic.Int64
 	queued atomic.Int32 // So many newcomers are in the listeners' lobbies.
@@ -45,11 +53,14 @@ type Pacer struct {
 	mu        sync.Mutex // It guards the fields below.
 	nextCount time.Time
 	places    int // So many newcomers may come before nextCount.
+	seenBulk  int64
+	owed      time.Duration // So much of the pause for that bulk is still due.
 }
 
-// NewPacer returns a Pacer. The log should limit the rate of its lines.
-func NewPacer(log *slog.Logger) *Pacer {
-	return &Pacer{log: log, descriptors: socket.Descriptors, busy: processorsBusy}
+// NewPacer returns a Pacer. The log should limit the rate of its lines, and bulk
+// returns all the bytes of large requests and answers that newcomers have brought.
+func NewPacer(log *slog.Logger, bulk func() int64) *Pacer {
+	return &Pacer{log: log, descriptors: socket.Descriptors, busy: processorsBusy, bulk: bulk}
 }
 
 // Waited returns how long listeners have paused, all together.
@@ -84,8 +95,12 @@ func (p *Pacer) wait(ctx context.Context, dials *Dials) {
 		return
 	}
 	p.waitForBrokers(ctx, dials)
+	length := p.takeBulkPause()
 	if p.busy() {
-		p.pause(ctx, busyPause)
+		length = max(length, busyPause)
+	}
+	if length > 0 {
+		p.pause(ctx, length)
 	}
 	for ctx.Err() == nil {
 		retryIn := p.takePlace()
@@ -94,6 +109,20 @@ func (p *Pacer) wait(ctx context.Context, dials *Dials) {
 		}
 		p.pause(ctx, retryIn)
 	}
+}
+
+func (p *Pacer) takeBulkPause() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	bulk := p.bulk()
+	mebibytes := float64(bulk-p.seenBulk) / (1 << 20)
+	p.seenBulk, p.owed = bulk, min(p.owed+time.Duration(mebibytes*float64(bulkPause))/time.Duration(runtime.GOMAXPROCS(0)), mostOwed)
+	if p.owed < time.Millisecond { // No shorter pause can be had.
+		return 0
+	}
+	length := min(p.owed, longestBulkPause)
+	p.owed -= length
+	return length
 }
 
 // takePlace returns zero if it got one, and else how long to wait before trying again.

@@ -10,11 +10,13 @@ import (
 	"time"
 )
 
+func noBulk() int64 { return 0 }
+
 func TestNewcomersQueueWhileDescriptorsAreShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit, perClient = 800, 4
 		log, lines := newLog()
-		service, pacer := newEcho(), NewPacer(log)
+		service, pacer := newEcho(), NewPacer(log, noBulk)
 		var left atomic.Int32
 		pacer.busy = func() bool { return false }
 		pacer.descriptors = func() (int, int, error) { return perClient * (len(service.clients) - int(left.Load())), limit, nil }
@@ -44,7 +46,7 @@ func TestNewcomersQueueWhileDescriptorsAreShort(t *testing.T) {
 func TestAStopClosesThoseWhoWaitInTheLobby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, _ := newLog()
-		pacer := &Pacer{log: log, busy: func() bool { return false }, descriptors: func() (int, int, error) { return 800, 800, nil }}
+		pacer := &Pacer{bulk: noBulk, log: log, busy: func() bool { return false }, descriptors: func() (int, int, error) { return 800, 800, nil }}
 		server, connect := startInMemory(t, Options{Service: newEcho(), Pacer: pacer})
 		conn := connect("10.1.0.1")
 		synctest.Wait()
@@ -60,7 +62,7 @@ func TestAStopClosesThoseWhoWaitInTheLobby(t *testing.T) {
 func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newEcho()
-		pacer := &Pacer{busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		pacer := &Pacer{bulk: noBulk, busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
 		_, connect := startInMemory(t, Options{Service: service, Pacer: pacer})
 		for range 100 {
 			connect("10.1.0.1")
@@ -72,9 +74,29 @@ func TestABusyProcessTakesNewcomersSlowlyButSurely(t *testing.T) {
 	})
 }
 
+func TestNewcomersWithLargeFramesAreTakenSlowly(t *testing.T) {
+	perMiB := bulkPause / time.Duration(runtime.GOMAXPROCS(0))
+	for mebibytes, gap := range map[int64]time.Duration{0: 0, int64(runtime.GOMAXPROCS(0)): bulkPause, int64(mostOwed/perMiB) + 1: longestBulkPause} {
+		synctest.Test(t, func(t *testing.T) {
+			var admitted int64
+			pacer := &Pacer{
+				bulk: func() int64 { return admitted * mebibytes << 20 },
+				busy: func() bool { return false }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil },
+			}
+			began := time.Now()
+			for ; admitted <= 100; admitted++ {
+				pacer.wait(t.Context(), nil)
+			}
+			if took := time.Since(began); took != 100*gap {
+				t.Errorf("a hundred who bring %d MiB each took %v, want %v", mebibytes, took, 100*gap)
+			}
+		})
+	}
+}
+
 func TestALongQueueIsACrowdUntilItIsServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pacer := &Pacer{busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		pacer := &Pacer{bulk: noBulk, busy: func() bool { return true }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
 		_, connect := startInMemory(t, Options{Service: newEcho(), Pacer: pacer})
 		for range crowdSize {
 			connect("10.1.0.1")
@@ -94,7 +116,7 @@ func TestNewcomersQueueWhileTheBrokersAreBehind(t *testing.T) {
 		for range maxDials {
 			defer dials.Begin()()
 		}
-		pacer := &Pacer{busy: func() bool { return false }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
+		pacer := &Pacer{bulk: noBulk, busy: func() bool { return false }, descriptors: func() (int, int, error) { return 0, 1 << 20, nil }}
 		_, connect := startInMemory(t, Options{Service: service, Pacer: pacer, Dials: dials})
 		for range 100 {
 			connect("10.1.0.1")
