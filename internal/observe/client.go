@@ -127,7 +127,8 @@ func (c *Client) Bytes(in, out int) {
 
 // Close records the end of the connection. It may be called twice.
 func (c *Client) Close() {
-	if wasOpen := c.listener.disconnect(c); !wasOpen {
+	wasOpen := c.listener.disconnect(c)
+	if !wasOpen {
 		return
 	}
 	if u := c.listener.usage.Load(); u != nil {

@@ -63,7 +63,8 @@ func (a *allowance) take() (dropped int, ok bool) {
 	if a.limiter == nil {
 		a.limiter = rate.NewLimiter(logsPerSecond, logBurst)
 	}
-	if !a.limiter.Allow() {
+	allowed := a.limiter.Allow()
+	if !allowed {
 		a.dropped++
 		return 0, false
 	}

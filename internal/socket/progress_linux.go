@@ -40,3 +40,13 @@ func Hangup(conn net.Conn) (closed, reset bool) {
 	})
 	return closed, reset
 }
+
+// LimitUnsent keeps the kernel from taking much more than so many bytes that the
+// peer has no room for. Those that are on their way do not count. Zero means the system's limit.
+func LimitUnsent(conn net.Conn, bytes int) {
+	if raw := Raw(Bare(conn)); raw != nil {
+		_ = raw.Control(func(fd uintptr) { // After a failure the kernel only takes more.
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes)
+		})
+	}
+}

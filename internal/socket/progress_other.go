@@ -9,3 +9,6 @@ func Progress(net.Conn) (taken int64, unsent, known bool) { return 0, false, fal
 
 // Hangup knows nothing on this system.
 func Hangup(net.Conn) (closed, reset bool) { return false, false }
+
+// LimitUnsent does nothing on this system.
+func LimitUnsent(net.Conn, int) {}

@@ -21,6 +21,10 @@ import (
 const (
 	// backlogBytes is how much may wait for a peer before its source is paused.
 	backlogBytes = 256 << 10
+	// The kernel holds as much again until the peer has taken provenBytes. For one that
+	// does not read it would take megabytes, which directly nobody would have had to send.
+	// To keep that limit would cost a busy link a quarter more time.
+	provenBytes = 16 << 20
 	// longPause is a pause in reading that distorts the timing of what follows.
 	longPause = 100 * time.Millisecond
 )
@@ -58,6 +62,7 @@ type Link struct {
 	meter  *observe.Client
 	frame  *buffer.Frame // The last packet lies in it.
 
+	proven sync.Once
 	paused atomic.Bool
 	pauses atomic.Int64
 	pongs  atomic.Int64
@@ -73,6 +78,7 @@ type Link struct {
 func New(conn net.Conn, ledger *memory.Ledger, meter *observe.Client, stall time.Duration) *Link {
 	l := &Link{conn: conn, reader: buffer.NewReader(conn), writer: buffer.NewWriter(conn, stall), meter: meter}
 	l.reader.Ledger, l.reader.MaxBytes = ledger, wire.MaxLoginFrameBytes
+	socket.LimitUnsent(conn, backlogBytes)
 	return l
 }
 
@@ -154,7 +160,12 @@ func (l *Link) Unread(first []byte) { l.reader.Unread(first) }
 func (l *Link) Buffered() bool { return l.reader.Buffered() }
 
 // Push starts to write what has been relayed to this link.
-func (l *Link) Push() { l.writer.Flush() }
+func (l *Link) Push() {
+	if l.Written() >= provenBytes {
+		l.proven.Do(func() { socket.LimitUnsent(l.conn, 0) })
+	}
+	l.writer.Flush()
+}
 
 // Pending returns the bytes that are queued and still to be written.
 func (l *Link) Pending() int { return l.writer.Pending() }

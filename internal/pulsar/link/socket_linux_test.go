@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/socket"
@@ -77,5 +79,25 @@ func TestDrainedSeesIntoTheSocket(t *testing.T) {
 		if time.Now().After(deadline) {
 			t.Fatal("the peer's reading went unnoticed")
 		}
+	}
+}
+
+func TestTheKernelHoldsLittleForAPeerUntilThatHasShownThatItReads(t *testing.T) {
+	conn, peer := connected(t)
+	l := New(conn, nil, nil, 0)
+	defer l.Close()
+	limit := func() (bytes int) {
+		l.Push()
+		check(t, socket.Raw(conn).Control(func(fd uintptr) { bytes, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT) }))
+		return bytes
+	}
+	l.Send(wire.Command{Type: wire.Delivery, Body: make([]byte, provenBytes)})
+	if got := limit(); got != backlogBytes {
+		t.Errorf("the limit is %d for a peer that has read nothing", got)
+	}
+	go func() { _, _ = io.Copy(io.Discard, peer) }()
+	l.Flush(time.Minute)
+	if got := limit(); got != 0 {
+		t.Errorf("the limit is still %d", got)
 	}
 }
