@@ -106,22 +106,41 @@ func TestAFencedLeaderGetsNoWriteFromAClientThatKnowsBetter(t *testing.T) {
 	})
 }
 
+func TestAStrangerThatSeemsToConfirmOurClusterGetsNoWrite(t *testing.T) {
+	eachView(t, func(s *stage) {
+		s.warm()
+		stranger := s.Brokers[0]
+		stranger.Estrange("theirs")
+		stranger.Intercept(kmsg.ApiVersions, func(call *kafkatest.Call) kmsg.Response {
+			asked := call.Request.(*kmsg.ApiVersionsRequest)
+			asked.ClusterID, asked.NodeID = nil, -1 // Kafka looks at neither before a login.
+			return call.Execute()
+		})
+		time.Sleep(time.Millisecond)
+		s.wantCodes(s.client.Do(s.topic.Write("a", 0, 1)), codes{0: notLeader, 1: 0})
+		s.wantNoWrites(stranger)
+	})
+}
+
 func TestOnlyABrokerThatCannotConfirmItsClusterIsAskedForIt(t *testing.T) {
 	old := kversion.Tip()
 	old.SetMaxKeyVersion(kmsg.ApiVersions.Int16(), 4)
 	for name, row := range map[string]struct {
 		cluster []kfake.Opt
 		own     *auth.Credential
+		pause   time.Duration
 		checks  int
 	}{
-		"it can":           {},
-		"it is too old":    {cluster: []kfake.Opt{kfake.MaxVersions(old)}, checks: 1},
-		"it needs a login": {cluster: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(auth.Plain, "u", "p")}, own: auth.Password(auth.Plain, "u", "p"), checks: 1},
+		"it can":                        {},
+		"it was last asked a while ago": {pause: time.Second, checks: 1},
+		"it is too old":                 {cluster: []kfake.Opt{kfake.MaxVersions(old)}, checks: 1},
+		"it needs a login":              {cluster: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(auth.Plain, "u", "p")}, own: auth.Password(auth.Plain, "u", "p"), checks: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			kafkatest.Run(t, func(t *testing.T, c *kafkatest.Cluster) {
 				topic, proxy := c.CreateTopic("orders", 3), c.Proxy(kafka.Options{Auth: auth.Options{Own: row.own}})
 				proxy.Connect().Do(topic.Write("a", 0, 1, 2))
+				time.Sleep(row.pause)
 				c.ForgetCalls()
 				proxy.Connect().Do(topic.Write("b", 0))
 				checks := slices.DeleteFunc(c.Calls(kmsg.Metadata), func(call *kafkatest.Call) bool { return call.ClientID != "culvert-check" })

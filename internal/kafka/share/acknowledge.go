@@ -33,7 +33,7 @@ func (s *Server) acknowledge(c *call) {
 		leader, _ := s.Topology.Leader(p)
 		if l := cmp.Or(c.session.delivered[p], c.session.links[leader.ID]); l != nil {
 			due[l] = append(due[l], p)
-			if slices.ContainsFunc(c.batches[p], func(b batch) bool { return b.LastOffset >= l.unsettled[p] }) {
+			if slices.ContainsFunc(c.batches[p], func(b batch) bool { return settles(b, l.unsettled[p]) }) {
 				delete(l.unsettled, p)
 			}
 		}
@@ -52,6 +52,12 @@ func (s *Server) acknowledge(c *call) {
 		})
 		f.partitions, c.acks = partitions, append(c.acks, f)
 	}
+}
+
+// settles reports whether a batch is the last that the client has to say up to an offset.
+func settles(b batch, offset int64) bool {
+	const renew = 4
+	return b.LastOffset >= offset && !slices.Contains(b.AcknowledgeTypes, renew)
 }
 
 func acknowledgement(c *call, l *link, partitions []wire.TopicPartition, batches map[wire.TopicPartition][]batch) *kmsg.ShareAcknowledgeRequest {

@@ -88,7 +88,7 @@ func (s *Server) launch(c *call) {
 	for i, l := range idle {
 		req, wait := *c.fetch, max(c.deadline.Sub(s.now()), 0)
 		if len(assigned) > 1 {
-			wait = min(wait, l.longestWait(s.now()))
+			wait = min(wait, l.longestWait(assigned[l], s.now()))
 		}
 		if req.ShareAcquireMode == recordLimit && req.MaxRecords > 0 {
 			if int(req.MaxRecords) < len(assigned) {

@@ -3,6 +3,7 @@ package share
 import (
 	"crypto/rand"
 	"encoding/base64"
+	"slices"
 	"time"
 
 	"culvert/internal/kafka/route"
@@ -81,13 +82,18 @@ type link struct {
 	deliveredAt time.Time
 }
 
-// longestWait bounds a fetch while the client owes the broker an acknowledgement. That
+// longestWait bounds a fetch of these partitions while the client owes the broker an acknowledgement. That
 // would queue behind the fetch, and the other leaders' records behind its outcome.
-func (l *link) longestWait(now time.Time) time.Duration {
-	if len(l.unsettled) == 0 {
+func (l *link) longestWait(partitions []wire.TopicPartition, now time.Time) time.Duration {
+	if !slices.ContainsFunc(partitions, l.isUnsettled) {
 		return maxWait
 	}
 	return max(now.Sub(l.deliveredAt)/4, time.Millisecond)
+}
+
+func (l *link) isUnsettled(p wire.TopicPartition) bool {
+	_, found := l.unsettled[p]
+	return found
 }
 
 func (l *link) isOpen(pool *upstream.Pool) bool {

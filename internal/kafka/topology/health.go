@@ -34,6 +34,7 @@ type monitor struct {
 	wakeup    chan struct{}
 	suspected atomic.Bool
 	heard     atomic.Int64 // Some connection last got an answer then, in Unix milliseconds.
+	checked   atomic.Int64 // A lane's Metadata last showed it to be ours then, in the same unit.
 	took      atomic.Int64 // The latest probe that was answered took this Duration.
 	lingering atomic.Bool  // A probe with the longest patience is under way.
 	asking    atomic.Bool  // A probe's connection is being asked about the cluster.
@@ -66,7 +67,18 @@ func (b *Broker) Heard(now time.Time) {
 
 // HungUp notes that the broker ended a connection, so that its earlier answers
 // no longer speak for it.
-func (b *Broker) HungUp() { b.monitor.heard.Store(0) }
+func (b *Broker) HungUp() {
+	b.monitor.heard.Store(0)
+	b.monitor.checked.Store(0)
+}
+
+// NoteCheck notes that a new lane has read our cluster's id in the broker's Metadata.
+func (b *Broker) NoteCheck(now time.Time) { b.monitor.checked.Store(now.UnixMilli()) }
+
+// CheckedLately reports whether that was within a second, and the broker has not hung up since.
+func (b *Broker) CheckedLately(now time.Time) bool {
+	return now.Sub(time.UnixMilli(b.monitor.checked.Load())) < time.Second
+}
 
 // Run probes the brokers until ctx ends.
 func (t *Topology) Run(ctx context.Context) {

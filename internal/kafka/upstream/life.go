@@ -52,11 +52,12 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 }
 
 // expectedNode returns the lane's broker if that can confirm who it is, which spares
-// it a request for each lane.
+// it a request for each lane of a crowd. A stranger that wants a login would seem to
+// confirm anything, so Metadata must have been read from the address a moment ago.
 func (l *Lane) expectedNode() wire.Node {
 	_, newest, _ := wire.Range(l.broker.Versions, kmsg.ApiVersions.Int16())
 	clusterID := l.pool.config.Topology.Snapshot().ClusterID
-	if newest < wire.NamesNodeFrom || !l.broker.Listed() || clusterID == "" {
+	if newest < wire.NamesNodeFrom || !l.broker.Listed() || !l.broker.CheckedLately(time.Now()) || clusterID == "" {
 		return wire.Node{}
 	}
 	return wire.Node{ClusterID: clusterID, ID: l.broker.ID}
@@ -146,7 +147,11 @@ func (l *Lane) askCluster(ctx context.Context, conn *wire.Conn) (id string, err 
 	case l.purpose == Only && len(brokers.Brokers) == 0:
 		return "", errNotLoggedIn
 	}
-	return wire.Text(brokers.ClusterID), l.pool.config.Topology.LearnMetadata(l.broker.ID, brokers)
+	err = l.pool.config.Topology.LearnMetadata(l.broker.ID, brokers)
+	if err == nil {
+		l.broker.NoteCheck(time.Now())
+	}
+	return wire.Text(brokers.ClusterID), err
 }
 
 // read always watches the connection, so it sees an idle close at once. While

@@ -39,8 +39,14 @@ func scrub(resp kmsg.Response, reword func(message string, code int16) *string) 
 // an answer may have a hundred thousand of that struct.
 type scrubbing struct {
 	tags     []int
-	messages []struct{ text, code int }
+	messages []messageField
 	inner    []innerField
+}
+
+// messageField is an error's text. The index of its code is empty if it has none.
+type messageField struct {
+	text int
+	code []int
 }
 
 // innerField is a struct, a pointer to one or a list of them.
@@ -63,7 +69,7 @@ func scrubbingOf(t reflect.Type) *scrubbing {
 			s.tags = append(s.tags, f.Index[0])
 		case f.Type == messageType && isMessage:
 			code, _ := t.FieldByName(prefix + "ErrorCode")
-			s.messages = append(s.messages, struct{ text, code int }{f.Index[0], code.Index[0]})
+			s.messages = append(s.messages, messageField{f.Index[0], code.Index})
 		case held.Kind() == reflect.Struct:
 			s.inner = append(s.inner, innerField{f.Index[0], scrubbingOf(held)})
 		}
@@ -77,7 +83,11 @@ func (s *scrubbing) apply(v reflect.Value, reword func(string, int16) *string) {
 	}
 	for _, m := range s.messages {
 		if text := v.Field(m.text); !text.IsNil() {
-			text.Set(reflect.ValueOf(reword(text.Elem().String(), int16(v.Field(m.code).Int()))))
+			var code int16
+			if m.code != nil {
+				code = int16(v.FieldByIndex(m.code).Int())
+			}
+			text.Set(reflect.ValueOf(reword(text.Elem().String(), code)))
 		}
 	}
 	for _, inner := range s.inner {
