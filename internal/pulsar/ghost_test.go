@@ -72,7 +72,11 @@ func TestGhostMakesWayForItsClient(t *testing.T) {
 						r.granted(p.connect(data("back", seconds)).Call(again(claim)))
 						<-leg.Closed
 					})
-					if closes := len(leg.All(wire.CloseProducer)) + len(leg.All(wire.CloseConsumer)); closes != 1 || r.Holders() != 1 {
+					wanted := 1
+					if claim.Type == wire.Subscribe && claim.Body.Uint(wire.SubscribeType) == wire.SubFailover {
+						wanted = 0 // A broker would leave its successor without the ghost's messages.
+					}
+					if closes := len(leg.All(wire.CloseProducer)) + len(leg.All(wire.CloseConsumer)); closes != wanted || r.Holders() != 1 {
 						r.Errorf("%d closes left %d registrations", closes, r.Holders())
 					}
 					if p.faults(observe.GhostEvicted) != 1 {

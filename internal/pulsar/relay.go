@@ -160,7 +160,7 @@ func (r *relay) brokerClosed(leg *dataLeg, closed wire.Command) {
 func (r *relay) close() {
 	r.mu.Lock()
 	r.closing = true
-	for i, subject := range r.owner.Subjects() {
+	for i, subject := range r.owner.ToClose() {
 		if leg := r.legOf(subject); leg != nil && r.held[subject] == nil {
 			leg.unclosed++
 			leg.Send(subject.Close(ownRequests + uint64(i)))

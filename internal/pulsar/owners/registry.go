@@ -229,6 +229,21 @@ func (o *Owner) Subjects() []wire.Subject {
 	return slices.Collect(maps.Keys(o.entries))
 }
 
+// ToClose lists those that are to be closed by a command before their connection is.
+//
+// A Failover consumer is not. If a write to it completes after its close, a broker reads
+// on for the next consumer, which then misses what was unacknowledged until more is published.
+func (o *Owner) ToClose() (subjects []wire.Subject) {
+	o.registry.mu.Lock()
+	defer o.registry.mu.Unlock()
+	for subject, e := range o.entries {
+		if subject.Role != wire.OfConsumer || e.mode != wire.SubFailover {
+			subjects = append(subjects, subject)
+		}
+	}
+	return subjects
+}
+
 // Leave forgets the connection and lets the requests that waited for it go on.
 func (o *Owner) Leave() {
 	o.registry.mu.Lock()
