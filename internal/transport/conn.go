@@ -12,9 +12,13 @@ import (
 	"time"
 )
 
-// handshakeTimeout bounds a client's PROXY header and TLS handshake together,
-// and each step of a dial.
-const handshakeTimeout = 10 * time.Second
+const (
+	// handshakeTimeout bounds each step of a dial.
+	handshakeTimeout = 10 * time.Second
+	// clientHandshakeTime bounds a client's PROXY header and TLS handshake together. One
+	// in a crowd can be slow, and a broker would wait for as long as it does itself.
+	clientHandshakeTime = LoginTime
+)
 
 // interruptible runs an exchange on conn that the end of ctx cuts short.
 func interruptible(ctx context.Context, conn net.Conn, exchange func() error) error {

@@ -233,7 +233,7 @@ func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
 	if err := ticket.enter(options.MaxConnections); err != nil {
 		return TooManyConnections, err
 	}
-	ctx, cancel := context.WithTimeout(client.Drain, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(client.Drain, clientHandshakeTime)
 	defer cancel()
 	if listed(options.ProxyProtocolFrom, client.Source) {
 		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {

@@ -156,7 +156,7 @@ func TestProxyHeaderCountsOnlyFromListedNetworks(t *testing.T) {
 		start := time.Now()
 		_, _ = io.ReadAll(connect("10.9.0.4"))
 		lines.expect(t, "10.9.0.4", "did not finish")
-		if waited := time.Since(start); waited != handshakeTimeout {
+		if waited := time.Since(start); waited != clientHandshakeTime {
 			t.Errorf("a silent client was closed after %v", waited)
 		}
 	})
