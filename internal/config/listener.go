@@ -33,7 +33,7 @@ type Listener struct {
 // Admission holds the settings that matter only while a client connects.
 type Admission struct {
 	MaxConnections          int       `default:"10000" help:"Limit on open client connections. 0 lifts it."`
-	MaxConnectionsPerSource int       `default:"5000" help:"The same for one client IP address."`
+	MaxConnectionsPerSource int       `default:"8000" help:"The same for one client IP address."`
 	ProxyProtocolFrom       []Network `placeholder:"CIDR" help:"Networks of load balancers that send a PROXY header, version 1 or 2. It is required from them and refused from others."`
 }
 
