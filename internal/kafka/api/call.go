@@ -17,6 +17,7 @@ type call struct {
 	layout   *layout
 	view     View
 	request  kmsg.Request
+	bytes    int // The request came in so many.
 	outline  Outline
 	throttle int32 // This is the longest so far, since later requests wait behind it anyway.
 }

@@ -46,7 +46,7 @@ func define(key kmsg.Key, r rules) *Descriptor { //nolint:unparam // a result le
 }
 
 func (r *rules) plan(req *Request) (Plan, error) {
-	c := call{rules: r, view: req.Client.View, request: req.Decoded, layout: r.Layout.of(req.Version)}
+	c := call{rules: r, view: req.Client.View, request: req.Decoded, bytes: req.Frame.Len(), layout: r.Layout.of(req.Version)}
 	if r.Times != nil {
 		c.outline.Wait, c.outline.Timeout = r.Times(c.request)
 	} else if timed, ok := c.request.(kmsg.TimeoutRequest); ok {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,7 +23,10 @@ func planWhole(c call, to Target) Plan {
 	return &wholePlan{call: c}
 }
 
-func (p *wholePlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m, p.request, items) }
+func (p *wholePlan) AppendPart(m *buffer.Message, items []int) {
+	m.B = slices.Grow(m.B, p.bytes)
+	p.appendPart(m, p.request, items)
+}
 
 func (p *wholePlan) Take(answer Answer, _ []int) (time.Duration, error) {
 	item := &p.outline.Items[0]

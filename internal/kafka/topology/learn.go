@@ -4,6 +4,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -149,7 +150,7 @@ func (t *Topology) LearnCoordinators(req *kmsg.FindCoordinatorRequest, resp *kms
 		if b := t.Snapshot().Broker(c.NodeID); b == nil || b.Address != at {
 			t.update(func(s *Snapshot) { s.place(c.NodeID, at) })
 		}
-		key := CoordinatorKey{Type: req.CoordinatorType, Key: c.Key}
+		key := CoordinatorKey{Type: req.CoordinatorType, Key: strings.Clone(c.Key)}
 		t.setCoordinator(key, c.NodeID)
 		bytes += key.Bytes()
 	}

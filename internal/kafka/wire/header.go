@@ -158,7 +158,7 @@ func (b Body) DecodeRequest() (kmsg.Request, error) {
 	}
 	r := kmsg.RequestForKey(b.Key)
 	r.SetVersion(b.Version)
-	return r, b.decode(r.ReadFrom)
+	return r, b.decode(r)
 }
 
 // DecodeResponse decodes a copy of the body, so the result outlives the frame.
@@ -170,14 +170,20 @@ func (b Body) DecodeResponse() (kmsg.Response, error) {
 		// A broker that refuses the version answers in version 0 (KIP-511). Any
 		// other refusal is of no more use than its code.
 		r.SetVersion(0)
-		_ = b.decode(r.ReadFrom)
+		_ = b.decode(r)
 		return r, nil
 	}
 	r.SetVersion(b.Version)
-	return r, b.decode(r.ReadFrom)
+	return r, b.decode(r)
 }
 
-func (b Body) decode(readFrom func([]byte) error) error {
+func (b Body) decode(into interface{ ReadFrom([]byte) error }) error {
+	readFrom := into.ReadFrom
+	if b.Key == kmsg.FindCoordinator.Int16() {
+		// It is all short strings, which cost far less if they share the copy. Whoever
+		// keeps one must clone it.
+		readFrom = into.(kmsg.UnsafeReadFrom).UnsafeReadFrom
+	}
 	if readFrom(b.Frame.Copy(b.Offset, b.Frame.Len())) != nil {
 		return fmt.Errorf("%v: %w", b.API, ErrMalformed)
 	}
