@@ -39,6 +39,11 @@ const hiddenHost = "broker.pulsar.invalid"
 // outside holds the flags with which Culvert reaches that listener.
 var outside = []string{"--broker-listener", "outside", "--dial-map", hiddenHost + "=127.0.0.1"}
 
+// directSeed is the broker that direct clients ask for topics, while Culvert asks
+// broker 0. A broker gives one answer to all lookups that are under way for a bundle,
+// whichever listener they name, so at the same broker a direct client could get hiddenHost.
+const directSeed = 1
+
 var script = harness.Path("test", "brokers", "pulsar", "pulsar")
 
 // cluster is two real brokers.

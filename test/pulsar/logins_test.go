@@ -35,7 +35,7 @@ func (c *securedCluster) testBasic(t *testing.T) {
 		return basic
 	}
 	proxy := c.culvert(t)
-	for _, url := range []string{"pulsar+ssl://" + c.broker(tlsPorts), "pulsar+ssl://" + proxy.Addr, "https://" + proxy.Addr} {
+	for _, url := range []string{"pulsar+ssl://" + c.broker(tlsPorts+directSeed), "pulsar+ssl://" + proxy.Addr, "https://" + proxy.Addr} {
 		c.clientAt(t, url, login("wonderland")).roundTrip(t)
 	}
 	c.refused(t, proxy, login("looking glass"))
@@ -73,7 +73,7 @@ func (c *securedCluster) testOAuth2(t *testing.T) {
 		url string
 		lag time.Duration
 	}{
-		"direct":       {"pulsar+ssl://" + c.broker(tlsPorts), -time.Second},
+		"direct":       {"pulsar+ssl://" + c.broker(tlsPorts+directSeed), -time.Second},
 		"pass-through": {"pulsar+ssl://" + passing, -time.Second},
 		"https":        {"https://" + passing, -time.Second},
 		"proxy role":   {"pulsar+ssl://" + c.proxyRole(t).Addr, time.Second},

@@ -29,7 +29,7 @@ func startOpenCluster(t *testing.T, c *cluster, settings ...string) *openCluster
 	for n := range 32 { // On a busy machine, the load manager gives every bundle to one broker.
 		c.topicOn(t, n%2)
 	}
-	return &openCluster{c, newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.broker(0)})}
+	return &openCluster{c, newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.broker(directSeed)})}
 }
 
 func TestOpenCluster(t *testing.T) {
@@ -74,7 +74,7 @@ func (c *openCluster) onlyWayIn(t *testing.T, flags ...string) *harness.Culvert 
 func (c *openCluster) compared(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
 	ways := map[string]func(*testing.T){
-		"direct":  func(t *testing.T) { test(t, "pulsar://"+c.broker(0)) },
+		"direct":  func(t *testing.T) { test(t, "pulsar://"+c.broker(directSeed)) },
 		"culvert": func(t *testing.T) { test(t, "pulsar://"+c.onlyWayIn(t).Addr) },
 	}
 	if !testing.Short() {

@@ -132,7 +132,8 @@ func (c *openCluster) testStandbyUnderBackPressure(t *testing.T, url string) {
 
 // testPausedBroker creates producers with the Go client's own timeouts while their broker stands still.
 func (c *openCluster) testPausedBroker(t *testing.T) {
-	topic, proxy := c.topicOn(t, 1), c.onlyWayIn(t)
+	// With directSeed standing still, all ask broker 0, so they have to name the same listener.
+	topic, proxy := c.topicOn(t, 1), c.onlyWayIn(t, "--broker-listener", "inside")
 	c.freeze(t, 1, 16*time.Second)
 	tests := map[string]func(*testing.T){}
 	for name, url := range map[string]string{"direct": "pulsar://" + c.broker(0), "culvert": "pulsar://" + proxy.Addr, "http": "http://" + proxy.Addr} {

@@ -43,14 +43,14 @@ func (c *openCluster) testByteRate(t *testing.T) {
 }
 
 func (c *openCluster) testAccessLog(t *testing.T) {
-	path, topic := file(t, ""), newTopic()
+	path, topic := file(t, ""), c.topicOn(t, 1)
 	app := newClient(t, pulsar.ClientOptions{URL: "pulsar://" + c.onlyWayIn(t, "--access-log", path).Addr})
 	app.producer(t, pulsar.ProducerOptions{Topic: topic, Name: "billing"})
 	harness.Eventually(t, "the producer's line", func() error {
 		log, err := os.ReadFile(path)
 		harness.Check(t, err)
 		for line := range strings.Lines(string(log)) {
-			if strings.Contains(line, `"PRODUCER"`) && strings.Contains(line, `"billing"`) && strings.Contains(line, topic) && strings.Contains(line, hiddenHost) {
+			if strings.Contains(line, `"PRODUCER"`) && strings.Contains(line, `"billing"`) && strings.Contains(line, topic) && strings.Contains(line, fmt.Sprint(":", c.port+1)) {
 				return nil
 			}
 		}

@@ -71,8 +71,7 @@ func TestSecuredCluster(t *testing.T) {
 	for _, role := range []string{"alice", "guest"} {
 		c.admin(t, http.MethodPost, "namespaces/public/default/permissions/"+role, `["produce","consume"]`)
 	}
-	// Lookups that wait for one bundle's owner all get the same answer, whichever
-	// listener they name, so a direct client could be sent to the hidden address.
+	// The lookup of a bundle without an owner could lead a direct client away from directSeed.
 	for n := range 32 {
 		c.topicOn(t, n%2)
 	}
