@@ -29,7 +29,7 @@ type Budgets struct {
 }
 
 // NewBudgets returns full budgets. Their trickle lets a quiet listener, which
-// earns next to nothing, get around a fault at full speed.
+// earns next to nothing, get around a fault at full speed. A busy one does without it.
 func NewBudgets() Budgets {
 	return Budgets{Connections: newBudget(50, 10), Requests: newBudget(1000, 200)}
 }
@@ -41,13 +41,15 @@ type Budget struct {
 	first            atomic.Int64 // These have not been turned into credit yet.
 	granted, refused atomic.Uint64
 
-	mu      sync.Mutex // It guards the fields below.
-	credit  float64
-	settled time.Time
+	mu     sync.Mutex // It guards the fields below.
+	credit float64
+	// trickleFrom is when time begins to bring credit. What first attempts earn
+	// takes the place of as much trickle, up to a second ahead.
+	trickleFrom time.Time
 }
 
 func newBudget(most, perSecond float64) *Budget {
-	return &Budget{most: most, perSecond: perSecond, credit: most, settled: time.Now()}
+	return &Budget{most: most, perSecond: perSecond, credit: most, trickleFrom: time.Now()}
 }
 
 // Earn counts a first attempt. It takes no lock.
@@ -64,9 +66,10 @@ func (b *Budget) Spend() (granted bool) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
-	earned := float64(b.first.Swap(0))/firstPerExtra + now.Sub(b.settled).Seconds()*b.perSecond
-	b.credit, b.settled = min(b.credit+earned, b.most), now
+	now, earned := time.Now(), float64(b.first.Swap(0))/firstPerExtra
+	trickled := now.Sub(b.trickleFrom).Seconds()*b.perSecond - earned
+	ahead := min(max(-trickled/b.perSecond, 0), 1)
+	b.credit, b.trickleFrom = min(b.credit+earned+max(trickled, 0), b.most), now.Add(time.Duration(ahead*float64(time.Second)))
 	if b.credit < 1 {
 		b.refused.Add(1)
 		return false

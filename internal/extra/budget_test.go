@@ -25,7 +25,7 @@ func TestCreditComesFromFirstAttemptsAndFromTime(t *testing.T) {
 			first int
 			pause time.Duration
 			want  int
-		}{{0, 0, 50}, {200, 0, 20}, {0, 2 * time.Second, 20}, {1_000_000, time.Hour, 50}} {
+		}{{0, 0, 50}, {200, 0, 20}, {0, 3 * time.Second, 20}, {1_000_000, time.Hour, 50}} {
 			for range step.first {
 				b.Earn()
 			}
@@ -33,6 +33,23 @@ func TestCreditComesFromFirstAttemptsAndFromTime(t *testing.T) {
 			if got := spendAll(b); got != step.want {
 				t.Errorf("%d first attempts and %v paid for %d, want %d", step.first, step.pause, got, step.want)
 			}
+		}
+	})
+}
+
+func TestTimeAddsNothingToWhatABusyListenerEarns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const first = 5000
+		b := newBudget(50, 10)
+		spendAll(b)
+		granted := 0
+		for range first {
+			b.Earn()
+			time.Sleep(5 * time.Millisecond)
+			granted += spendAll(b)
+		}
+		if granted < first/10-1 || granted > first/10 {
+			t.Errorf("%d first attempts paid for %d", first, granted)
 		}
 	})
 }

@@ -54,6 +54,28 @@ func TestACrowdAtSlowBrokersDoesNotMultiplyTheirWork(t *testing.T) {
 	})
 }
 
+func TestConnectedClientsKeepTheirLanesWhenPingsAreSlow(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		crowd := s.connectMany(kafkatest.Many(1000))
+		s.together(crowd, s.topic.Write("first", 0))
+		time.Sleep(5 * time.Second)
+		s.Intercept(kmsg.ApiVersions, func(call *call) kmsg.Response {
+			if call.ClientID != "culvert-probe" {
+				time.Sleep(4 * time.Second)
+			}
+			return call.Execute()
+		})
+		s.ForgetCalls()
+		for _, response := range s.together(crowd, s.topic.Write("second", 0)) {
+			s.wantCodes(response, codes{0: 0})
+		}
+		if used := connections(s.Calls()); used > allowance(len(crowd), 100) {
+			s.Errorf("%d clients with a lane each used %d connections", len(crowd), used)
+		}
+	})
+}
+
 func TestResendsBeyondTheBudgetBecomeTheErrorsOfADirectClient(t *testing.T) {
 	play(t, func(s *stage) {
 		s.warm()

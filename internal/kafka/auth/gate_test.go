@@ -157,6 +157,24 @@ func TestALoginsConnectionServesOnOrIsClosed(t *testing.T) {
 	})
 }
 
+func TestALoginsConnectionIsKeptWhileItsBrokerIsSlow(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		p := s.proxy(auth.Options{})
+		s.connect(p, as(auth.Plain, "bob")).Do(s.topic.Metadata())
+		s.Intercept(kmsg.Metadata, func(call *kafkatest.Call) kmsg.Response {
+			time.Sleep(6 * time.Second)
+			return call.Execute()
+		})
+		s.ForgetCalls()
+
+		s.connect(p, as(auth.Plain, "alice")).Do(s.topic.Metadata())
+		witness := s.Calls(kmsg.SASLAuthenticate)[0].Link
+		if !slices.ContainsFunc(s.Calls(kmsg.Metadata), func(call *kafkatest.Call) bool { return call.Link == witness && call.ClientID != "culvert-check" }) {
+			t.Error("the client's request had to wait for another login")
+		}
+	})
+}
+
 func TestHalfAMebibyteToLogIn(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		p := s.proxy(auth.Options{})

@@ -12,7 +12,7 @@ import (
 // only to an administrator, and something on the way may have a shorter one.
 const keepEvery = 20 * time.Second
 
-// spareFor is how long an inherited lane waits for its first request.
+// spareFor is how long an inherited lane, once it is open, waits for its first use.
 const spareFor = 5 * time.Second
 
 // errNotLoggedIn stands for an empty list of brokers, which is all that Metadata
@@ -38,7 +38,7 @@ func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time
 		return
 	}
 	l := newLane(p, broker, Main)
-	l.spareUntil, p.choice.nextRace = p.now().Add(spareFor), p.now().Add(RaceAfter)
+	l.spare, p.choice.nextRace = true, p.now().Add(RaceAfter)
 	p.lanes = append(p.lanes, l)
 	p.running.Add(1)
 	go l.runAdopted(conn, began, lifetime)

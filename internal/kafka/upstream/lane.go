@@ -92,11 +92,11 @@ type Lane struct {
 	held        []*Request // These have not been given to the writer yet.
 	flying      []*Request
 	correlation int32
+	spare       bool // The lane was inherited, and nothing has been written on it.
 
 	heard           time.Time // The last answer came then, or the dial began.
 	muted           time.Time // The broker throttles us until then.
 	renewAt, expiry time.Time // They are zero if the login lasts.
-	spareUntil      time.Time // It is zero unless the lane was inherited and has had no request.
 	progress        progress
 }
 
@@ -132,7 +132,7 @@ func (l *Lane) Ready(repeatable bool) bool {
 
 // Send writes a request, or holds it until it may leave.
 func (l *Lane) Send(r *Request) {
-	l.held, l.spareUntil = append(l.held, r), time.Time{}
+	l.held = append(l.held, r)
 	l.sendHeld()
 }
 
@@ -202,7 +202,7 @@ func (l *Lane) write(r *Request) {
 	r.correlation, r.sent = l.correlation, l.pool.now()
 	wire.SealRequest(r.Message, r.correlation)
 	r.end, r.Message = l.pool.config.Lock.Send(l.conn.Writer, r.Message), nil
-	l.flying = append(l.flying, r)
+	l.flying, l.spare = append(l.flying, r), false
 	if len(l.flying) == 1 {
 		l.takeTurn()
 	}

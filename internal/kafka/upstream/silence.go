@@ -89,12 +89,19 @@ func (l *Lane) needsAtMost(need Need) bool {
 	return !slices.ContainsFunc(l.flying, func(r *Request) bool { return r.Need < need })
 }
 
+// watchSpare retires an inherited lane that has found no use.
+func (l *Lane) watchSpare() {
+	if until := l.heard.Add(spareFor); l.pool.now().Before(until) {
+		l.pool.watchdog.RunAt(until)
+	} else {
+		l.Retire()
+	}
+}
+
 // watch asks for probes while the lane is silent, and ends it once its requests allow.
 func (l *Lane) watch() {
-	if l.pool.now().Before(l.spareUntil) {
-		l.pool.watchdog.RunAt(l.spareUntil)
-	} else if !l.spareUntil.IsZero() {
-		l.Retire()
+	if l.spare && l.state == open {
+		l.watchSpare()
 	}
 	if l.ctx.Err() != nil || l.state != opening && len(l.flying) == 0 {
 		return
@@ -107,6 +114,10 @@ func (l *Lane) watch() {
 	now := l.pool.now()
 	silence, wait := l.silence()
 	expired := limit > 0 && silence >= limit
+	if expired && l.carriesNothing() && silence < longWait {
+		// Pings are late for everyone when brokers are slow, and each would cost a new connection.
+		expired = l.pool.config.Extra.Spend()
+	}
 	switch {
 	case expired && l.carriesNothing():
 		l.cancel(errDropped)
