@@ -175,6 +175,24 @@ func TestALoginsConnectionIsKeptWhileItsBrokerIsSlow(t *testing.T) {
 	})
 }
 
+// Culvert learns of brokers only behind a login, so after a restart a crowd logs in at the seeds.
+func TestACrowdAtARestartedProxyLogsInOnce(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		const size = 100
+		p := s.proxy(auth.Options{})
+		var crowd []*kafkatest.Client
+		for range size {
+			crowd = append(crowd, s.connect(p, as(auth.Plain, "alice")))
+		}
+		for _, c := range crowd {
+			c.Do(s.topic.Metadata())
+		}
+		if logins := len(s.Calls(kmsg.SASLAuthenticate)); logins != size {
+			t.Errorf("%d clients cost %d logins", size, logins)
+		}
+	})
+}
+
 func TestHalfAMebibyteToLogIn(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		p := s.proxy(auth.Options{})

@@ -111,6 +111,16 @@ func (s *Snapshot) Broker(id int32) *Broker {
 	return nil
 }
 
+// Identify returns the listed broker at a seed's address, and otherwise b.
+func (s *Snapshot) Identify(b *Broker) *Broker {
+	for i := range s.Brokers {
+		if listed := &s.Brokers[i]; b.IsSeed() && listed.Listed() && listed.Address == b.Address {
+			return listed
+		}
+	}
+	return b
+}
+
 // Usable reports whether a broker is known and not down.
 func (s *Snapshot) Usable(id int32) bool {
 	b := s.Broker(id)

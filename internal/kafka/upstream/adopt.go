@@ -33,7 +33,8 @@ func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)
 // Inherit makes an ordinary lane of such a connection, whose login began then. It
 // is closed if it finds no use.
 func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time, lifetime time.Duration) {
-	if !broker.Listed() || p.Existing(broker.ID, Main) != nil {
+	broker = p.config.Topology.Snapshot().Identify(broker)
+	if p.Existing(broker.ID, Main) != nil {
 		conn.Close()
 		return
 	}
@@ -61,15 +62,9 @@ func (l *Lane) runAdopted(conn *wire.Conn, began time.Time, lifetime time.Durati
 	l.read()
 }
 
-// identify puts the listed broker in the place of a seed at the same address,
-// and reports which it is.
+// identify reports which broker the lane has reached, now that its Metadata has told.
 func (l *Lane) identify() {
-	brokers := l.pool.config.Topology.Snapshot().Brokers
-	for i := range brokers {
-		if b := &brokers[i]; l.broker.IsSeed() && b.Listed() && b.Address == l.broker.Address {
-			l.broker = b
-		}
-	}
+	l.broker = l.pool.config.Topology.Snapshot().Identify(l.broker)
 	l.pool.config.Observer.SetBroker(l.broker.Name())
 }
 

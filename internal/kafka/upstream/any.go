@@ -81,11 +81,12 @@ func (p *Pool) Doubt(broker int32) {
 
 // takesAny rules out a broker that is down while others are not, and one that
 // is not listed. That goes for a seed once a listed broker answers, since no
-// probe watches the seed from then on.
+// probe watches the seed from then on, unless the client has only just logged in there.
 func (l *Lane) takesAny() bool {
 	brokers := l.pool.config.Topology.Snapshot()
 	b := brokers.Broker(l.broker.ID)
-	return l.purpose <= Spare && b != nil && (b.Listed() || b.IsSeed() && !brokers.ListedUp()) && (!b.Health.Down() || !brokers.Ready())
+	return l.purpose <= Spare && b != nil && (b.Listed() || b.IsSeed() && (l.spare || !brokers.ListedUp())) &&
+		(!b.Health.Down() || !brokers.Ready())
 }
 
 // race pings one quiet lane, or else opens one more.
