@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -58,6 +59,21 @@ func leaves(raw []byte) visit {
 	}
 }
 
+// atHome comes before a visit whose requests any broker could take. Culvert sends those
+// to the broker that the connection has last used, which must be the one that gets them directly.
+func atHome(then visit) visit {
+	ask := encode(1, &kmsg.ListOffsetsRequest{Version: 4, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+		{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: neighboursBroker, CurrentLeaderEpoch: -1, Timestamp: -1}}},
+	}})
+	return func(ctx context.Context, conn net.Conn) error {
+		var size uint32
+		_, _ = conn.Write(ask)
+		_ = binary.Read(conn, binary.BigEndian, &size)
+		_, _ = io.CopyN(io.Discard, conn, int64(size))
+		return then(ctx, conn)
+	}
+}
+
 func allNeighbours() []neighbour {
 	const mostNames = 100_000 // Culvert refuses more without decoding them, which costs it less.
 	names := &kmsg.MetadataRequest{Version: 1, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new("")}}, mostNames)}
@@ -72,9 +88,9 @@ func allNeighbours() []neighbour {
 		{"slow-broker", "30 producers on a slow broker", 30, slowBroker, stays(encode(5, produceOf(slowBroker, megabyte)))},
 		{"unread-records", "30 consumers that stop reading", 30, neighboursBroker, stays(encode(5, fetchOf(neighboursBroker, 4*miB)))},
 		{"trickle", "30 uploads at a byte in 20 s", 30, neighboursBroker, trickles(encode(1, produceOf(neighboursBroker, megabyte)))},
-		{"names", "4 that name 100,000 empty topics", 4, neighboursBroker, leaves(encode(1, names))},
-		{"unread-metadata", "4 that leave Metadata unread", 4, neighboursBroker, stays(encode(32, &kmsg.MetadataRequest{Version: 12}))},
-		{"groups", "4 that ask for 100,000 groups", 4, neighboursBroker, leaves(encode(1, groups))},
+		{"names", "4 that name 100,000 empty topics", 4, neighboursBroker, atHome(leaves(encode(1, names)))},
+		{"unread-metadata", "4 that leave Metadata unread", 4, neighboursBroker, atHome(stays(encode(32, &kmsg.MetadataRequest{Version: 12})))},
+		{"groups", "4 that ask for 100,000 groups", 4, neighboursBroker, atHome(leaves(encode(1, groups)))},
 		{"two-fetches", "30 that leave two Fetches", 30, neighboursBroker, leaves(encode(2, waiting))},
 	}
 }
