@@ -35,7 +35,7 @@ const (
 // system once a burst is over. Left to itself, a quiet Go process keeps its pooled
 // buffers and the stacks that its idle connections grew while they logged in, for minutes.
 func tendHeap(ctx context.Context, budgets *memory.Budgets, pacer *transport.Pacer) {
-	paceCollector(ctx, pacer)
+	paceCollector(ctx, budgets, pacer)
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
@@ -62,25 +62,27 @@ func tendHeap(ctx context.Context, budgets *memory.Budgets, pacer *transport.Pac
 }
 
 // paceCollector sets the room for garbage after each collection, until ctx ends or unless GOGC has.
-func paceCollector(ctx context.Context, pacer *transport.Pacer) {
+func paceCollector(ctx context.Context, budgets *memory.Budgets, pacer *transport.Pacer) {
 	if ctx.Err() != nil || os.Getenv("GOGC") != "" {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/gogc:percent"}}
 	metrics.Read(samples)
-	percent := gcPercent(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+	percent := gcPercent(int64(samples[0].Value.Uint64()+samples[1].Value.Uint64()), budgets.Used())
 	if pacer.Crowded() {
 		percent = crowdedGarbagePercent
 	}
 	if uint64(percent) != samples[2].Value.Uint64() {
 		debug.SetGCPercent(percent) // It stops the world.
 	}
-	runtime.AddCleanup(new([32]byte), func(p *transport.Pacer) { paceCollector(ctx, p) }, pacer)
+	runtime.AddCleanup(new([32]byte), func(p *transport.Pacer) { paceCollector(ctx, budgets, p) }, pacer)
 }
 
-func gcPercent(live uint64) int {
+// gcPercent also lets garbage grow to what the budgets have granted. A wide request pays
+// for its garbage in advance, and each collection that it causes delays all other clients.
+func gcPercent(live, granted int64) int {
 	const leastHeap = 4 << 20 // Go takes a smaller heap to be as large.
-	return max(garbagePercent, int(100*leastGarbage/max(live, leastHeap)))
+	return max(garbagePercent, int(100*max(leastGarbage, granted)/max(live, leastHeap)))
 }
 
 // heapLimit leaves room for garbage of a quarter of the budget. It stays a quarter above
