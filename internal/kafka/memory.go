@@ -25,8 +25,6 @@ const (
 	producedCost     = 832
 	decodedByteCost  = 3
 	writtenBytesCost = 256 // An answer takes so much beside its bytes.
-	// lengthyCost is that of a request which takes some milliseconds.
-	lengthyCost = 4 << 20
 
 	// maxUnreadBytes of answers may wait for the client before we stop reading.
 	maxUnreadBytes = 1 << 20
@@ -73,7 +71,7 @@ func (s *session) charge(r *api.Request) error {
 
 // takeTurnFor comes before the work on a request, which may be lengthy.
 func (s *session) takeTurnFor(r *api.Request) {
-	if r.Memory.Bytes() >= lengthyCost {
+	if r.IsWide() {
 		s.lock.Lengthy()
 	}
 }

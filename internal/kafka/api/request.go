@@ -109,6 +109,9 @@ func (r *Request) Encoded(m *buffer.Message) {
 	}
 }
 
+// IsWide reports whether the request has thousands of entries, so that a step of it takes milliseconds.
+func (r *Request) IsWide() bool { return r.Memory.Bytes() >= 4<<20 }
+
 // IsStripped reports whether Encoded has left too little of the request to send it again.
 func (r *Request) IsStripped() bool { return r.isStripped }
 

@@ -10,10 +10,6 @@ import (
 	"culvert/internal/observe"
 )
 
-// mostRacedBytes is the memory of a request with a few thousand entries. A wider one
-// is slow at any broker, and to race it would pass that on to the clients of all.
-const mostRacedBytes = 4 << 20
-
 // part is the items of one call that travel in one request.
 type part struct {
 	upstream.Request
@@ -95,7 +91,8 @@ func (e *Engine) send(p *part) {
 	} else if r.Broker != broker {
 		r.Broker = observe.ManyBrokers
 	}
-	if r.Memory.Bytes() <= mostRacedBytes && !slices.ContainsFunc(p.items, func(i int) bool { return !c.items[i].mayRace() }) {
+	// A wide request is slow at any broker, and to race it would pass that on to the clients of all.
+	if !r.IsWide() && !slices.ContainsFunc(p.items, func(i int) bool { return !c.items[i].mayRace() }) {
 		c.racers = append(c.racers, p)
 		e.sender.RunAt(p.raceAt())
 	}
