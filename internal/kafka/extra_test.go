@@ -76,6 +76,56 @@ func TestConnectedClientsKeepTheirLanesWhenPingsAreSlow(t *testing.T) {
 	})
 }
 
+// Probes are late too, so for a while all brokers count as silent. Direct clients would open no connection.
+func TestConnectedClientsKeepTheirLanesWhenAllBrokersAreSlow(t *testing.T) {
+	each(t, map[string]func(s *stage, partition int32) kmsg.Request{
+		"Produce": func(s *stage, p int32) kmsg.Request { return s.topic.Write("x", p) },
+		"Fetch": func(s *stage, p int32) kmsg.Request {
+			return withWait(500*time.Millisecond, s.topic.Fetch(offsets{p: 0}))
+		},
+		"Metadata": func(s *stage, _ int32) kmsg.Request { return s.topic.Metadata() },
+	}, func(t *testing.T, request func(*stage, int32) kmsg.Request) {
+		play(t, func(s *stage) {
+			s.warm()
+			crowd := s.connectMany(kafkatest.Many(1000))
+			askFor := func(span time.Duration) {
+				var asking sync.WaitGroup
+				for i, client := range crowd {
+					asking.Go(func() {
+						for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(time.Second) {
+							if _, err := client.TryDo(request(s, int32(i%3))); err != nil {
+								s.Error(err)
+							}
+						}
+					})
+				}
+				asking.Wait()
+			}
+			askFor(time.Second)
+			before := connections(s.Calls())
+			defer s.Intercept(kafkatest.AnyKey, delay(5*time.Second))()
+			askFor(30 * time.Second)
+			const savedCreditAndProbes = 150
+			if after := connections(s.Calls()); after > allowance(before, savedCreditAndProbes) {
+				s.Errorf("%d connections became %d", before, after)
+			}
+		})
+	})
+}
+
+func TestAWriteToASlowClusterCostsOnePingMoreThanDirectly(t *testing.T) {
+	each(t, map[string]time.Duration{"4 s": 4 * time.Second, "5 s": 5 * time.Second, "8 s": 8 * time.Second}, func(t *testing.T, late time.Duration) {
+		play(t, func(s *stage) {
+			s.warm()
+			time.Sleep(time.Second)
+			defer s.Intercept(kafkatest.AnyKey, delay(late))()
+			if took := timed(func() { s.wantCodes(s.client.Do(s.topic.Write("x", 0)), codes{0: 0}) }); took > 2*late+time.Second {
+				s.Errorf("it took %v", took)
+			}
+		})
+	})
+}
+
 func TestResendsBeyondTheBudgetBecomeTheErrorsOfADirectClient(t *testing.T) {
 	play(t, func(s *stage) {
 		s.warm()

@@ -119,7 +119,7 @@ func (e *Engine) race(c *call) {
 		return
 	}
 	fare := withheld
-	if !p.lane.ShortOfMemory() {
+	if !p.lane.ShortOfMemory() && e.Topology.Snapshot().AnyOutruns(e.now().Sub(p.began)) {
 		fare = e.payFare()
 	}
 	if fare == withheld {

@@ -36,6 +36,9 @@ type monitor struct {
 	heard     atomic.Int64 // Some connection last got an answer then, in Unix milliseconds.
 	checked   atomic.Int64 // A lane's Metadata last showed it to be ours then, in the same unit.
 	took      atomic.Int64 // The latest probe that was answered took this Duration.
+	probing   atomic.Int64 // The probe under way began then, in Unix milliseconds. It is zero without one.
+	probed    atomic.Int64 // The latest probe ended then, answered or not,
+	lasted    atomic.Int64 // after this Duration.
 	lingering atomic.Bool  // A probe with the longest patience is under way.
 	asking    atomic.Bool  // A probe's connection is being asked about the cluster.
 }
@@ -78,6 +81,17 @@ func (b *Broker) NoteCheck(now time.Time) { b.monitor.checked.Store(now.UnixMill
 // CheckedLately reports whether that was within a second, and the broker has not hung up since.
 func (b *Broker) CheckedLately(now time.Time) bool {
 	return now.Sub(time.UnixMilli(b.monitor.checked.Load())) < time.Second
+}
+
+// Outruns reports whether a new connection to the broker promises more than to go on
+// with a wait that has lasted so long. Where brokers are merely slow it does not,
+// and would only add to their load.
+func (b *Broker) Outruns(waited time.Duration) bool {
+	slowness := time.Duration(b.monitor.lasted.Load())
+	if began := b.monitor.probing.Load(); began != 0 {
+		slowness = max(slowness, time.Since(time.UnixMilli(began)))
+	}
+	return b.Health == Up && 2*slowness <= waited
 }
 
 // Run probes the brokers until ctx ends.
@@ -174,7 +188,11 @@ func (t *Topology) linger(ctx context.Context, b *Broker) {
 func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) (answered bool) {
 	defer b.monitor.suspected.Store(false)
 	began := time.Now()
+	b.monitor.probing.Store(began.UnixMilli())
 	conn, health, err := t.connect(ctx, b, t.patience(b))
+	b.monitor.lasted.Store(int64(time.Since(began)))
+	b.monitor.probed.Store(time.Now().UnixMilli())
+	b.monitor.probing.Store(0)
 	if err != nil {
 		serving := time.Since(time.UnixMilli(b.monitor.heard.Load())) < t.options.Timeout
 		if ctx.Err() == nil && health != b.Health && !serving && !isOurOwn(err) {

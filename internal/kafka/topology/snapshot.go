@@ -148,6 +148,19 @@ func (s *Snapshot) Ready() bool {
 	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Health == Up })
 }
 
+// AnyOutruns reports whether Broker.Outruns holds for some broker.
+func (s *Snapshot) AnyOutruns(waited time.Duration) bool {
+	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Outruns(waited) })
+}
+
+// HasBetter is AnyOutruns, but only by probes since the verdict on a broker that is
+// down. The others may have become as slow, and not have shown it yet.
+func (s *Snapshot) HasBetter(than *Broker, waited time.Duration) bool {
+	return slices.ContainsFunc(s.Brokers, func(b Broker) bool {
+		return b.Outruns(waited) && b.monitor.probed.Load() >= than.Since.UnixMilli()
+	})
+}
+
 // ListedUp reports whether a broker that the cluster names answers.
 func (s *Snapshot) ListedUp() bool {
 	return slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.Listed() && b.Health == Up })

@@ -24,7 +24,7 @@ var errNotLoggedIn = errors.New("the broker does not take the login to be comple
 // never renewed and never given up, and it calls ended when it closes.
 func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)) *Lane {
 	l := newLane(p, broker, Only)
-	l.ended, p.lanes = ended, append(p.lanes, l)
+	l.state, l.ended, p.lanes = checking, ended, append(p.lanes, l)
 	p.running.Add(1)
 	go l.runAdopted(conn, time.Time{}, 0)
 	return l
@@ -39,7 +39,7 @@ func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time
 		return
 	}
 	l := newLane(p, broker, Main)
-	l.spare, p.choice.nextRace = true, p.now().Add(RaceAfter)
+	l.state, l.spare, p.choice.nextRace = checking, true, p.now().Add(RaceAfter)
 	p.lanes = append(p.lanes, l)
 	p.running.Add(1)
 	go l.runAdopted(conn, began, lifetime)
@@ -67,9 +67,6 @@ func (l *Lane) identify() {
 	l.broker = l.pool.config.Topology.Snapshot().Identify(l.broker)
 	l.pool.config.Observer.SetBroker(l.broker.Name())
 }
-
-// Opening reports whether the lane has neither opened nor closed yet.
-func (l *Lane) Opening() bool { return l.state == opening }
 
 // KeepAlive pings a lane that could otherwise be closed as idle, and returns
 // when to call it again. The answer may take as long as any other.

@@ -33,7 +33,7 @@ func (p *Pool) Any(repeatable bool, home int32) (lane *Lane, again time.Time) {
 			if lane == nil || p.compare(l, lane, home) < 0 {
 				lane = l
 			}
-		case l.state == opening && p.doubt(l.Broker()) == 0 && p.now().Sub(l.heard) < RaceAfter:
+		case l.Opening() && p.doubt(l.Broker()) == 0 && p.now().Sub(l.heard) < RaceAfter:
 			coming = l
 		}
 	}
@@ -79,20 +79,28 @@ func (p *Pool) Doubt(broker int32) {
 	}
 }
 
-// takesAny rules out a broker that is down while others are not, and one that
+// takesAny rules out a broker that is down while others do better, and one that
 // is not listed. That goes for a seed once a listed broker answers, since no
 // probe watches the seed from then on, unless the client has only just logged in there.
 func (l *Lane) takesAny() bool {
 	brokers := l.pool.config.Topology.Snapshot()
 	b := brokers.Broker(l.broker.ID)
-	return l.purpose <= Spare && b != nil && (b.Listed() || b.IsSeed() && (l.spare || !brokers.ListedUp())) &&
-		(!b.Health.Down() || !brokers.Ready())
+	switch {
+	case l.purpose > Spare || b == nil || !b.Listed() && (!b.IsSeed() || !l.spare && brokers.ListedUp()):
+		return false
+	case b.Health == topology.Silent:
+		return !brokers.HasBetter(b, l.pool.config.Timeout)
+	}
+	return !b.Health.Down() || !brokers.Ready()
 }
 
 // race pings one quiet lane, or else opens one more.
 func (p *Pool) race(home int32) {
 	if i := slices.IndexFunc(p.lanes, func(l *Lane) bool { return l.takesAny() && l.needsPing() }); i >= 0 {
 		p.lanes[i].ping()
+		return
+	}
+	if slices.ContainsFunc(p.lanes, (*Lane).isWorthTheWait) {
 		return
 	}
 	candidates := p.config.Topology.Snapshot().Candidates(p.choice.spread)
@@ -118,6 +126,12 @@ func (p *Pool) enterRace(broker *topology.Broker, purpose Purpose) {
 	} else {
 		p.Lane(broker, purpose)
 	}
+}
+
+// isWorthTheWait reports whether the lane will probably be free for Any before a new one is.
+func (l *Lane) isWorthTheWait() bool {
+	silence, _ := l.silence()
+	return l.takesAny() && !l.isParked() && !l.pool.config.Topology.Snapshot().AnyOutruns(max(silence, RaceAfter))
 }
 
 // isParked reports whether the broker may rightly hold one of the lane's requests.

@@ -55,6 +55,8 @@ func (l *Lane) carriesNothing() bool {
 	return len(l.flying) == 0 || l.flying[0].API.Key == kmsg.ApiVersions.Int16()
 }
 
+func (l *Lane) carriesOnlyPings() bool { return len(l.flying) <= 1 && l.carriesNothing() }
+
 // learnIdleLimit tells the topology of a close that could be the broker's idle
 // timer, which also runs while a request is parked.
 func (l *Lane) learnIdleLimit() {

@@ -71,7 +71,8 @@ var (
 type laneState uint8
 
 const (
-	opening  laneState = iota // It dials, logs in and checks the broker's cluster.
+	dialling laneState = iota // It connects, and asks for the broker's versions.
+	checking                  // It logs in, and checks the broker's cluster.
 	open                      // Requests may leave.
 	renewing                  // It logs in again, with nothing in flight.
 	closed
@@ -109,6 +110,9 @@ func newLane(p *Pool, broker *topology.Broker, purpose Purpose) *Lane {
 
 // Broker returns the id of the lane's broker.
 func (l *Lane) Broker() int32 { return l.broker.ID }
+
+// Opening reports whether the lane has neither opened nor closed yet.
+func (l *Lane) Opening() bool { return l.state < open }
 
 // Load returns the requests that have no outcome yet.
 func (l *Lane) Load() int { return len(l.held) + len(l.flying) }

@@ -21,8 +21,8 @@ const checkClientID = "culvert-check"
 const lengthyBytes = 256 << 10
 
 // run is the start of the lane's life, which goes on in read and ends in close.
-func (l *Lane) run(as wire.Identity, patience time.Duration) {
-	conn, err := l.dial(as, patience)
+func (l *Lane) run(as wire.Identity) {
+	conn, err := l.dial(as)
 	if err == nil {
 		l.own(conn)
 		err = l.prepare(conn)
@@ -34,12 +34,12 @@ func (l *Lane) run(as wire.Identity, patience time.Duration) {
 	l.read()
 }
 
-func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error) {
+func (l *Lane) dial(as wire.Identity) (*wire.Conn, error) {
 	config := &l.pool.config
 	if l.ctx.Err() != nil {
 		return nil, context.Cause(l.ctx)
 	}
-	ctx, cancel := l.dialContext(patience)
+	ctx, cancel := wire.WithTimeout(l.ctx, max(config.Timeout, wire.LoginTime))
 	defer cancel()
 	conn, err := wire.ConnectTo(ctx, config.Dial, l.broker.Address, as, l.expectedNode())
 	if err != nil && ctx.Err() != nil {
@@ -47,7 +47,7 @@ func (l *Lane) dial(as wire.Identity, patience time.Duration) (*wire.Conn, error
 	} else if err != nil {
 		return nil, err
 	}
-	config.Lock.Do(func() { l.pool.dialTook = l.pool.now().Sub(l.heard) })
+	config.Lock.Do(func() { l.state, l.pool.dialTook = checking, l.pool.now().Sub(l.heard) })
 	return conn, nil
 }
 
@@ -70,25 +70,6 @@ func (l *Lane) own(conn *wire.Conn) {
 		conn.Reader.Wake()
 	})
 	conn.Versions = l.pool.config.Topology.LearnVersions(l.broker, conn.Versions)
-}
-
-// dialContext ends after patience if there is credit for the dial that will then
-// follow. Brokers that are slow for everyone gain nothing from being dialled again,
-// so otherwise it lasts as long as a client would wait.
-func (l *Lane) dialContext(patience time.Duration) (context.Context, context.CancelFunc) {
-	longest, release := wire.WithTimeout(l.ctx, max(patience, wire.LoginTime))
-	ctx, cancel := context.WithCancelCause(longest)
-	impatience := time.AfterFunc(patience, func() {
-		granted := l.pool.config.Extra.Spend()
-		if granted {
-			cancel(wire.NoAnswer(patience))
-		}
-	})
-	return ctx, func() {
-		impatience.Stop()
-		cancel(nil)
-		release()
-	}
 }
 
 // prepare logs in, with nothing in flight, and opens the lane for requests.
@@ -239,11 +220,18 @@ func (l *Lane) failRequests(cause error) {
 	for _, r := range l.flying {
 		r.Handler.Lost(Loss{Sent: r.end <= l.conn.Writer.Written(), Silence: silence, Err: cause})
 	}
-	for _, r := range l.held {
+	l.flying = nil
+	l.returnHeld(Loss{Silence: silence, Err: cause})
+}
+
+// returnHeld gives back the requests that have not left.
+func (l *Lane) returnHeld(loss Loss) {
+	held := l.held
+	l.held = nil
+	for _, r := range held {
 		r.Message.Release()
-		r.Handler.Lost(Loss{Silence: silence, Err: cause})
+		r.Handler.Lost(loss)
 	}
-	l.flying, l.held = nil, nil
 }
 
 // report draws the conclusions from the lane's end.

@@ -142,7 +142,7 @@ func (p *Pool) open(broker *topology.Broker, purpose Purpose) *Lane {
 	}
 	p.lanes = append(p.lanes, l)
 	p.running.Add(1)
-	go l.run(*p.config.Identity, p.patience())
+	go l.run(*p.config.Identity)
 	l.watch()
 	return l
 }

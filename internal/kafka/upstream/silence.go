@@ -1,10 +1,12 @@
 package upstream
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"culvert/internal/kafka/topology"
+	"culvert/internal/kafka/wire"
 )
 
 const (
@@ -56,7 +58,7 @@ func (l *Lane) silence() (silence, wait time.Duration) {
 	switch {
 	case len(l.flying) > 0:
 		return l.pool.now().Sub(since), l.flying[0].Wait
-	case l.state == opening:
+	case l.Opening():
 		return l.pool.now().Sub(since), 0
 	}
 	return 0, 0
@@ -74,10 +76,10 @@ func (l *Lane) Stuck() bool {
 	switch silence, wait := l.silence(); {
 	case b != nil && !b.Health.Down():
 		return false
-	case b != nil && b.Health == topology.Unreachable && l.state != opening:
+	case b != nil && b.Health == topology.Unreachable && !l.Opening():
 		return silence >= wait+suspectAfter // It may turn away only new connections.
 	default:
-		return l.state == opening || l.overdue()
+		return l.Opening() || l.overdue()
 	}
 }
 
@@ -103,28 +105,16 @@ func (l *Lane) watch() {
 	if l.spare && l.state == open {
 		l.watchSpare()
 	}
-	if l.ctx.Err() != nil || l.state != opening && len(l.flying) == 0 {
+	if l.ctx.Err() != nil || !l.Opening() && len(l.flying) == 0 {
 		return
 	}
-	var limit time.Duration
 	if len(l.flying) > 0 {
 		l.noteProgress()
-		limit = l.flying[0].Limit
 	}
 	now := l.pool.now()
 	silence, wait := l.silence()
-	expired := limit > 0 && silence >= limit
-	if expired && l.carriesNothing() && silence < longWait {
-		// Pings are late for everyone when brokers are slow, and each would cost a new connection.
-		expired = l.pool.config.Extra.Spend()
-	}
-	switch {
-	case expired && l.carriesNothing():
-		l.cancel(errDropped)
-	case expired, l.Stuck() && l.needsAtMost(Expendable),
-		len(l.flying) > 0 && silence >= wait+l.pool.patience() && l.needsAtMost(Abandoned):
-		l.cancel(errSilent)
-	case l.overdue() && now.Sub(l.progress.probedAt) >= min(wait+suspectAfter, longWait):
+	l.actOnSilence(silence, wait)
+	if l.ctx.Err() == nil && l.overdue() && now.Sub(l.progress.probedAt) >= min(wait+suspectAfter, longWait) {
 		l.progress.probedAt = now
 		l.broker.Suspect()
 	}
@@ -133,4 +123,38 @@ func (l *Lane) watch() {
 		pause = glance // A verdict is in, or on its way.
 	}
 	l.pool.watchdog.RunAt(now.Add(pause))
+}
+
+func (l *Lane) actOnSilence(silence, wait time.Duration) {
+	brokers := l.pool.config.Topology.Snapshot()
+	broker, expendable := brokers.Broker(l.broker.ID), l.Stuck() && l.needsAtMost(Expendable)
+	expired := len(l.flying) > 0 && l.flying[0].Limit > 0 && silence >= l.flying[0].Limit
+	switch {
+	case expired && l.carriesNothing() && silence >= wire.LoginTime:
+		l.cancel(errDropped)
+	case expired && !l.carriesNothing():
+		l.cancel(errSilent)
+	case expendable && broker != nil && broker.Health == topology.Silent && (l.carriesOnlyPings() || !brokers.HasBetter(broker, max(silence, l.pool.config.Timeout))):
+		// To end the lane would help no request, and its broker may only be slow.
+		l.returnHeld(Loss{Silence: true, Err: errSilent})
+	case expendable, len(l.flying) > 0 && silence >= wait+l.pool.patience() && l.needsAtMost(Abandoned):
+		l.cancel(errSilent)
+	case broker == nil || !broker.Outruns(silence):
+	case broker.Since.After(l.progress.at) && l.overdue() && l.needsAtMost(Expendable):
+		l.cancel(errSilent) // The broker has come back without it.
+	case expired && silence >= longWait:
+		l.cancel(errDropped)
+	case expired:
+		l.replace(errDropped)
+	case l.state == dialling && silence >= l.pool.patience():
+		l.replace(fmt.Errorf("%w: %w", errSilent, wire.NoAnswer(l.pool.patience())))
+	}
+}
+
+// replace ends the lane if there is credit for the one that will take its place.
+func (l *Lane) replace(cause error) {
+	granted := l.pool.config.Extra.Spend()
+	if granted {
+		l.cancel(cause)
+	}
 }
