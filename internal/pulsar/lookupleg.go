@@ -31,6 +31,7 @@ type lookupLeg struct {
 // call is a request that awaits its reply.
 type call struct {
 	request wire.Command
+	began   time.Time
 	replied chan<- wire.Command
 }
 
@@ -43,7 +44,7 @@ func (l *lookups) call(ctx context.Context, broker target.Address, request wire.
 	if ll == nil {
 		ll = l.start(broker, func() (*cluster.Leg, error) { return l.reopen(destination{Address: broker}) })
 	}
-	ll.calls[id] = call{request, replied}
+	ll.calls[id] = call{request, time.Now(), replied}
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
@@ -160,7 +161,7 @@ func (l *lookups) awaitMove(ctx context.Context, ll *lookupLeg) {
 		if fallen {
 			again = time.After(creditPause)
 		}
-		if fallen && l.inUse(ll) {
+		if fallen && l.gainsByMoving(ll) {
 			granted := l.options.Extra.Connections.Spend()
 			if granted {
 				return
@@ -174,10 +175,19 @@ func (l *lookups) awaitMove(ctx context.Context, ll *lookupLeg) {
 	}
 }
 
-func (l *lookups) inUse(ll *lookupLeg) bool {
+// gainsByMoving reports whether something waits on the leg that another broker
+// would serve sooner. A watcher waits without end.
+func (l *lookups) gainsByMoving(ll *lookupLeg) bool {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(ll.calls)+len(ll.watchers) > 0
+	var waited time.Duration
+	for _, c := range ll.calls {
+		waited = max(waited, time.Since(c.began))
+	}
+	if len(ll.watchers) > 0 {
+		waited = l.patience()
+	}
+	l.mu.Unlock()
+	return waited > 0 && l.cluster.Outruns(waited)
 }
 
 // deliver passes a reply on from the leg's own goroutine, which keeps a

@@ -3,12 +3,15 @@ package pulsar_test
 import (
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"culvert/internal/memnet"
 	"culvert/internal/memory"
+	"culvert/internal/observe"
 	"culvert/internal/pulsar"
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
@@ -216,7 +219,7 @@ func TestOverloadAddsATenthOfLoginsAtMost(t *testing.T) {
 
 	t.Run("lookups at a broker that counts as down", func(t *testing.T) {
 		scripted(t, pulsartest.Settings{}, func(r *rig) {
-			p := r.proxy(pulsar.Options{})
+			p := r.proxy(pulsar.Options{Seeds: pulsartest.Brokers})
 			clients := make([]*pulsartest.Peer, crowd)
 			for i := range clients {
 				clients[i] = p.connect(hello("c"))
@@ -225,7 +228,7 @@ func TestOverloadAddsATenthOfLoginsAtMost(t *testing.T) {
 			time.AfterFunc(2*delay, r.network.At(broker0).Restore)
 			var answers []func() wire.Command
 			for _, client := range clients {
-				answers = append(answers, client.Start(lookup("t")))
+				answers = append(answers, client.Start(partitions))
 			}
 			for _, answer := range answers {
 				r.granted(answer())
@@ -234,5 +237,44 @@ func TestOverloadAddsATenthOfLoginsAtMost(t *testing.T) {
 				r.Errorf("%d clients logged in %d times", crowd, n)
 			}
 		})
+	})
+}
+
+// Health checks are late too, so at first all brokers count as down. Direct clients would open no connection.
+func TestConnectedClientsKeepTheirLegsWhenAllBrokersAreSlow(t *testing.T) {
+	const crowd = 500
+	var slow atomic.Bool
+	settings := pulsartest.Settings{Intercept: func(*pulsartest.Peer, wire.Command) bool {
+		if slow.Load() {
+			time.Sleep(5 * time.Second)
+		}
+		return false
+	}}
+	scripted(t, settings, func(r *rig) {
+		p := r.proxy(pulsar.Options{Seeds: pulsartest.Brokers})
+		clients := make([]*pulsartest.Peer, crowd)
+		for i := range clients {
+			clients[i] = p.connect(hello("c"))
+		}
+		slow.Store(true)
+		var asking sync.WaitGroup
+		for _, client := range clients {
+			asking.Go(func() {
+				for range 12 {
+					if reply := client.Call(partitions); reply.Type == 0 || reply.Refusal() != nil {
+						r.Errorf("got %v %v, want success", reply.Type, reply.Refusal())
+					}
+				}
+			})
+		}
+		asking.Wait()
+		if logins := len(r.PeersOf("c")); logins != crowd {
+			r.Errorf("%d clients logged in %d times", crowd, logins)
+		}
+		if down, back := p.faults(observe.BrokerDown), p.faults(observe.BrokerBack); int(down) > len(pulsartest.Brokers) || back != down {
+			r.Errorf("brokers went down %d times and came back %d times", down, back)
+		}
+		slow.Store(false)
+		time.Sleep(time.Minute) // The brokers work off what they have read.
 	})
 }

@@ -70,6 +70,13 @@ type broker struct {
 	named  time.Time
 	forget context.CancelFunc // It ends the monitor, and is nil until that starts.
 
+	// took is the Duration that the slowest of the latest checks took.
+	took atomic.Int64
+	// heard is when a check was last answered, in Unix milliseconds.
+	heard atomic.Int64
+	// lingering is set while a check with the longest patience is under way.
+	lingering atomic.Bool
+
 	health  health
 	since   time.Time
 	problem string
@@ -196,6 +203,19 @@ func (c *Cluster) candidates() []target.Address {
 		ranks[rank] = slices.Insert(ranks[rank], rand.IntN(len(ranks[rank])+1), address)
 	}
 	return slices.Concat(ranks[:]...)
+}
+
+// Outruns reports whether starting over at one of our brokers promises more than to
+// go on with a wait that has lasted so long. Where all are merely slow it does not.
+func (c *Cluster) Outruns(waited time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, b := range c.brokers {
+		if b.ours && b.health == up && 2*b.slowness() <= waited {
+			return true
+		}
+	}
+	return false
 }
 
 // Interval returns the brokers' own keep-alive interval, as far as it has shown.
