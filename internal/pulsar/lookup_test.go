@@ -217,3 +217,30 @@ func TestReadinessFollowsTheBrokers(t *testing.T) {
 		})
 	}
 }
+
+// The seed is all that Culvert knows, and new connections to it reach a broker that is well.
+func TestLookupOutlivesABrokerBehindALoadBalancer(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		client := r.proxy(pulsar.Options{}).connect(hello("c"))
+		for _, link := range r.network.At(broker0).Links() {
+			link.Drop()
+		}
+		r.takes(3*time.Second, 6*time.Second, func() { r.granted(client.Call(partitions)) })
+	})
+}
+
+func TestALongPauseDoesNotHideTheNext(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p, broker := r.proxy(pulsar.Options{}), r.network.At(broker0)
+		for pauses := range uint64(2) {
+			time.Sleep(5 * time.Second)
+			broker.Freeze()
+			time.Sleep(5 * time.Second)
+			if down := p.faults(observe.BrokerDown); down != pauses+1 {
+				r.Errorf("%d of %d pauses were noticed within 5 s", down, pauses+1)
+			}
+			time.Sleep(20 * time.Second)
+			broker.Restore()
+		}
+	})
+}

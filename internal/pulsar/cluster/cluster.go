@@ -81,7 +81,8 @@ type broker struct {
 	since   time.Time
 	problem string
 	// fell is closed, and replaced, each time the broker goes down.
-	fell chan struct{}
+	fell   chan struct{}
+	fellAt time.Time
 }
 
 // New returns a cluster that knows only its seeds.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"culvert/internal/extra"
@@ -46,6 +47,7 @@ type Leg struct {
 	cluster *Cluster
 	opened  time.Time
 	pinged  bool
+	heard   atomic.Int64 // NextAnswer last got something then, in Unix milliseconds.
 }
 
 // Open dials a broker, if that is allowed, sends hello and awaits the answer for
@@ -120,9 +122,9 @@ func (l *Leg) permit() (approve func(netip.AddrPort) error, err error) {
 	return c.Allowed.Check(l.Address)
 }
 
-// Fallen reports whether the broker has gone down since the leg was opened, and
-// is down still. next is closed when it next goes down. Neither happens to a
-// broker that is not ours.
+// Fallen reports whether the broker has gone down since the leg was opened, and is
+// down still or has come back without it, as behind a load balancer. next is closed
+// when it next goes down. Neither happens to a broker that is not ours.
 func (l *Leg) Fallen() (fallen bool, next <-chan struct{}) {
 	c := l.cluster
 	c.mu.Lock()
@@ -131,7 +133,8 @@ func (l *Leg) Fallen() (fallen bool, next <-chan struct{}) {
 	if b == nil {
 		return false, nil
 	}
-	return b.health == down && !b.since.Before(l.opened), b.fell
+	unheard := l.heard.Load() < b.fellAt.UnixMilli()
+	return !b.fellAt.Before(l.opened) && (b.health == down || unheard), b.fell
 }
 
 // OpenAny is Open for whichever of our brokers answers first.
@@ -190,6 +193,7 @@ func (l *Leg) Exchange(ctx context.Context, cmd wire.Command) (wire.Command, err
 func (l *Leg) NextAnswer(ctx context.Context) (link.Packet, error) {
 	for {
 		p, err := l.Next(ctx)
+		l.heard.Store(time.Now().UnixMilli())
 		if err != nil || p.Type != wire.Ping {
 			return p, err
 		}

@@ -23,10 +23,8 @@ func (b *broker) patience() time.Duration {
 	return min(max(2*time.Duration(b.took.Load()), shortestPatience), longestPatience)
 }
 
-// noteAnswer lets patience grow at once and shrink slowly, since a broker under
-// load still gives a quick answer now and then.
 func (b *broker) noteAnswer(took time.Duration) {
-	b.took.Store(max(int64(took), b.took.Load()*9/10))
+	b.took.Store(int64(took))
 	b.heard.Store(time.Now().UnixMilli())
 }
 
@@ -74,27 +72,34 @@ func (c *Cluster) monitor(ctx context.Context, b *broker) {
 // follow give it enough time.
 func (c *Cluster) linger(ctx context.Context, b *broker, hello wire.Command) {
 	defer b.lingering.Store(false)
-	leg, _ := c.greet(ctx, b, hello, longestPatience)
-	if leg != nil {
+	began := time.Now()
+	leg, err := c.greet(ctx, b, hello, longestPatience)
+	if err == nil {
 		leg.Close()
+	} else if Refused(err) == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if b.health == down { // Otherwise it had only paused, and a later check knows better.
+		b.took.Store(int64(time.Since(began)))
 	}
 }
 
-// greet opens a check's connection, and notes how long an answer of any kind has taken.
+// greet opens a check's connection.
 func (c *Cluster) greet(ctx context.Context, b *broker, hello wire.Command, patience time.Duration) (*Leg, error) {
-	began := time.Now()
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, silentFor(patience))
 	defer cancel()
-	leg, err := c.open(ctx, b.address, Hello{Command: hello, Ledger: c.Ledger})
-	if err == nil || Refused(err) != nil {
-		b.noteAnswer(time.Since(began))
-	}
-	return leg, err
+	return c.open(ctx, b.address, Hello{Command: hello, Ledger: c.Ledger})
 }
 
 // attend checks a broker for as long as one connection lasts.
 func (c *Cluster) attend(ctx context.Context, b *broker, hello wire.Command) (answered bool, err error) {
+	began := time.Now()
 	leg, err := c.greet(ctx, b, hello, b.patience())
+	if err == nil || Refused(err) != nil {
+		b.noteAnswer(time.Since(began))
+	}
 	if err != nil {
 		return false, err
 	}
@@ -114,7 +119,8 @@ func (c *Cluster) attend(ctx context.Context, b *broker, hello wire.Command) (an
 			stop(err)
 			return true, context.Cause(ctx)
 		}
-		b.noteAnswer(time.Since(heard) - checkEvery)
+		// Patience shrinks slowly, since a broker under load still gives a quick answer now and then.
+		b.noteAnswer(max(time.Since(heard)-checkEvery, time.Duration(b.took.Load())*9/10))
 		next.Reset(checkEvery)
 		overdue.Reset(checkEvery + b.patience())
 	}
@@ -133,7 +139,7 @@ func (c *Cluster) report(b *broker, err error) {
 		b.since = time.Now()
 		if now == down {
 			close(b.fell)
-			b.fell = make(chan struct{})
+			b.fell, b.fellAt = make(chan struct{}), b.since
 		}
 	}
 	c.mu.Unlock()
