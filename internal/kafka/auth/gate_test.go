@@ -193,6 +193,18 @@ func TestACrowdAtARestartedProxyLogsInOnce(t *testing.T) {
 	})
 }
 
+func TestALaneToASeedEndsOnceBrokersAreKnown(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		c := s.connect(s.proxy(auth.Options{}), as(auth.Plain, "alice"))
+		c.Do(s.topic.Metadata())
+		time.Sleep(10 * time.Second)
+		if s.Calls(kmsg.SASLAuthenticate)[0].Link.ClientOpen() {
+			t.Error("it is kept, though no request will use it")
+		}
+		s.write(c)
+	})
+}
+
 func TestHalfAMebibyteToLogIn(t *testing.T) {
 	runSecured(t, func(t *testing.T, s *secured) {
 		p := s.proxy(auth.Options{})

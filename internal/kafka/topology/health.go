@@ -38,7 +38,7 @@ type monitor struct {
 	took      atomic.Int64 // The latest probe that was answered took this Duration.
 	probing   atomic.Int64 // The probe under way began then, in Unix milliseconds. It is zero without one.
 	probed    atomic.Int64 // The latest probe ended then, answered or not,
-	lasted    atomic.Int64 // after this Duration.
+	lasted    atomic.Int64 // after this Duration. One that failed counts as the longest.
 	lingering atomic.Bool  // A probe with the longest patience is under way.
 	asking    atomic.Bool  // A probe's connection is being asked about the cluster.
 }
@@ -190,9 +190,7 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 	began := time.Now()
 	b.monitor.probing.Store(began.UnixMilli())
 	conn, health, err := t.connect(ctx, b, t.patience(b))
-	b.monitor.lasted.Store(int64(time.Since(began)))
-	b.monitor.probed.Store(time.Now().UnixMilli())
-	b.monitor.probing.Store(0)
+	b.monitor.endProbe(began, err == nil)
 	if err != nil {
 		serving := time.Since(time.UnixMilli(b.monitor.heard.Load())) < t.options.Timeout
 		if ctx.Err() == nil && health != b.Health && !serving && !isOurOwn(err) {
@@ -231,6 +229,16 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 		t.discover(ctx, b, conn)
 	})
 	return answered
+}
+
+func (m *monitor) endProbe(began time.Time, answered bool) {
+	lasted := longestProbe
+	if answered {
+		lasted = time.Since(began)
+	}
+	m.lasted.Store(int64(lasted))
+	m.probed.Store(time.Now().UnixMilli())
+	m.probing.Store(0)
 }
 
 // isOurOwn reports whether a dial failed for a shortage on this machine, which

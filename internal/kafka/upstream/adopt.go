@@ -12,8 +12,8 @@ import (
 // only to an administrator, and something on the way may have a shorter one.
 const keepEvery = 20 * time.Second
 
-// spareFor is how long an inherited lane, once it is open, waits for its first use.
-const spareFor = 5 * time.Second
+// surplusFor is how long a lane that no request may need stays open.
+const surplusFor = 5 * time.Second
 
 // errNotLoggedIn stands for an empty list of brokers, which is all that Metadata
 // can say about a login that is not complete.

@@ -130,8 +130,12 @@ func (p *Pool) enterRace(broker *topology.Broker, purpose Purpose) {
 
 // isWorthTheWait reports whether the lane will probably be free for Any before a new one is.
 func (l *Lane) isWorthTheWait() bool {
-	silence, _ := l.silence()
-	return l.takesAny() && !l.isParked() && !l.pool.config.Topology.Snapshot().AnyOutruns(max(silence, RaceAfter))
+	since := l.heard
+	if len(l.flying) > 0 {
+		since = l.flying[0].sent
+	}
+	waited := max(l.pool.now().Sub(since), RaceAfter)
+	return l.takesAny() && !l.isParked() && !l.pool.config.Topology.Snapshot().AnyOutruns(waited)
 }
 
 // isParked reports whether the broker may rightly hold one of the lane's requests.

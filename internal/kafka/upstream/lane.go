@@ -57,7 +57,7 @@ type Loss struct {
 	// Sent is false if the frame did not leave whole, so that it cannot have had
 	// an effect. Otherwise its outcome is unknown.
 	Sent bool
-	// Silence tells that Culvert gave the lane up, and the broker did not end it.
+	// Silence tells that Culvert stopped waiting, and the broker did not end the lane.
 	Silence bool
 	Err     error
 }
@@ -93,7 +93,7 @@ type Lane struct {
 	held        []*Request // These have not been given to the writer yet.
 	flying      []*Request
 	correlation int32
-	spare       bool // The lane was inherited, and nothing has been written on it.
+	spare       bool // The lane was inherited, and no request has been written on it.
 
 	heard           time.Time // The last answer came then, or the dial began.
 	muted           time.Time // The broker throttles us until then.
@@ -178,7 +178,7 @@ func (l *Lane) sendHeld() {
 		switch r := l.held[written]; l.next(r) {
 		case write:
 			l.write(r)
-			written++
+			written, l.spare = written+1, false
 		case ping:
 			l.ping()
 		case retire:
@@ -206,7 +206,7 @@ func (l *Lane) write(r *Request) {
 	r.correlation, r.sent = l.correlation, l.pool.now()
 	wire.SealRequest(r.Message, r.correlation)
 	r.end, r.Message = l.pool.config.Lock.Send(l.conn.Writer, r.Message), nil
-	l.flying, l.spare = append(l.flying, r), false
+	l.flying = append(l.flying, r)
 	if len(l.flying) == 1 {
 		l.takeTurn()
 	}

@@ -91,9 +91,15 @@ func (l *Lane) needsAtMost(need Need) bool {
 	return !slices.ContainsFunc(l.flying, func(r *Request) bool { return r.Need < need })
 }
 
-// watchSpare retires an inherited lane that has found no use.
-func (l *Lane) watchSpare() {
-	if until := l.heard.Add(spareFor); l.pool.now().Before(until) {
+// isSurplus reports whether the lane is idle, and was inherited and has found no use, or
+// leads to a seed that listed brokers have replaced.
+func (l *Lane) isSurplus() bool {
+	return l.state == open && l.Load() == 0 &&
+		(l.spare || l.purpose <= Spare && l.broker.IsSeed() && l.pool.config.Topology.Snapshot().ListedUp())
+}
+
+func (l *Lane) watchSurplus() {
+	if until := l.heard.Add(surplusFor); l.pool.now().Before(until) {
 		l.pool.watchdog.RunAt(until)
 	} else {
 		l.Retire()
@@ -102,8 +108,8 @@ func (l *Lane) watchSpare() {
 
 // watch asks for probes while the lane is silent, and ends it once its requests allow.
 func (l *Lane) watch() {
-	if l.spare && l.state == open {
-		l.watchSpare()
+	if l.isSurplus() {
+		l.watchSurplus()
 	}
 	if l.ctx.Err() != nil || !l.Opening() && len(l.flying) == 0 {
 		return
@@ -125,30 +131,43 @@ func (l *Lane) watch() {
 	l.pool.watchdog.RunAt(now.Add(pause))
 }
 
+// actOnSilence ends a lane whose requests have nothing to gain from a longer wait.
 func (l *Lane) actOnSilence(silence, wait time.Duration) {
 	brokers := l.pool.config.Topology.Snapshot()
 	broker, expendable := brokers.Broker(l.broker.ID), l.Stuck() && l.needsAtMost(Expendable)
-	expired := len(l.flying) > 0 && l.flying[0].Limit > 0 && silence >= l.flying[0].Limit
 	switch {
-	case expired && l.carriesNothing() && silence >= wire.LoginTime:
+	case l.isPastLimit(silence) && l.carriesNothing() && silence >= wire.LoginTime:
 		l.cancel(errDropped)
-	case expired && !l.carriesNothing():
+	case l.isPastLimit(silence) && !l.carriesNothing():
 		l.cancel(errSilent)
 	case expendable && broker != nil && broker.Health == topology.Silent && (l.carriesOnlyPings() || !brokers.HasBetter(broker, max(silence, l.pool.config.Timeout))):
 		// To end the lane would help no request, and its broker may only be slow.
 		l.returnHeld(Loss{Silence: true, Err: errSilent})
 	case expendable, len(l.flying) > 0 && silence >= wait+l.pool.patience() && l.needsAtMost(Abandoned):
 		l.cancel(errSilent)
-	case broker == nil || !broker.Outruns(silence):
+	case broker != nil && broker.Outruns(silence):
+		l.actOnOwnSilence(broker, silence)
+	}
+}
+
+// actOnOwnSilence is for a lane whose broker answers probes quickly, so that the
+// fault probably lies with the connection.
+func (l *Lane) actOnOwnSilence(broker *topology.Broker, silence time.Duration) {
+	switch {
 	case broker.Since.After(l.progress.at) && l.overdue() && l.needsAtMost(Expendable):
 		l.cancel(errSilent) // The broker has come back without it.
-	case expired && silence >= longWait:
+	case l.isPastLimit(silence) && silence >= longWait:
 		l.cancel(errDropped)
-	case expired:
+	case l.isPastLimit(silence):
 		l.replace(errDropped)
 	case l.state == dialling && silence >= l.pool.patience():
 		l.replace(fmt.Errorf("%w: %w", errSilent, wire.NoAnswer(l.pool.patience())))
 	}
+}
+
+// isPastLimit reports whether a silence is beyond the Limit of the oldest request in flight.
+func (l *Lane) isPastLimit(silence time.Duration) bool {
+	return len(l.flying) > 0 && l.flying[0].Limit > 0 && silence >= l.flying[0].Limit
 }
 
 // replace ends the lane if there is credit for the one that will take its place.
