@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -70,7 +71,9 @@ func TestConnectedClientsKeepTheirLanesWhenPingsAreSlow(t *testing.T) {
 		for _, response := range s.together(crowd, s.topic.Write("second", 0)) {
 			s.wantCodes(response, codes{0: 0})
 		}
-		if used := connections(s.Calls()); used > allowance(len(crowd), 100) {
+		// Credit is 50 saved and 10 a second for the 10 s that a ping may take. Probes have their own bound.
+		ofClients := slices.DeleteFunc(s.Calls(), func(c *call) bool { return c.ClientID == "culvert-probe" })
+		if used := connections(ofClients); used > allowance(len(crowd), 150) {
 			s.Errorf("%d clients with a lane each used %d connections", len(crowd), used)
 		}
 	})
