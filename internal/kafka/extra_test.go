@@ -32,6 +32,11 @@ func (s *stage) together(clients []*kafkatest.Client, request kmsg.Request) []km
 	return responses
 }
 
+// lanesUsed leaves out the connections of probes, which do not grow with the clients.
+func (s *stage) lanesUsed() int {
+	return connections(slices.DeleteFunc(s.Calls(), func(c *call) bool { return c.ClientID == "culvert-probe" }))
+}
+
 func (s *stage) connectMany(n int) (clients []*kafkatest.Client) {
 	for range n {
 		clients = append(clients, s.proxy.Connect())
@@ -71,9 +76,8 @@ func TestConnectedClientsKeepTheirLanesWhenPingsAreSlow(t *testing.T) {
 		for _, response := range s.together(crowd, s.topic.Write("second", 0)) {
 			s.wantCodes(response, codes{0: 0})
 		}
-		// Credit is 50 saved and 10 a second for the 10 s that a ping may take. Probes have their own bound.
-		ofClients := slices.DeleteFunc(s.Calls(), func(c *call) bool { return c.ClientID == "culvert-probe" })
-		if used := connections(ofClients); used > allowance(len(crowd), 150) {
+		// Credit is 50 saved and 10 a second for the 10 s that a ping may take.
+		if used := s.lanesUsed(); used > allowance(len(crowd), 150) {
 			s.Errorf("%d clients with a lane each used %d connections", len(crowd), used)
 		}
 	})
@@ -105,11 +109,11 @@ func TestConnectedClientsKeepTheirLanesWhenAllBrokersAreSlow(t *testing.T) {
 				asking.Wait()
 			}
 			askFor(time.Second)
-			before := connections(s.Calls())
+			before := s.lanesUsed()
 			defer s.Intercept(kafkatest.AnyKey, delay(5*time.Second))()
 			askFor(30 * time.Second)
-			const savedCreditAndProbes = 150
-			if after := connections(s.Calls()); after > allowance(before, savedCreditAndProbes) {
+			const credit = 50 + 10*30 // It is what was saved, and what a quiet listener gains meanwhile.
+			if after := s.lanesUsed(); after > before+credit {
 				s.Errorf("%d connections became %d", before, after)
 			}
 		})
