@@ -120,6 +120,31 @@ func TestConnectedClientsKeepTheirLanesWhenAllBrokersAreSlow(t *testing.T) {
 	})
 }
 
+// A broker that wakes answers what lies in its sockets before it learns that it was fenced. A
+// consumer that is sent to such a coordinator loses its partitions.
+func TestAReadDoesNotLieInASocketThroughALongPauseOfAllBrokers(t *testing.T) {
+	play(t, func(s *stage) {
+		s.warm()
+		s.client.Do(s.topic.Metadata())
+		before := s.Calls()
+		for _, b := range s.Brokers {
+			b.Endpoint().Freeze()
+			time.AfterFunc(55*time.Second, b.Endpoint().Restore)
+		}
+		for _, b := range s.Brokers {
+			s.connectMany(1)[0].Send(s.topic.Write("x", int32(slices.Index(s.Brokers, b))))
+		}
+		time.Sleep(31 * time.Second)
+		s.ForgetCalls()
+		s.client.Do(s.topic.Metadata())
+		for _, read := range s.Calls(kmsg.Metadata) {
+			if read.Link.ClientOpen() && slices.ContainsFunc(before, func(c *call) bool { return c.Link == read.Link }) {
+				s.Error("it was answered on a connection from before the pause")
+			}
+		}
+	})
+}
+
 func TestAWriteToASlowClusterCostsOnePingMoreThanDirectly(t *testing.T) {
 	each(t, map[string]time.Duration{"4 s": 4 * time.Second, "5 s": 5 * time.Second, "8 s": 8 * time.Second}, func(t *testing.T, late time.Duration) {
 		play(t, func(s *stage) {

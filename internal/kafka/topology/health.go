@@ -94,6 +94,9 @@ func (b *Broker) Outruns(waited time.Duration) bool {
 	return b.Health == Up && 2*slowness <= waited
 }
 
+// MayBeSlow reports whether a broker that counts as silent could yet answer the most patient probe.
+func (b *Broker) MayBeSlow(now time.Time) bool { return now.Sub(b.Since) < longestProbe }
+
 // Run probes the brokers until ctx ends.
 func (t *Topology) Run(ctx context.Context) {
 	var wg sync.WaitGroup

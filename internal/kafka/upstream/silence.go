@@ -140,14 +140,21 @@ func (l *Lane) actOnSilence(silence, wait time.Duration) {
 		l.cancel(errDropped)
 	case l.isPastLimit(silence) && !l.carriesNothing():
 		l.cancel(errSilent)
-	case expendable && broker != nil && broker.Health == topology.Silent && (l.carriesOnlyPings() || !brokers.HasBetter(broker, max(silence, l.pool.config.Timeout))):
-		// To end the lane would help no request, and its broker may only be slow.
+	case expendable && l.outwaits(broker) && (l.carriesOnlyPings() || !brokers.HasBetter(broker, max(silence, l.pool.config.Timeout))):
+		// To end the lane would help no request.
 		l.returnHeld(Loss{Silence: true, Err: errSilent})
 	case expendable, len(l.flying) > 0 && silence >= wait+l.pool.patience() && l.needsAtMost(Abandoned):
 		l.cancel(errSilent)
 	case broker != nil && broker.Outruns(silence):
 		l.actOnOwnSilence(broker, silence)
 	}
+}
+
+// outwaits reports whether the lane may stay although its broker is silent. An open one
+// does so only while the broker may be merely slow. One that has paused for longer
+// would answer from what it knew before, and direct clients have given their connections up.
+func (l *Lane) outwaits(broker *topology.Broker) bool {
+	return broker != nil && broker.Health == topology.Silent && (l.Opening() || broker.MayBeSlow(l.pool.now()))
 }
 
 // actOnOwnSilence is for a lane whose broker answers probes quickly, so that the
