@@ -3,6 +3,7 @@ package pulsar_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -364,4 +365,31 @@ func TestClosedRegistrationIsForgotten(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A write to a Failover consumer that completes at its end makes a broker withhold its messages from the next.
+func TestAFailoverGhostsBacklogStaysUnread(t *testing.T) {
+	scripted(t, pulsartest.Settings{}, func(r *rig) {
+		p, claim := r.proxy(pulsar.Options{}), consumer(wire.SubFailover)
+		ghost := p.connect(data("ghost", 600))
+		r.granted(ghost.Call(claim))
+		leg := r.PeersOf("ghost")[0]
+		cut(ghost)
+		var written atomic.Int64
+		go func() {
+			for frame := message(wire.Delivery, 64<<10); written.Load() < 1000; written.Add(1) {
+				if _, err := leg.Conn.Write(frame); err != nil {
+					return
+				}
+			}
+		}()
+		synctest.Wait()
+		before := written.Load()
+		r.granted(p.connect(data("back", 600)).Call(again(claim)))
+		<-leg.Closed
+		synctest.Wait()
+		if more := written.Load() - before; more > 0 {
+			r.Errorf("%d more writes completed", more)
+		}
+	})
 }

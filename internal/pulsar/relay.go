@@ -178,6 +178,33 @@ func (r *relay) close() {
 	r.owner.Leave()
 }
 
+// closeUnread closes the legs whose subjects all end without a command. It comes before
+// the client's close, which would let their readers take the brokers' backlog. That
+// completes the very writes that Owner.ToClose is there to avoid.
+func (r *relay) closeUnread() {
+	r.mu.Lock()
+	r.closing = true
+	legs := map[*dataLeg]bool{}
+	for _, subject := range r.owner.Subjects() {
+		legs[r.legOf(subject)] = true
+	}
+	for _, subject := range r.owner.ToClose() {
+		delete(legs, r.legOf(subject))
+	}
+	delete(legs, nil)
+	r.mu.Unlock()
+	for leg := range legs {
+		select {
+		case <-leg.ready:
+			if !leg.Signs().Behind {
+				leg.cancel(errLeft)
+				leg.Close()
+			}
+		default:
+		}
+	}
+}
+
 // release returns the memory of what was still open, once the session's goroutines have ended.
 func (r *relay) release() {
 	r.mu.Lock()

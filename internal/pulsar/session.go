@@ -144,6 +144,7 @@ func (s *session) serveBinary(sniffed []byte) error {
 	_, lost := errors.AsType[*brokerError](cause)
 	present := lost || errors.Is(cause, errDrained)
 	if !present {
+		s.relay.closeUnread()
 		s.client.Close()
 	}
 	s.relay.close()
