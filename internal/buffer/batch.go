@@ -1,10 +1,8 @@
 package buffer
 
 import (
-	"io"
 	"net"
 	"sync"
-	"syscall"
 
 	"culvert/internal/socket"
 )
@@ -14,53 +12,20 @@ import (
 // records share system calls, and a few of them can leave without a goroutine that
 // could wait. The handshake must be done before a Writer is used.
 func Batching(conn net.Conn) net.Conn {
-	b := &batching{Conn: conn, writer: socket.NewWriter(conn), raw: socket.Raw(conn)}
-	b.attempt = b.readOnce
-	return b
+	return &batching{Conn: conn, socket: socket.Plain(conn)}
 }
 
 type batching struct {
 	net.Conn
+	socket *socket.Conn // It is nil unless the connection is a plain socket.
 
-	// These are for Read, on a plain socket. TLS makes one call at a time.
-	raw     syscall.RawConn
-	attempt func(fd uintptr) bool
-	into    []byte
-	got     int
-	errno   syscall.Errno
-
-	mu     sync.Mutex     // It keeps a batch in order with what TLS writes while it reads.
-	writer *socket.Writer // It is nil unless the connection is a plain socket.
-	chunk  *chunk         // It is nil outside a batch.
+	mu     sync.Mutex // It keeps a batch in order with what TLS writes while it reads.
+	chunk  *chunk     // It is nil outside a batch.
 	unsent [1]socket.Piece
 }
 
 // NetConn returns the connection underneath.
 func (b *batching) NetConn() net.Conn { return b.Conn }
-
-// Read spares a plain socket the scheduler's bookkeeping, as a Reader does.
-func (b *batching) Read(p []byte) (int, error) {
-	if b.raw == nil || len(p) == 0 {
-		return b.Conn.Read(p)
-	}
-	b.into = p
-	err := b.raw.Read(b.attempt)
-	b.into = nil
-	switch {
-	case err != nil:
-		return 0, err
-	case b.errno != 0:
-		return 0, &net.OpError{Op: "read", Net: "tcp", Source: b.LocalAddr(), Addr: b.RemoteAddr(), Err: b.errno}
-	case b.got == 0:
-		return 0, io.EOF
-	}
-	return b.got, nil
-}
-
-func (b *batching) readOnce(fd uintptr) (done bool) {
-	b.got, b.errno = socket.Receive(fd, b.into)
-	return b.errno != syscall.EAGAIN
-}
 
 func (b *batching) Write(p []byte) (int, error) {
 	b.mu.Lock()
@@ -91,7 +56,7 @@ func (b *batching) begin() {
 
 // tryBegin begins a batch for one record, unless that could mean to wait.
 func (b *batching) tryBegin() bool {
-	if b == nil || b.writer == nil || !b.mu.TryLock() {
+	if b == nil || b.socket == nil || !b.mu.TryLock() {
 		return false
 	}
 	defer b.mu.Unlock()
@@ -119,7 +84,7 @@ func (b *batching) tryEnd() bool {
 	}
 	defer b.mu.Unlock()
 	if unsent := &b.unsent[0].Bytes; len(*unsent) > 0 {
-		n, _ := b.writer.Write(b.unsent[:], false) // After a failure, end meets it again.
+		n, _ := b.socket.Send(b.unsent[:], false) // After a failure, end meets it again.
 		*unsent = (*unsent)[n:]
 		if len(*unsent) > 0 {
 			return false

@@ -17,6 +17,7 @@ import (
 
 	"culvert/internal/certtest"
 	"culvert/internal/memory"
+	"culvert/internal/socket"
 )
 
 func framed(body []byte) []byte {
@@ -38,6 +39,8 @@ func tcpPipe(t testing.TB) (net.Conn, net.Conn) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	a, b = socket.Adopt(a), socket.Adopt(b)
+	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
 	return a, b
 }
 

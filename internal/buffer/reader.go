@@ -31,18 +31,6 @@ const headBytes = minChunkBytes
 // taking what we write.
 var ErrStalled = errors.New("peer stalled in mid-frame")
 
-// ErrDozing is what NextOrDoze returns in place of waiting on.
-var ErrDozing = errors.New("the connection is idle")
-
-// dozeAfter is how often NextOrDoze looks whether a connection has been idle. It
-// looks sooner after a new connection's first few bytes, since a crowd that has
-// only come to stay would otherwise have all its stacks at once.
-const (
-	dozeAfter      = time.Second
-	firstDozeAfter = 100 * time.Millisecond
-	newcomerBytes  = 8 << 10
-)
-
 // SizeError is a size prefix that is negative or beyond the limit.
 type SizeError struct {
 	Prefix   [PrefixBytes]byte
@@ -69,7 +57,7 @@ func (e *SizeError) Error() string {
 	return fmt.Sprintf("frame of %d bytes exceeds the limit of %d", size, e.MaxBytes)
 }
 
-// Reader cuts a connection into frames. It holds no buffer while a plain
+// Reader cuts a connection into frames. It holds no buffer while a served
 // socket is idle, and takes memory only as bytes arrive. It owns the
 // connection's read deadline. Its fields may be changed between calls to Next.
 type Reader struct {
@@ -99,12 +87,9 @@ type Reader struct {
 	// called for a frame that is Buffered.
 	Skim func(arriving *Frame)
 
-	conn     net.Conn
-	socket   *socketReader   // It is nil unless conn is a plain socket.
-	sleeper  *socket.Sleeper // It is nil unless conn can doze.
-	drowsy   bool            // The read under way may end with ErrDozing.
-	hasDozed bool
-	active   bool // Bytes have come since the deadline last passed.
+	conn   net.Conn
+	socket *socket.Conn // It is nil unless conn is a plain socket.
+	polled *socket.Conn // It is nil unless conn is such a socket, or TLS on one.
 
 	passes        func([]byte) bool // It is nil unless frames may form runs.
 	spliceRefused bool
@@ -122,8 +107,10 @@ type Reader struct {
 
 // NewReader returns a Reader for conn.
 func NewReader(conn net.Conn) *Reader {
-	r := &Reader{conn: conn, sleeper: socket.NewSleeper(conn)}
-	r.socket = newSocketReader(conn, r)
+	r := &Reader{conn: conn, socket: socket.Plain(conn), polled: socket.Plain(conn)}
+	if under := batchingUnder(conn); under != nil {
+		r.polled = under.socket
+	}
 	return r
 }
 
@@ -174,28 +161,6 @@ func (r *Reader) Next(ctx context.Context) (*Frame, error) {
 	}
 	return f, nil
 }
-
-// NextOrDoze is Next, except that on a connection that stays idle it may return
-// ErrDozing, so that its goroutine can end. resume is then called on a new one,
-// once there is something to read or Wake is called, and owns the Reader.
-func (r *Reader) NextOrDoze(ctx context.Context, resume func()) (*Frame, error) {
-	for {
-		r.drowsy = r.sleeper != nil
-		f, err := r.Next(ctx)
-		r.drowsy = false
-		if !errors.Is(err, ErrDozing) {
-			return f, err
-		}
-		// A socket that the poller cannot take goes on waiting in this goroutine.
-		if err := r.sleeper.Doze(resume); err == nil {
-			return nil, ErrDozing
-		}
-	}
-}
-
-// Wake ends a doze. It must follow a close, which a dozing Reader cannot see.
-// Any goroutine may call it.
-func (r *Reader) Wake() { r.sleeper.Wake() }
 
 func (r *Reader) readFrame(ctx context.Context, f *Frame) error {
 	if err := r.readTo(f, PrefixBytes); err != nil {
@@ -309,6 +274,7 @@ func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 	}
 	r.paused.Store(true)
 	defer r.paused.Store(false)
+	r.StepAside()
 	return r.Ledger.Reserve(ctx, h, rest)
 }
 
@@ -316,6 +282,9 @@ func (r *Reader) reserve(ctx context.Context, h *memory.Hold, size int) error {
 func (r *Reader) readTo(f *Frame, bytes int) error {
 	for r.cut(f, bytes); f.size < bytes; r.cut(f, bytes) {
 		r.granted = bytes - f.size
+		if f.size == 0 {
+			r.shrinkChunk()
+		}
 		if err := r.fill(f.size > 0); err != nil {
 			return err
 		}
@@ -333,7 +302,7 @@ func (r *Reader) cut(f *Frame, bytes int) {
 
 // fill reads at least one byte into the chunk.
 func (r *Reader) fill(inFrame bool) error {
-	n, err := r.await(inFrame, func() (int, error) { return r.read(inFrame) })
+	n, err := r.await(inFrame, func() (int, error) { return r.conn.Read(r.room()) })
 	r.end += n
 	if !inFrame && n > 0 {
 		r.nextChunk = max(n+1, r.nextChunk/2)
@@ -347,13 +316,10 @@ func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 		if inFrame && r.Stall > 0 && time.Until(r.deadline) < r.Stall {
 			// The slack lets one deadline serve many reads.
 			r.setDeadline(time.Now().Add(r.Stall + r.Stall/8))
-		} else if !inFrame && r.drowsy && r.deadline.IsZero() {
-			r.setDeadline(time.Now().Add(r.dozeAfter()))
 		}
 		n, err := take()
 		switch {
 		case n > 0:
-			r.active = true
 			r.received.Add(int64(n))
 			return n, nil
 		case err == nil:
@@ -363,32 +329,16 @@ func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 			return 0, ErrStalled
 		default:
 			r.setDeadline(time.Time{})
-			if r.drowsy && !inFrame && !r.active {
-				r.hasDozed = true
-				return 0, ErrDozing
-			}
-			r.active = false
 		}
 	}
 }
 
-func (r *Reader) dozeAfter() time.Duration {
-	if !r.hasDozed && r.Received() < newcomerBytes {
-		return firstDozeAfter
-	}
-	return dozeAfter
-}
-
-func (r *Reader) read(inFrame bool) (int, error) {
-	if r.socket != nil {
-		return r.socket.read(inFrame)
-	}
-	if !inFrame && (r.chunk == nil || r.chunk.class > 0 || r.end == minChunkBytes) {
-		// This read may block for long with the chunk in its hands.
+// shrinkChunk comes before a read that may wait for long with the chunk in its hands.
+func (r *Reader) shrinkChunk() {
+	if r.chunk == nil || r.chunk.class > 0 || r.end == minChunkBytes {
 		r.dropChunk()
 		r.chunk = newChunk(minChunkBytes)
 	}
-	return r.conn.Read(r.room())
 }
 
 // room returns where the next bytes go.

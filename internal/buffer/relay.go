@@ -50,8 +50,8 @@ func (w *Writer) Forward(f *Frame) {
 func (r *Reader) gather(ctx context.Context, f *Frame) error {
 	scratch := newChunk(peekBytes)
 	defer scratch.release()
-	for arrived := r.socket.unread(); arrived > 0 && f.lastPipe() != nil; {
-		n := r.passing(r.socket.peek(scratch.bytes[:peekBytes]), min(arrived, maxRunBytes-f.size))
+	for arrived := r.socket.Unread(); arrived > 0 && f.lastPipe() != nil; {
+		n := r.passing(r.socket.Peek(scratch.bytes[:peekBytes]), min(arrived, maxRunBytes-f.size))
 		if n == 0 || f.hold.Overdraws() || !r.Ledger.HasRoom(&f.hold, n) {
 			break
 		}

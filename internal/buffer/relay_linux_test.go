@@ -84,8 +84,8 @@ func (h *hop) send(frames ...[]byte) {
 // arrive returns once the frames wait in the Reader's socket.
 func (h *hop) arrive(frames ...[]byte) {
 	all := slices.Concat(frames...)
-	_ = h.conn.(*net.TCPConn).SetReadBuffer(maxRunBytes)
-	for h.send(all); h.socket.unread() < len(all); {
+	_ = h.socket.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, maxRunBytes) })
+	for h.send(all); h.socket.Unread() < len(all); {
 		runtime.Gosched()
 	}
 }
@@ -266,8 +266,7 @@ func narrow(bytes int) func(*socket.Pipe) error {
 func TestFramesGoThroughMemoryWhereSpliceIsRefused(t *testing.T) {
 	useOnly(t, func(p *socket.Pipe) error {
 		_, other := tcpPipe(t) // splice between two sockets is EINVAL
-		file, err := other.(*net.TCPConn).File()
-		return errors.Join(err, unix.Dup3(int(file.Fd()), p.In, unix.O_CLOEXEC), file.Close())
+		return socket.Plain(other).Control(func(fd int) error { return unix.Dup3(fd, p.In, unix.O_CLOEXEC) })
 	})
 	h, large := newHop(t), marked(passed, 30<<10)
 	for range 2 {

@@ -114,7 +114,7 @@ func (r *Reader) fillPipe(ctx context.Context, f *Frame, pipe *socket.Pipe, to, 
 		if err := r.pay(ctx, f, size); err != nil {
 			return err
 		}
-		n, err := r.await(true, func() (int, error) { return r.socket.splice(pipe, min(to, f.hold.Bytes())-f.size) })
+		n, err := r.await(true, func() (int, error) { return r.socket.Splice(pipe, min(to, f.hold.Bytes())-f.size) })
 		if err != nil {
 			return err
 		}

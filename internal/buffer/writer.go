@@ -23,8 +23,8 @@ import (
 // still there to read.
 type Writer struct {
 	conn   net.Conn
-	socket *socket.Writer // It is nil unless conn is a plain socket.
-	under  *batching      // It is nil unless conn is TLS on Batching.
+	socket *socket.Conn // It is nil unless conn is a plain socket.
+	under  *batching    // It is nil unless conn is TLS on Batching.
 	stall  time.Duration
 
 	written atomic.Int64
@@ -44,7 +44,7 @@ type Writer struct {
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
 // for the length of stall. Zero means never.
 func NewWriter(conn net.Conn, stall time.Duration) *Writer {
-	w := &Writer{conn: conn, socket: socket.NewWriter(conn), under: batchingUnder(conn), stall: stall}
+	w := &Writer{conn: conn, socket: socket.Plain(conn), under: batchingUnder(conn), stall: stall}
 	w.progress.L = &w.mu
 	return w
 }
@@ -128,7 +128,7 @@ func (w *Writer) Flush() {
 // stay behind in an open batch.
 func (w *Writer) writeAtOnce() (written, batched int, err error) {
 	if w.socket != nil {
-		written, err = w.socket.Write(w.pieces[w.next:], false)
+		written, err = w.socket.Send(w.pieces[w.next:], false)
 		return written, 0, err
 	}
 	begun := w.Pending() <= recordBytes && w.under.tryBegin()
@@ -204,7 +204,7 @@ func (w *Writer) writeBlocking(batched int) (n int, err error) {
 		return batched, w.under.end()
 	}
 	if w.socket != nil {
-		return w.socket.Write(pieces, true)
+		return w.socket.Send(pieces, true)
 	}
 	if w.under == nil || w.Pending() <= recordBytes {
 		return w.writeRecords(pieces, SmallFrameBytes)

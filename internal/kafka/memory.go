@@ -111,7 +111,10 @@ func (s *session) chargeAnswer(r *api.Request, m *buffer.Message) {
 // awaitReading waits until the client has taken enough of its answers to be
 // given more. It runs outside the lock.
 func (s *session) awaitReading() {
-	_ = s.writer.WaitBelow(s.unreadAllowed()) // If writing has failed, the requests that did arrive are still read.
+	if allowed := s.unreadAllowed(); s.writer.Pending() > allowed {
+		s.reader.StepAside()
+		_ = s.writer.WaitBelow(allowed) // If writing has failed, the requests that did arrive are still read.
+	}
 }
 
 func (s *session) unreadAllowed() int {
@@ -140,13 +143,13 @@ func (s *session) watchUnread() {
 // read. A throttle is waited out here, while the request holds next to nothing.
 func (s *session) previewFrame(start *buffer.Frame) {
 	first, isProduce := wire.FirstPartition(start)
-	s.lock.Do(func() {
-		s.awaitThrottle()
-		if leader, known := s.proxy.topology.Leader(first); isProduce && known {
-			s.borrowing.upcoming = leader.ID
-		}
-		s.followBroker()
-	})
+	s.lock.EnterFrom(s.reader)
+	defer s.lock.Leave()
+	s.awaitThrottle()
+	if leader, known := s.proxy.topology.Leader(first); isProduce && known {
+		s.borrowing.upcoming = leader.ID
+	}
+	s.followBroker()
 }
 
 // noteTaken follows each frame.

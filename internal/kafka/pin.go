@@ -80,12 +80,12 @@ func (s *session) settlePin() error {
 
 // settlePinEarly is for a frame too large for a login, behind one that may be over.
 func (s *session) settlePinEarly() {
-	s.lock.Do(func() {
-		err := s.settlePin()
-		if err == nil {
-			s.meterLogin(0)
-		}
-	})
+	s.lock.EnterFrom(s.reader)
+	defer s.lock.Leave()
+	err := s.settlePin()
+	if err == nil {
+		s.meterLogin(0)
+	}
 }
 
 // obstacle says why the listener turns clients away whatever their credentials,

@@ -116,14 +116,14 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	return s
 }
 
-// serve is the start of the session's life, which goes on in readAll and ends in close.
+// serve is the start of the session's life, which goes on in receive and ends in close.
 func (s *session) serve(listener context.Context) {
 	s.life.done = s.conn.Detach()
 	s.life.watch(listener, s.stop)
 	if s.conn.Drain != nil {
 		s.life.watch(s.conn.Drain, s.drain)
 	}
-	s.readAll()
+	s.reader.Serve(s.ctx, s.receive, s.close)
 }
 
 // cancel asks the connection to end at once. Any goroutine may call it.
@@ -138,29 +138,19 @@ func (s *session) stop() {
 	s.lock.Do(func() { s.stopped = true })
 }
 
-// readAll handles requests until the connection ends. It reads on only while the
-// client takes its answers, which is what bounds the memory of a connection.
-// An idle client has no goroutine; readAll starts again when it speaks.
-func (s *session) readAll() {
-	for resume := s.readAll; ; {
-		frame, err := s.reader.NextOrDoze(s.ctx, resume)
-		if errors.Is(err, buffer.ErrDozing) {
-			return
-		}
-		if err == nil {
-			err = s.takeAll(frame)
-		}
-		if err != nil {
-			s.close(err)
-			return
-		}
+// receive handles a request. The next is read only once the client has taken enough
+// of its answers, which is what bounds the memory of a connection.
+func (s *session) receive(frame *buffer.Frame) error {
+	err := s.takeAll(frame)
+	if err == nil {
 		s.awaitReading()
 	}
+	return err
 }
 
 // takeAll takes a frame and those that came with it in one step.
 func (s *session) takeAll(frame *buffer.Frame) (err error) {
-	s.lock.Enter()
+	s.lock.EnterFrom(s.reader)
 	defer s.lock.Leave()
 	for err = s.take(frame); err == nil && s.reader.Buffered() && s.hasRoom(); {
 		frame, err = s.reader.Next(s.ctx)
@@ -270,7 +260,6 @@ func (s *session) disconnect() {
 	defer impatience.Stop()
 	_ = s.writer.WaitBelow(0)
 	s.writer.Close()
-	s.reader.Wake()
 }
 
 // logClose logs why the connection ended, unless that is routine.

@@ -10,6 +10,7 @@ import (
 	"culvert/internal/observe"
 	"culvert/internal/pulsar/cluster"
 	"culvert/internal/pulsar/keepalive"
+	"culvert/internal/pulsar/link"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/rule"
 )
@@ -86,12 +87,8 @@ func (r *relay) serveLeg(leg *dataLeg, interval func() time.Duration) {
 	r.tasks.Go(func() { fail(keepalive.NewWatch(leg.Link, interval, legPrecision).Run(leg.life)) })
 	r.tasks.Go(func() { r.standIn(leg) })
 	leg.RelayTo(r.client)
-	for bytes := 0; ; {
-		p, err := leg.Next(leg.life)
-		if err != nil {
-			fail(err)
-			return
-		}
+	bytes := 0
+	fail(leg.Serve(leg.life, func(p link.Packet) error {
 		bytes += p.Len()
 		r.fromBroker(leg, p)
 		if !leg.Buffered() {
@@ -99,7 +96,8 @@ func (r *relay) serveLeg(leg *dataLeg, interval func() time.Duration) {
 			r.pace(leg.Link, rule.Out, bytes)
 			bytes = 0
 		}
-	}
+		return nil
+	}))
 }
 
 // standIn answers the broker's pings for a client whose own interval is longer than the broker's.

@@ -14,6 +14,7 @@ func (s *session) obeyRules() error {
 	if !s.peer.Pass.Outdated(s.credentials.Role, s.process.Version) {
 		return nil
 	}
+	s.client.StepAside()
 	return s.peer.Pass.Identify(s.active, s.credentials.Role, s.process.Version)
 }
 

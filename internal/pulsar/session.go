@@ -157,25 +157,20 @@ func (s *session) serveBinary(sniffed []byte) error {
 // read handles the client's commands until either that or reading fails.
 func (s *session) read() error {
 	defer close(s.hungUp)
-	defer s.client.Release()
-	for bytes := 0; ; {
-		p, err := s.client.Next(s.ctx)
-		if err == nil {
-			bytes += p.Len()
-			err = s.obeyRules()
-		}
+	bytes := 0
+	return s.client.Serve(s.ctx, func(p link.Packet) error {
+		bytes += p.Len()
+		err := s.obeyRules()
 		if err == nil {
 			err = s.dispatch(p)
 		}
-		if err != nil {
-			return err
-		}
-		if !s.client.Buffered() {
+		if err == nil && !s.client.Buffered() {
 			s.relay.flush()
 			s.pace(s.client, rule.In, bytes)
 			bytes = 0
 		}
-	}
+		return err
+	})
 }
 
 func (s *session) dispatch(p link.Packet) error {
@@ -186,6 +181,7 @@ func (s *session) dispatch(p link.Packet) error {
 		if p.Len() > wire.MaxLoginFrameBytes { // The credential is kept for as long as the connection lasts.
 			return link.BadInput(fmt.Errorf("an AUTH_RESPONSE of %d bytes exceeds the limit of %d", p.Len(), wire.MaxLoginFrameBytes))
 		}
+		s.client.StepAside() // To verify a token can take a request to its issuer.
 		return s.credentials.answer(p.Keep())
 	case wire.Ping:
 		s.observeCadence()

@@ -5,33 +5,32 @@ package socket
 import (
 	"errors"
 	"net"
-	"syscall"
 )
 
-// Here every constructor returns nil, so nothing but Wake is ever called. The
-// files for Linux say what each name means.
+// Here no Conn and no Pipe is ever made. The files for Linux say what each name means.
 type (
-	Writer  struct{}
-	Sleeper struct{}
-	Pipe    struct{}
+	Conn struct{ net.Conn }
+	Pipe struct{}
 )
 
-func Raw(net.Conn) syscall.RawConn { return nil }
-func NewWriter(net.Conn) *Writer   { return nil }
-func NewSleeper(net.Conn) *Sleeper { return nil }
+func Adopt(conn net.Conn) net.Conn { return conn }
 func NewPipe() *Pipe               { return nil }
+func Backlog() int                 { return 0 }
 
-func Receive(uintptr, []byte) (int, syscall.Errno) { return 0, syscall.ENOSYS }
-func Peek(uintptr, []byte) (int, syscall.Errno)    { return 0, syscall.ENOSYS }
-func Unread(uintptr) (int, syscall.Errno)          { return 0, syscall.ENOSYS }
+func Progress(net.Conn) (taken int64, unsent, known bool) { return 0, false, false }
+func Hangup(net.Conn) (closed, reset bool)                { return false, false }
+func LimitUnsent(net.Conn, int)                           {}
 
-func (*Writer) Write([]Piece, bool) (int, error) { return 0, errors.ErrUnsupported }
+func (*Conn) Serve(func() error, func(error)) {}
+func (*Conn) StepAside()                      {}
+func (*Conn) SetWaiting(bool)                 {}
+func (*Conn) Drained() bool                   { return false }
+func (*Conn) Unread() int                     { return 0 }
+func (*Conn) Peek([]byte) []byte              { return nil }
+func (*Conn) Splice(*Pipe, int) (int, error)  { return 0, errors.ErrUnsupported }
+func (*Conn) Send([]Piece, bool) (int, error) { return 0, errors.ErrUnsupported }
 
-func (*Sleeper) Doze(func()) error { return errors.ErrUnsupported }
-func (*Sleeper) Wake()             {}
-
-func (*Pipe) Len() int                               { return 0 }
-func (*Pipe) Release()                               {}
-func (*Pipe) Clone() *Pipe                           { return nil }
-func (*Pipe) Take([]byte) int                        { return 0 }
-func (*Pipe) Fill(uintptr, int) (int, syscall.Errno) { return 0, syscall.ENOSYS }
+func (*Pipe) Len() int        { return 0 }
+func (*Pipe) Release()        {}
+func (*Pipe) Clone() *Pipe    { return nil }
+func (*Pipe) Take([]byte) int { return 0 }

@@ -110,9 +110,9 @@ func (p *Pipe) Clone() *Pipe {
 	return clone
 }
 
-// Fill moves up to limit bytes from a socket into the pipe. EAGAIN means that
+// fill moves up to limit bytes from a socket into the pipe. EAGAIN means that
 // the socket is empty, and ENOSPC that the pipe is full.
-func (p *Pipe) Fill(socket uintptr, limit int) (int, syscall.Errno) {
+func (p *Pipe) fill(socket uintptr, limit int) (int, syscall.Errno) {
 	n, errno := splice(socket, uintptr(p.In), limit, 0)
 	if errno == 0 {
 		p.bytes += n

@@ -1,9 +1,8 @@
-// Package socket is what Culvert asks of the Linux kernel beyond package net:
-// raw reads and writes, pipes for splice, a poller for idle connections, and
-// how much a peer has acknowledged.
+// Package socket is what Culvert asks of the Linux kernel beyond package net: TCP
+// connections that need no goroutine while they wait, pipes for splice, and how
+// much a peer has acknowledged.
 //
-// Elsewhere, and for any connection that is not plain TCP, its constructors
-// return nil, and callers take the path that TLS takes on Linux.
+// Elsewhere Adopt leaves a connection as it is, and its reader is an ordinary goroutine.
 package socket
 
 import "net"
@@ -22,6 +21,16 @@ func (p Piece) Len() int {
 	return len(p.Bytes)
 }
 
+// ErrIdle is the result of a read that was not to wait, and would have had to.
+var ErrIdle error = idleError{}
+
+// idleError is a timeout, since TLS can go on after no other error.
+type idleError struct{}
+
+func (idleError) Error() string   { return "nothing has arrived" }
+func (idleError) Timeout() bool   { return true }
+func (idleError) Temporary() bool { return true }
+
 // Wrapper is a connection on top of another, as one of TLS is.
 type Wrapper interface{ NetConn() net.Conn }
 
@@ -34,4 +43,10 @@ func Bare(conn net.Conn) net.Conn {
 		}
 		conn = wrapper.NetConn()
 	}
+}
+
+// Plain returns conn if it has been adopted and has no wrapper, and otherwise nil.
+func Plain(conn net.Conn) *Conn {
+	plain, _ := conn.(*Conn)
+	return plain
 }

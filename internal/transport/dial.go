@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"culvert/internal/socket"
 )
 
 // keepAlive holds NAT mappings open, and finds a vanished peer in a minute.
@@ -114,7 +116,11 @@ func (d *Dialer) connect(ctx context.Context, target string, check func(context.
 			return nil
 		},
 	}
-	return dialer.DialContext(ctx, "tcp", target)
+	conn, err := dialer.DialContext(ctx, "tcp", target)
+	if err != nil {
+		return nil, err
+	}
+	return socket.Adopt(conn), nil
 }
 
 func (d *Dialer) connectThroughProxy(ctx context.Context, target string) (net.Conn, error) {

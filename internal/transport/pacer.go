@@ -24,7 +24,7 @@ const (
 	maxLobby             = 16 << 10
 	crowdSize            = 256
 
-	// The process is busy while more than busyGoroutines wait for each processor.
+	// The process is busy while more than busyGoroutines, or connections with input, wait for each processor.
 	// It then takes one newcomer every busyPause, so that none waits for ever.
 	busyGoroutines = 16
 	busyPause      = 5 * time.Millisecond
@@ -164,5 +164,5 @@ func (p *Pacer) pause(ctx context.Context, length time.Duration) {
 func processorsBusy() bool {
 	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	metrics.Read(runnable)
-	return runnable[0].Value.Uint64() > uint64(busyGoroutines*runtime.GOMAXPROCS(0))
+	return int(runnable[0].Value.Uint64())+socket.Backlog() > busyGoroutines*runtime.GOMAXPROCS(0)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"culvert/internal/rule"
+	"culvert/internal/socket"
 )
 
 // acceptPause is the wait after a failed accept, which usually means that the
@@ -202,6 +203,7 @@ func (s *Server) emptyLobby() {
 }
 
 func (s *Server) serve(conn net.Conn, member *member, options *Options) {
+	conn = socket.Adopt(conn)
 	ticket := &ticket{connCounts: &s.connCounts}
 	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain, DrainTimeout: options.DrainTimeout}
 	client.release = func() {

@@ -19,7 +19,7 @@ import (
 	"culvert/internal/buffer"
 )
 
-// Lock guards one client's state. Except for Enter and Do, its methods and
+// Lock guards one client's state. Except for Enter, EnterFrom and Do, its methods and
 // those of its Tasks are called only while it is held.
 type Lock struct {
 	// Turnstile is for Lengthy. It may be nil, and is set before the first step.
@@ -34,12 +34,23 @@ type Lock struct {
 	stopped bool
 	lengthy bool // This step has a turn at the Turnstile.
 	dirty   []*buffer.Writer
+	reader  *buffer.Reader // This step is made from its Serve, unless it is nil.
 }
 
 // Enter begins a step.
 func (l *Lock) Enter() {
 	l.mu.Lock()
 	l.now = time.Now()
+}
+
+// EnterFrom begins a step from a Reader's Serve. Wherever that step has to wait, the Reader steps aside.
+func (l *Lock) EnterFrom(reader *buffer.Reader) {
+	locked := l.mu.TryLock()
+	if !locked {
+		reader.StepAside()
+		l.mu.Lock()
+	}
+	l.now, l.reader = time.Now(), reader
 }
 
 // Leave ends a step.
@@ -49,7 +60,7 @@ func (l *Lock) Leave() {
 	var room [8]*buffer.Writer
 	dirty := append(room[:0], l.dirty...)
 	clear(l.dirty)
-	l.dirty = l.dirty[:0]
+	l.dirty, l.reader = l.dirty[:0], nil
 	l.changed.Broadcast()
 	l.mu.Unlock()
 	for _, w := range dirty {
@@ -66,7 +77,11 @@ func (l *Lock) Do(f func()) {
 
 // Outside ends the step, runs f, which may block, and begins another.
 func (l *Lock) Outside(f func()) {
+	reader := l.reader
 	l.Leave()
+	if reader != nil {
+		reader.StepAside()
+	}
 	defer l.Enter()
 	f()
 }

@@ -65,10 +65,7 @@ func (l *Lane) expectedNode() wire.Node {
 
 // own ties a connection's life to the lane's.
 func (l *Lane) own(conn *wire.Conn) {
-	context.AfterFunc(l.ctx, func() {
-		conn.Close()
-		conn.Reader.Wake()
-	})
+	context.AfterFunc(l.ctx, conn.Close)
 	conn.Versions = l.pool.config.Topology.LearnVersions(l.broker, conn.Versions)
 }
 
@@ -135,45 +132,39 @@ func (l *Lane) askCluster(ctx context.Context, conn *wire.Conn) (id string, err 
 	return wire.Text(brokers.ClusterID), err
 }
 
-// read always watches the connection, so it sees an idle close at once. While
-// the lane is idle it does so without a goroutine.
-func (l *Lane) read() {
-	for resume := l.read; ; {
-		frame, err := l.conn.Reader.NextOrDoze(l.ctx, resume)
-		if errors.Is(err, buffer.ErrDozing) {
-			return
-		}
-		renew := false
-		if err == nil {
-			renew, err = l.receiveAll(frame)
-		}
-		if err == nil && renew {
-			err = l.prepare(l.conn)
-		}
-		if err != nil {
-			l.close(err)
-			return
-		}
+// read always watches the connection, so it sees an idle close at once.
+func (l *Lane) read() { l.conn.Reader.Serve(l.ctx, l.receiveAll, l.afterReading) }
+
+// errRenew interrupts reading for a new login.
+var errRenew = errors.New("the login is to be renewed")
+
+func (l *Lane) afterReading(err error) {
+	if errors.Is(err, errRenew) {
+		err = l.prepare(l.conn)
 	}
+	if err != nil {
+		l.close(err)
+		return
+	}
+	l.read()
 }
 
 // skim leaves the records of an arriving answer in the kernel.
 func (l *Lane) skim(arriving *buffer.Frame) {
 	var due *Request
-	l.pool.config.Lock.Do(func() {
-		if len(l.flying) > 0 {
-			due = l.flying[0]
-		}
-	})
+	l.pool.config.Lock.EnterFrom(l.conn.Reader)
+	if len(l.flying) > 0 {
+		due = l.flying[0]
+	}
+	l.pool.config.Lock.Leave()
 	if due != nil {
 		wire.SkimResponse(arriving, due.API, due.correlation)
 	}
 }
 
-// receiveAll takes a frame and those that came with it in one step, and returns
-// whether the login is to be renewed now.
-func (l *Lane) receiveAll(frame *buffer.Frame) (renew bool, err error) {
-	l.pool.config.Lock.Enter()
+// receiveAll takes a frame and those that came with it in one step.
+func (l *Lane) receiveAll(frame *buffer.Frame) (err error) {
+	l.pool.config.Lock.EnterFrom(l.conn.Reader)
 	defer l.pool.config.Lock.Leave()
 	if l.conn.Reader.Swell > 0 && frame.Len() >= lengthyBytes {
 		l.pool.config.Lock.Lengthy()
@@ -191,7 +182,10 @@ func (l *Lane) receiveAll(frame *buffer.Frame) (renew bool, err error) {
 		l.state = renewing
 	}
 	l.sendHeld()
-	return l.state == renewing, err
+	if err == nil && l.state == renewing {
+		return errRenew
+	}
+	return err
 }
 
 // close frees the lane, and reports its requests as lost.

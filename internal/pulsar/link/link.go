@@ -38,7 +38,7 @@ func (e *InputError) Unwrap() error { return e.error }
 func BadInput(err error) error { return &InputError{err} }
 
 // Packet is a command together with the frame it came in. Its Body is valid
-// until the link's next call to Next.
+// until the link's next call to Next, or the return of Serve's take.
 type Packet struct {
 	wire.Command
 	frame *buffer.Frame
@@ -52,7 +52,7 @@ func (p Packet) Keep() wire.Command {
 	return wire.Command{Type: p.Type, Body: append(wire.Message{}, p.Body...)}
 }
 
-// Link is a connection with one reading goroutine, which alone calls Next,
+// Link is a connection with one reader, which alone calls Next, Serve,
 // Release, Yield, Pause and the methods that set how it reads. Any goroutine may
 // call the others, and no write ever blocks.
 type Link struct {
@@ -103,11 +103,39 @@ func (l *Link) Next(ctx context.Context) (Packet, error) {
 	l.Release()
 	frame, err := l.reader.Next(ctx)
 	if err != nil {
-		if _, ok := errors.AsType[*buffer.SizeError](err); ok {
-			err = BadInput(err)
-		}
-		return Packet{}, err
+		return Packet{}, blame(err)
 	}
+	return l.open(frame)
+}
+
+// Serve gives each packet to take, until that or reading fails. As under
+// buffer.Reader.Serve, take may wait only in Pause and Throttle, or after StepAside.
+func (l *Link) Serve(ctx context.Context, take func(Packet) error) error {
+	l.Release()
+	ended := make(chan error)
+	l.reader.Serve(ctx, func(frame *buffer.Frame) error {
+		p, err := l.open(frame)
+		if err != nil {
+			return err
+		}
+		defer l.Release()
+		return take(p)
+	}, func(err error) { ended <- err })
+	return blame(<-ended)
+}
+
+// StepAside keeps a wait under Serve from holding up other connections.
+func (l *Link) StepAside() { l.reader.StepAside() }
+
+func blame(err error) error {
+	if _, ok := errors.AsType[*buffer.SizeError](err); ok {
+		return BadInput(err)
+	}
+	return err
+}
+
+// open makes a frame the link's last packet.
+func (l *Link) open(frame *buffer.Frame) (Packet, error) {
 	l.count(frame.Len(), 0)
 
 	end := int64(2 * wire.SizeBytes)
@@ -187,6 +215,7 @@ func (l *Link) Yield(to *Link) {
 // Pause runs a wait during which the peer is not read, so that its silence is not held against it.
 func (l *Link) Pause(wait func()) {
 	start := time.Now()
+	l.StepAside()
 	l.paused.Store(true)
 	wait()
 	l.paused.Store(false)
@@ -197,7 +226,10 @@ func (l *Link) Pause(wait func()) {
 
 // Throttle waits until the peer has taken most of what is queued for it.
 func (l *Link) Throttle() {
-	_ = l.writer.WaitBelow(backlogBytes) // The link's reader reports a broken connection.
+	if l.Pending() > backlogBytes {
+		l.StepAside()
+		_ = l.writer.WaitBelow(backlogBytes) // The link's reader reports a broken connection.
+	}
 }
 
 // Send writes a command of our own behind whatever is queued.
@@ -224,7 +256,7 @@ func (l *Link) Flush(timeout time.Duration) {
 
 // Abort is Close with a reset, which the peer sees ahead of any data that it has yet to read.
 func (l *Link) Abort() {
-	if tcp, ok := socket.Bare(l.conn).(*net.TCPConn); ok {
+	if tcp, ok := socket.Bare(l.conn).(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(0) // It fails only on a closed socket.
 	}
 	l.Close()

@@ -21,7 +21,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func connected(t *testing.T) (conn, peer *net.TCPConn) {
+func connected(t *testing.T) (conn *socket.Conn, peer *net.TCPConn) {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	check(t, err)
 	defer listener.Close()
@@ -29,8 +29,9 @@ func connected(t *testing.T) (conn, peer *net.TCPConn) {
 	check(t, err)
 	accepted, err := listener.Accept()
 	check(t, err)
+	accepted = socket.Adopt(accepted)
 	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
-	return accepted.(*net.TCPConn), dialled.(*net.TCPConn)
+	return socket.Plain(accepted), dialled.(*net.TCPConn)
 }
 
 func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
@@ -61,7 +62,7 @@ func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
 func TestDrainedSeesIntoTheSocket(t *testing.T) {
 	conn, peer := connected(t)
 	check(t, peer.SetReadBuffer(32<<10))
-	check(t, conn.SetWriteBuffer(1<<20))
+	check(t, conn.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) }))
 
 	l := New(conn, nil, nil, 0)
 	defer l.Close()
@@ -88,7 +89,10 @@ func TestTheKernelHoldsLittleForAPeerUntilThatHasShownThatItReads(t *testing.T) 
 	defer l.Close()
 	limit := func() (bytes int) {
 		l.Push()
-		check(t, socket.Raw(conn).Control(func(fd uintptr) { bytes, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT) }))
+		check(t, conn.Control(func(fd int) (err error) {
+			bytes, err = unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT)
+			return err
+		}))
 		return bytes
 	}
 	l.Send(wire.Command{Type: wire.Delivery, Body: make([]byte, provenBytes)})
