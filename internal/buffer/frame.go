@@ -81,6 +81,13 @@ func (f *Frame) Len() int {
 	return f.size
 }
 
+func (f *Frame) bytesInMemory() (n int) {
+	for i := range f.segments {
+		n += len(f.segments[i].Bytes)
+	}
+	return n
+}
+
 // At returns the bytes from offset on that lie together in memory. The result
 // is empty only at the end of the frame. Bytes that are in a pipe move into memory
 // for that. Under Reader.Skim it waits for them, and after an error makes some up.

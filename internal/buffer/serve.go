@@ -6,6 +6,9 @@ import (
 	"culvert/internal/socket"
 )
 
+// lengthyBytes in memory can be thousands of entries, which take milliseconds to handle.
+const lengthyBytes = 256 << 10
+
 // Serve gives each frame to take, which must release it and may call Next for those that
 // are Buffered. The first error of either is given to end, on a new goroutine, which then
 // owns the Reader. Serve may return at any time before that.
@@ -37,10 +40,13 @@ func (r *Reader) takeAll(ctx context.Context, take func(*Frame) error) error {
 			}
 		}
 		f, err := r.Next(ctx)
-		if err == nil {
-			err = take(f)
-		}
 		if err != nil {
+			return err
+		}
+		if f.bytesInMemory() >= lengthyBytes {
+			r.StepAside()
+		}
+		if err := take(f); err != nil {
 			return err
 		}
 	}

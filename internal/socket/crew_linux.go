@@ -16,10 +16,11 @@ const (
 	// helpAfter is how long the workers may go without a rest before one more is hired.
 	helpAfter = time.Millisecond
 	// A reader that still finds bytes after longTurn steps aside.
-	longTurn = 500 * time.Microsecond
+	longTurn = time.Millisecond
 	// A worker is looked at every stuckAfter, and replaced if its turn has lasted that long.
-	// This bounds the harm of a reader that waits without having stepped aside.
-	stuckAfter = 5 * time.Millisecond
+	// This bounds the harm of a reader that waits without having stepped aside. To look
+	// ten times as often would add a tenth to the cost of a busy Pulsar connection.
+	stuckAfter = 50 * time.Millisecond
 )
 
 // crew is a poller's workers. The poller's lock guards it.

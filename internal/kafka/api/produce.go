@@ -61,6 +61,7 @@ type producePlan struct {
 	outline  Outline
 	request  wire.ProduceRequest
 	whole    bool                 // Batches is still what the client sent
+	indexed  bool                 // The two maps are filled. Most requests never need them.
 	topics   map[wire.Topic]int32 // where each first stands in Batches
 	index    map[batchKey]int32
 	results  []wire.Produced
@@ -85,7 +86,10 @@ func planProduce(req *Request) (Plan, error) {
 		p.Release()
 		return nil, err
 	}
-	p.whole = p.indexBatches()
+	p.indexed, p.whole = false, isAscending(r.Batches)
+	if !p.whole {
+		p.whole = p.indexBatches()
+	}
 	if !p.whole {
 		p.normalise()
 	}
@@ -99,6 +103,7 @@ func planProduce(req *Request) (Plan, error) {
 	if req.Client.Library.Patient {
 		p.outline.Timeout *= 2
 	}
+	p.results, p.outline.Items = slices.Grow(p.results, len(r.Batches)), slices.Grow(p.outline.Items, len(r.Batches))
 	for i := range r.Batches {
 		// Only a broker's word makes a success.
 		code := cmp.Or(req.Refusal.Code, kerr.RequestTimedOut.Code)
@@ -128,8 +133,19 @@ func (p *producePlan) itemOf(batch *wire.Batch) Item {
 	return item
 }
 
+// isAscending reports whether the batches are of one topic, in the order of their partitions and without a repeat.
+func isAscending(batches []wire.Batch) bool {
+	for i := 1; i < len(batches); i++ {
+		if batches[i].Partition <= batches[i-1].Partition || batches[i].Topic != batches[0].Topic {
+			return false
+		}
+	}
+	return true
+}
+
 // indexBatches reports whether each topic and each partition stands once.
 func (p *producePlan) indexBatches() bool {
+	p.indexed = true
 	clear(p.topics)
 	clear(p.index)
 	batches, runs, topic := p.request.Batches, 0, int32(0)
@@ -152,6 +168,19 @@ func (p *producePlan) find(partition wire.TopicPartition) (int, bool) {
 	topic, named := p.topics[partition.Topic]
 	i, known := p.index[batchKey{topic, partition.Partition}]
 	return int(i), named && known
+}
+
+// placeOf returns which of a part's items the nth entry of its answer is about.
+func (p *producePlan) placeOf(partition wire.TopicPartition, items []int, n int) (item int, asked bool) {
+	if n < len(items) && p.request.Batches[items[n]].TopicPartition == partition {
+		return items[n], true
+	}
+	if !p.indexed {
+		p.indexBatches()
+	}
+	item, known := p.find(partition)
+	_, asked = slices.BinarySearch(items, item)
+	return item, known && asked
 }
 
 // normalise does what a broker does with repeats: the last batch of a partition
@@ -187,8 +216,8 @@ func (p *producePlan) Read(body wire.Body, broker int32, _ []int) (Answer, error
 func (p *producePlan) Take(answer Answer, items []int) (time.Duration, error) {
 	answered := 0
 	throttle, err := wire.ScanProduceResponse(answer.Body, func(result wire.Produced) {
-		i, known := p.find(result.TopicPartition)
-		if _, asked := slices.BinarySearch(items, i); !known || !asked {
+		i, asked := p.placeOf(result.TopicPartition, items, answered)
+		if !asked {
 			return
 		}
 		answered++

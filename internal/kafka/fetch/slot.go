@@ -28,40 +28,40 @@ const (
 	dropped                   // It has left the Fetcher's slots.
 )
 
-// slot is one partition.
+// slot is one partition. A step passes over all of them several times, so what
+// those passes look at stands first, and shares a line of the processor's cache.
 type slot struct {
-	state slotState
-	bytes int // It counts for so many in the footprint.
-	want  wire.FetchPartition
-	poll  uint64    // This is the latest poll that wanted it.
-	asked time.Time // That was then.
+	state   slotState
+	listed  bool         // The answer to its latest sub-fetch has named it.
+	primed  bool         // It may be parked. Otherwise its next sub-fetch does not wait.
+	backlog bool         // Its last answer was part of a large one.
+	source  int32        // This broker was asked last.
+	poll    uint64       // This is the latest poll that wanted it.
+	dry     uint64       // During this poll a broker last had nothing for it.
+	ticket  uint64       // While it is ready, this is its turn to be served, and otherwise to be filled.
+	flight  *flight      // It is set while the slot is flying.
+	result  wire.Fetched // It is set while the slot is ready, and holds its frame.
+	filled  time.Time
 
 	// Its way to a broker.
 	search       route.Search
 	outage       route.Outage
 	epoch        int32 // This is its leader's, as the route has it.
-	source       int32 // This broker was asked last.
 	replica      int32 // It is read in place of the leader until the lease ends.
 	replicaLease time.Time
 
-	flight *flight      // It is set while the slot is flying.
-	result wire.Fetched // It is set while the slot is ready, and holds its frame.
-	filled time.Time
-	ticket uint64 // While it is ready, this is its turn to be served, and otherwise to be filled.
-
 	// What its broker has said lately.
 	news
-	listed  bool   // The answer to its latest sub-fetch has named it.
-	primed  bool   // It may be parked. Otherwise its next sub-fetch does not wait.
-	backlog bool   // Its last answer was part of a large one.
-	dry     uint64 // During this poll a broker last had nothing for it.
 
 	// What its client has asked and been given.
-	member   bool  // It is in the client's fetch session.
-	guessed  bool  // The offset in want is ours, for reading ahead.
-	stated   int64 // This is the client's meanwhile.
+	want     wire.FetchPartition
+	asked    time.Time // It last did so then.
+	stated   int64     // This is the client's offset while the one in want is guessed.
 	served   time.Time
+	member   bool // It is in the client's fetch session.
+	guessed  bool // The offset in want is ours, for reading ahead.
 	isRecent bool // It is in the Fetcher's recent.
+	bytes    int  // It counts for so many in the footprint.
 }
 
 func (s *slot) isReady() bool { return s.state == ready }

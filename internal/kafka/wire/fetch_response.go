@@ -25,6 +25,12 @@ type Divergence struct {
 
 // Fetched is one partition of a Fetch response.
 type Fetched struct {
+	// Frame holds Records and the aborted transactions that belong to them. It
+	// is nil when there are none.
+	Frame   *buffer.Frame
+	Records Span
+	aborted Span
+
 	TopicPartition
 	Code int16
 	Watermarks
@@ -32,12 +38,6 @@ type Fetched struct {
 	Preferred int32
 	Leader    Leader
 	Diverging *Divergence
-
-	// Frame holds Records and the aborted transactions that belong to them. It
-	// is nil when there are none.
-	Frame   *buffer.Frame
-	Records Span
-	aborted Span
 }
 
 // Nothing returns the entry of a partition that has no records to give.
