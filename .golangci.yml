@@ -31,7 +31,7 @@ linters:
           <<: &ours
             list-mode: lax
             deny: [{pkg: culvert/, desc: "see the rules in .golangci.yml"}]
-          files: ["**/internal/memory/*.go", "**/internal/extra/*.go", "**/internal/rule/*.go", "!$test"]
+          files: ["**/internal/memory/*.go", "**/internal/ending/*.go", "**/internal/extra/*.go", "**/internal/rule/*.go", "!$test"]
         socket:
           <<: *ours
           files: ["**/internal/socket/*.go", "!$test"]
@@ -55,6 +55,7 @@ linters:
           files: ["**/internal/transport/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -68,6 +69,7 @@ linters:
           files: ["**/internal/kafka/wire/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -77,6 +79,7 @@ linters:
           files: ["**/internal/kafka/serial/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -87,6 +90,7 @@ linters:
           files: ["**/internal/kafka/topology/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -98,6 +102,7 @@ linters:
           files: ["**/internal/kafka/auth/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -110,6 +115,7 @@ linters:
           files: ["**/internal/kafka/upstream/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -123,6 +129,7 @@ linters:
           files: ["**/internal/kafka/api/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -135,6 +142,7 @@ linters:
           files: ["**/internal/kafka/view/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -149,6 +157,7 @@ linters:
           files: ["**/internal/kafka/filter/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -160,6 +169,7 @@ linters:
           files: ["**/internal/kafka/route/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -174,6 +184,7 @@ linters:
           files: ["**/internal/kafka/fetch/*.go", "**/internal/kafka/share/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -205,6 +216,7 @@ linters:
           files: ["**/internal/kafka/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -216,6 +228,7 @@ linters:
           files: ["**/internal/pulsar/*.go", "**/internal/pulsar/*/*.go", "!**/pulsartest/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -234,6 +247,7 @@ linters:
           files: ["**/internal/admin/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -243,6 +257,7 @@ linters:
           files: ["**/internal/doctor/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -258,6 +273,7 @@ linters:
           allow:
             - culvert/internal/kafka/filter$
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -272,6 +288,7 @@ linters:
           allow:
             - culvert/internal/accesslog$
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -286,6 +303,7 @@ linters:
             - culvert/internal/accesslog$
             - culvert/internal/pulsar/rehearsal$
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$
@@ -301,6 +319,7 @@ linters:
           files: ["**/internal/cli/*.go", "!$test"]
           allow:
             - culvert/internal/memory$
+            - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
             - culvert/internal/buffer$

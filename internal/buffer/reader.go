@@ -91,8 +91,7 @@ type Reader struct {
 	socket *socket.Conn // It is nil unless conn is a plain socket.
 	polled *socket.Conn // It is nil unless conn is such a socket, or TLS on one.
 
-	passes        func([]byte) bool // It is nil unless frames may form runs.
-	spliceRefused bool
+	passes func([]byte) bool // It is nil unless frames may form runs.
 
 	chunk      *chunk
 	start, end int // The bytes between them are read, but not yet in a frame.
@@ -103,6 +102,8 @@ type Reader struct {
 
 	received atomic.Int64
 	paused   atomic.Bool
+
+	spliceRefused bool
 }
 
 // NewReader returns a Reader for conn.

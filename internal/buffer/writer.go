@@ -30,23 +30,28 @@ type Writer struct {
 	written atomic.Int64
 
 	mu       sync.Mutex // It guards what follows, and is never held during a write.
-	progress sync.Cond
+	progress *sync.Cond // It is nil until somebody waits.
 	queue    []*Message
 	queued   int64 // This counts all bytes ever queued.
 	err      error
-	busy     bool // Some goroutine is writing, and owns the fields below.
-
-	batch  []*Message
-	pieces []socket.Piece
-	next   int // The pieces from this index on are unwritten.
+	load     *load // It is nil unless some goroutine is writing, which then owns it.
 }
+
+// load is the messages that are being written.
+type load struct {
+	messages []*Message
+	pieces   []socket.Piece
+	next     int // The pieces from this index on are unwritten.
+}
+
+var loadPool = sync.Pool{New: func() any { return new(load) }}
+
+func (l *load) unwritten() []socket.Piece { return l.pieces[l.next:] }
 
 // NewWriter returns a Writer for conn that gives up when the peer takes nothing
 // for the length of stall. Zero means never.
 func NewWriter(conn net.Conn, stall time.Duration) *Writer {
-	w := &Writer{conn: conn, socket: socket.Plain(conn), under: batchingUnder(conn), stall: stall}
-	w.progress.L = &w.mu
-	return w
+	return &Writer{conn: conn, socket: socket.Plain(conn), under: batchingUnder(conn), stall: stall}
 }
 
 // Splices reports whether bytes that are in a pipe can leave without a copy.
@@ -96,18 +101,31 @@ func (w *Writer) WaitBelow(bytes int) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.err == nil && w.queued-w.written.Load() > int64(bytes) {
-		w.progress.Wait()
+		w.awaitProgress()
 	}
 	return w.err
+}
+
+func (w *Writer) awaitProgress() {
+	if w.progress == nil {
+		w.progress = sync.NewCond(&w.mu)
+	}
+	w.progress.Wait()
+}
+
+func (w *Writer) noteProgress() {
+	if w.progress != nil {
+		w.progress.Broadcast()
+	}
 }
 
 // Flush starts writing what is queued.
 func (w *Writer) Flush() {
 	w.mu.Lock()
 	mine := false
-	if !w.busy && len(w.queue) > 0 {
-		w.takeBatch()
-		mine = w.busy
+	if w.load == nil {
+		w.takeLoad()
+		mine = w.load != nil
 	}
 	w.mu.Unlock()
 	if !mine {
@@ -128,14 +146,14 @@ func (w *Writer) Flush() {
 // stay behind in an open batch.
 func (w *Writer) writeAtOnce() (written, batched int, err error) {
 	if w.socket != nil {
-		written, err = w.socket.Send(w.pieces[w.next:], false)
+		written, err = w.socket.Send(w.load.unwritten(), false)
 		return written, 0, err
 	}
 	begun := w.Pending() <= recordBytes && w.under.tryBegin()
 	if !begun {
 		return 0, 0, nil
 	}
-	n, err := w.writeRecords(w.pieces[w.next:], recordBytes)
+	n, err := w.writeRecords(w.load.unwritten(), recordBytes)
 	if err != nil {
 		w.under.abandon()
 		return n, 0, err
@@ -154,8 +172,8 @@ func (w *Writer) Close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.end(net.ErrClosed)
-	for w.busy {
-		w.progress.Wait()
+	for w.load != nil {
+		w.awaitProgress()
 	}
 }
 
@@ -199,7 +217,7 @@ const (
 // writeBlocking writes some of the pieces. Its count may include bytes that a
 // failed batch did not deliver, which errs towards "may have been sent".
 func (w *Writer) writeBlocking(batched int) (n int, err error) {
-	pieces := w.pieces[w.next:]
+	pieces := w.load.unwritten()
 	if batched > 0 {
 		return batched, w.under.end()
 	}
@@ -240,11 +258,11 @@ func (w *Writer) writeRecords(pieces []socket.Piece, limit int) (total int, err 
 }
 
 // advance records the result of a write and reports whether more is to be
-// written. If not, the caller has stopped being the busy goroutine.
+// written. If not, the caller has stopped being the one that writes.
 func (w *Writer) advance(n int, err error) (more bool) {
 	w.written.Add(int64(n))
-	for ; n > 0; w.next++ {
-		piece := &w.pieces[w.next]
+	for l := w.load; n > 0; l.next++ {
+		piece := &l.pieces[l.next]
 		taken := min(n, len(piece.Bytes))
 		if piece.Pipe != nil { // It is written by itself, and has counted what left it.
 			n = 0
@@ -257,34 +275,42 @@ func (w *Writer) advance(n int, err error) (more bool) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.progress.Broadcast()
+	w.noteProgress()
 	if err != nil {
 		w.end(err)
 	}
-	if w.err == nil && w.next < len(w.pieces) {
+	if w.err == nil && len(w.load.unwritten()) > 0 {
 		return true
 	}
-	w.batch = releaseAll(w.batch)
-	w.takeBatch()
-	return w.busy
+	w.releaseLoad()
+	w.takeLoad()
+	return w.load != nil
 }
 
-// takeBatch moves the queue into pieces, as far as the first message with a pipe, so
-// that this is soon free again. The Writer is then busy if there are any.
-func (w *Writer) takeBatch() {
-	clear(w.pieces)
-	w.pieces, w.next = w.pieces[:0], 0
+// takeLoad makes a load of the queue, as far as the first message with a pipe, so
+// that this is soon free again. It makes none if there is nothing to write.
+func (w *Writer) takeLoad() {
+	if len(w.queue) == 0 {
+		return
+	}
+	l := loadPool.Get().(*load)
 	for _, m := range w.queue {
-		w.batch, w.pieces = append(w.batch, m), m.Pieces(w.pieces)
+		l.messages, l.pieces = append(l.messages, m), m.Pieces(l.pieces)
 		if slices.ContainsFunc(m.spans, func(s span) bool { return s.Pipe != nil }) {
 			break
 		}
 	}
-	w.queue = slices.Delete(w.queue, 0, len(w.batch))
-	w.busy = len(w.pieces) > 0
-	if !w.busy {
-		w.batch = releaseAll(w.batch)
+	w.queue, w.load = slices.Delete(w.queue, 0, len(l.messages)), l
+	if len(l.pieces) == 0 {
+		w.releaseLoad()
 	}
+}
+
+func (w *Writer) releaseLoad() {
+	l := w.load
+	clear(l.pieces)
+	l.messages, l.pieces, l.next, w.load = releaseAll(l.messages), l.pieces[:0], 0, nil
+	loadPool.Put(l)
 }
 
 func (w *Writer) end(err error) {
@@ -292,7 +318,7 @@ func (w *Writer) end(err error) {
 		w.err = err
 	}
 	w.queue = releaseAll(w.queue)
-	w.progress.Broadcast()
+	w.noteProgress()
 }
 
 func releaseAll(messages []*Message) []*Message {

@@ -126,7 +126,7 @@ func (p *Proxy) SetSeeds(seeds []string) { p.topology.SetSeeds(seeds) }
 
 // Serve handles one client.
 func (p *Proxy) Serve(ctx context.Context, client *transport.Client) {
-	newSession(ctx, p, client).serve(ctx)
+	newSession(ctx, p, client).serve()
 }
 
 // state describes the cluster for operators. Seeds stand in until a broker is listed.

@@ -30,12 +30,8 @@ func (s *session) awaitThrottle() {
 	if s.mutedUntil.IsZero() || pause <= 0 {
 		return
 	}
-	var drain <-chan struct{}
-	if s.conn.Drain != nil {
-		drain = s.conn.Drain.Done()
-	}
 	s.hurryPolls(0)
-	s.pause(pause, drain)
+	s.pause(pause, s.conn.Drain.Done())
 }
 
 // meterRequest counts a Produce. The pause begins at once, since more may be in the pipeline.

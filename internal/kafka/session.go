@@ -117,12 +117,10 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 }
 
 // serve is the start of the session's life, which goes on in receive and ends in close.
-func (s *session) serve(listener context.Context) {
+func (s *session) serve() {
 	s.life.done = s.conn.Detach()
-	s.life.watch(listener, s.stop)
-	if s.conn.Drain != nil {
-		s.life.watch(s.conn.Drain, s.drain)
-	}
+	s.life.watch(&s.life.onStop, s.conn.Stop, s.stop)
+	s.life.watch(&s.life.onDrain, s.conn.Drain, s.drain)
 	s.reader.Serve(s.ctx, s.receive, s.close)
 }
 

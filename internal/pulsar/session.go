@@ -134,7 +134,7 @@ func (s *session) serveBinary(sniffed []byte) error {
 
 	select {
 	case <-s.active.Done():
-	case <-s.draining():
+	case <-s.peer.Drain.Done():
 		await(s.active, drainTimeout, s.answered, func() bool { return s.relay.idle() && s.lookups.idle() })
 		s.cancel(errDrained)
 	}
@@ -231,14 +231,6 @@ func hungUp(cause error) bool {
 	_, failed := errors.AsType[*net.OpError](cause)
 	_, reset := errors.AsType[syscall.Errno](cause)
 	return failed || reset || errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) || errors.Is(cause, keepalive.ErrLeft)
-}
-
-// draining is closed when the client should leave.
-func (s *session) draining() <-chan struct{} {
-	if s.peer.Drain == nil {
-		return nil
-	}
-	return s.peer.Drain.Done()
 }
 
 // await waits until done reports true, looking again at each signal.

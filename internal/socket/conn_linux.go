@@ -27,9 +27,7 @@ type Conn struct {
 	// ending is set once input has anything but plain bytes to report, such as the peer's close.
 	ending atomic.Bool
 
-	in, out   direction
-	impatient bool // Reads do not wait. It belongs to the reader.
-
+	in, out direction
 	service
 }
 

@@ -15,6 +15,8 @@ type service struct {
 	strand *strand
 	// parked tells that the connection waits for input, and nobody runs it. The poller's lock guards it.
 	parked bool
+	// impatient tells that reads do not wait. It belongs to the reader.
+	impatient bool
 }
 
 // Serve has read called whenever there may be input, one call at a time, for as long as

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"culvert/internal/ending"
 )
 
 // drainStep is the longest pause between asking one client to leave and the
@@ -17,6 +19,7 @@ const drainStep = 50 * time.Millisecond
 type generation struct {
 	ctx     context.Context
 	end     context.CancelFunc
+	stop    ending.Signal // It follows ctx.
 	present sync.WaitGroup
 
 	mu      sync.Mutex
@@ -26,19 +29,20 @@ type generation struct {
 // member is one client's place in a generation.
 type member struct {
 	generation *generation
-	drain      context.Context
-	dismiss    context.CancelFunc
+	drain      ending.Signal
+	onStop     ending.Watch
 }
 
 func newGeneration(parent context.Context) *generation {
 	g := &generation{members: map[*member]struct{}{}}
 	g.ctx, g.end = context.WithCancel(parent)
+	context.AfterFunc(g.ctx, func() { g.stop.End(context.Canceled) })
 	return g
 }
 
 func (g *generation) join() *member {
 	member := &member{generation: g}
-	member.drain, member.dismiss = context.WithCancel(g.ctx)
+	member.onStop.Start(&g.stop, member.dismiss)
 	g.present.Add(1)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -46,7 +50,10 @@ func (g *generation) join() *member {
 	return member
 }
 
+func (m *member) dismiss() { m.drain.End(context.Canceled) }
+
 func (m *member) leave() {
+	m.onStop.Stop()
 	m.dismiss()
 	m.generation.mu.Lock()
 	delete(m.generation.members, m)

@@ -205,7 +205,10 @@ func (s *Server) emptyLobby() {
 func (s *Server) serve(conn net.Conn, member *member, options *Options) {
 	conn = socket.Adopt(conn)
 	ticket := &ticket{connCounts: &s.connCounts}
-	client := &Client{Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(), Drain: member.drain, DrainTimeout: options.DrainTimeout}
+	client := &Client{
+		Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(),
+		Drain: &member.drain, Stop: &member.generation.stop, DrainTimeout: options.DrainTimeout,
+	}
 	client.release = func() {
 		ticket.release()
 		client.Pass.Release()
@@ -217,7 +220,7 @@ func (s *Server) serve(conn net.Conn, member *member, options *Options) {
 	switch {
 	case err == nil:
 		options.Service.Serve(member.generation.ctx, client)
-	case !hungUp(err) && member.drain.Err() == nil:
+	case !hungUp(err) && !member.drain.Ended():
 		s.refused[refusal].Add(1)
 		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
 		if options.Refused != nil {
@@ -235,7 +238,7 @@ func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
 	if err := ticket.enter(options.MaxConnections); err != nil {
 		return TooManyConnections, err
 	}
-	ctx, cancel := context.WithTimeout(client.Drain, clientHandshakeTime)
+	ctx, cancel := client.Drain.WithTimeout(clientHandshakeTime, context.DeadlineExceeded)
 	defer cancel()
 	if listed(options.ProxyProtocolFrom, client.Source) {
 		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"culvert/internal/ending"
 	"culvert/internal/rule"
 )
 
@@ -28,11 +29,11 @@ type Client struct {
 	// Pass has been through the rules that go by address. The service takes it
 	// through the others with Identify. It may be nil.
 	Pass *rule.Pass
-	// Drain is cancelled when this client should leave: requests in flight are
-	// answered, then the connection is closed. Nil means never.
-	Drain context.Context
+	// Drain ends when this client should leave: requests in flight are answered,
+	// then the connection is closed. Stop ends with the context that Serve is given.
+	Drain, Stop *ending.Signal
 	// DrainTimeout is the listener's, as it was when the client connected. Drain
-	// is cancelled within the first half of it, and the client closed at its end.
+	// ends within the first half of it, and the client closed at its end.
 	DrainTimeout time.Duration
 
 	release func() // The Server calls it once the client has been served.

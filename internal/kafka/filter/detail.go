@@ -8,7 +8,7 @@ import (
 )
 
 // detail gathers what the access log and the usage metrics ask about a request.
-type detail struct{ Connection }
+type detail struct{ *Connection }
 
 func (f *detail) Prepare(r *api.Request) Need {
 	if !f.Observer.WantsDetail() {

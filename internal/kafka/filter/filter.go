@@ -67,7 +67,7 @@ type Chain []Filter
 // NewChain lists the filters in the order in which they see a request. A reload
 // can turn the first two on, so they are always there, and look at one pointer while off.
 func NewChain(options Options, c Connection) Chain {
-	chain := Chain{&detail{c}, &rules{Connection: c, live: options.Rules}}
+	chain := Chain{&detail{&c}, &rules{Connection: &c, live: options.Rules}}
 	if options.ReadOnly {
 		chain = append(chain, newReadOnly(c.Observer))
 	}

@@ -23,7 +23,7 @@ var errRehearsed = fmt.Errorf("a rule of the rehearsal closed the connection: %w
 // rules applies the listener's rules about requests: it denies, and it injects
 // the faults of a rehearsal.
 type rules struct {
-	Connection
+	*Connection
 	live *rule.Live
 
 	// docket is for the request between Prepare and Request.

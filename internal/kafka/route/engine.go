@@ -75,7 +75,7 @@ func New(config Config, rule ResendRule, connection Connection) *Engine {
 		rule = Resend
 	}
 	e := &Engine{Config: config, resend: rule, connection: connection, sticky: topology.NoBroker}
-	e.locator = newLocator(config, e.startOwn)
+	e.locator = newLocator(&e.Config, e.startOwn)
 	e.sender = config.Lock.NewTask(serial.Sending, e.sendWaiting)
 	e.reviewer = config.Lock.NewTask(serial.Watching, e.review)
 	e.tidier = config.Lock.NewTask(serial.Watching, e.chains.dropEmpty)

@@ -46,7 +46,8 @@ func (l *Locator) askAgain(q question, s *Search, task *serial.Task) {
 		return
 	}
 	fare := paid // A question that joins others costs no further request.
-	if len(l.lookups[kindOf(q.target)].asked) == 0 {
+	queue := l.queueFor(q.target)
+	if len(queue.asked) == 0 {
 		fare = l.payFare()
 	}
 	if fare == paid {

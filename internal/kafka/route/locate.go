@@ -30,9 +30,9 @@ const (
 // Locator finds the broker for a target, for all the senders of one client. It
 // looks routes up as that client, so the brokers' ACLs decide what it may learn.
 type Locator struct {
-	Config
+	*Config
 	start   func(*api.Request)
-	lookups [lookupKinds]lookupQueue
+	lookups *[lookupKinds]lookupQueue // It is nil until the first question.
 	asker   *serial.Task
 	// withheldUntil is when the budget is next asked for a repeated lookup.
 	withheldUntil time.Time
@@ -41,7 +41,7 @@ type Locator struct {
 	latestAt, otherAt time.Time // It was last found then, and any other.
 }
 
-func newLocator(config Config, start func(*api.Request)) *Locator {
+func newLocator(config *Config, start func(*api.Request)) *Locator {
 	l := &Locator{Config: config, start: start, latest: topology.NoBroker}
 	l.asker = config.Lock.NewTask(serial.LookingUp, l.startLookups)
 	return l

@@ -54,9 +54,17 @@ func kindOf(target api.Target) int {
 	return byName
 }
 
+// queueFor returns where a question about the target waits. Most connections never have one.
+func (l *Locator) queueFor(target api.Target) *lookupQueue {
+	if l.lookups == nil {
+		l.lookups = new([lookupKinds]lookupQueue)
+	}
+	return &l.lookups[kindOf(target)]
+}
+
 func (l *Locator) enqueue(q question) {
-	kind := kindOf(q.target)
-	l.lookups[kind].asked = append(l.lookups[kind].asked, q)
+	queue := l.queueFor(q.target)
+	queue.asked = append(queue.asked, q)
 	l.asker.RunSoon()
 }
 

@@ -26,7 +26,7 @@ type Lock struct {
 	Turnstile Turnstile
 
 	mu      sync.Mutex
-	changed sync.Cond
+	changed *sync.Cond // It is nil until somebody waits.
 	now     time.Time
 	tasks   []*Task // They are sorted by turn.
 	alarm   alarm
@@ -61,7 +61,9 @@ func (l *Lock) Leave() {
 	dirty := append(room[:0], l.dirty...)
 	clear(l.dirty)
 	l.dirty, l.reader = l.dirty[:0], nil
-	l.changed.Broadcast()
+	if l.changed != nil {
+		l.changed.Broadcast()
+	}
 	l.mu.Unlock()
 	for _, w := range dirty {
 		w.Flush()
@@ -91,8 +93,8 @@ func (l *Lock) Wait(done func() bool) {
 	if done() {
 		return
 	}
-	if l.changed.L == nil {
-		l.changed.L = &l.mu
+	if l.changed == nil {
+		l.changed = sync.NewCond(&l.mu)
 	}
 	l.Outside(func() {})
 	for !done() {

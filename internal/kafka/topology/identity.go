@@ -1,11 +1,12 @@
 package topology
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"culvert/internal/ending"
 )
 
 const (
@@ -35,7 +36,7 @@ func (t *Topology) admitCluster(s *Snapshot, from int32, id string) error {
 		return err
 	default:
 		t.options.Log.Warn("the cluster was replaced by another; --cluster-id would refuse that", "old", s.ClusterID, "new", id)
-		s.Era, s.endEra = context.WithCancel(context.Background())
+		s.Era = new(ending.Signal)
 		s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return !b.IsSeed() })
 		for i := range s.Brokers {
 			s.Brokers[i].foreign = time.Time{}

@@ -2,12 +2,13 @@ package topology
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"culvert/internal/ending"
 )
 
 // NoBroker is the id of no broker. Seeds have the ids below it.
@@ -41,9 +42,8 @@ type Broker struct {
 	Versions *kmsg.ApiVersionsResponse
 	// Alive ends when the broker moves or is forgotten, and with it its lanes. To
 	// be down is not enough, since a paused broker still answers what it was asked.
-	Alive context.Context
+	Alive *ending.Signal
 
-	end      context.CancelCauseFunc
 	unlisted time.Time // It left the cluster's list then. It is zero while it is on it.
 	foreign  time.Time // It last answered for another cluster then.
 	former   formerAddress
@@ -58,7 +58,7 @@ type formerAddress struct {
 
 func newBroker(id int32, address string) Broker {
 	b := Broker{ID: id, Address: address, Health: Unprobed, monitor: newMonitor()}
-	b.Alive, b.end = context.WithCancelCause(context.Background())
+	b.Alive = new(ending.Signal)
 	return b
 }
 
@@ -80,14 +80,13 @@ func (b *Broker) Name() string {
 type Snapshot struct {
 	ClusterID string
 	// Era ends when another cluster replaces this one.
-	Era context.Context
+	Era *ending.Signal
 	// Brokers is sorted by id, so seeds come first.
 	Brokers []Broker
 	// Mechanisms lists the SASL mechanisms of a cluster that requires a login.
 	// It stays empty when Culvert logs in with its own identity.
 	Mechanisms []string
 
-	endEra  context.CancelFunc
 	changed chan struct{} // It is closed once a newer snapshot exists.
 }
 

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/ending"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
@@ -58,7 +59,7 @@ func New(options Options) *Topology {
 	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	t := &Topology{options: options}
 	s := &Snapshot{ClusterID: options.ClusterID, changed: make(chan struct{})}
-	s.Era, s.endEra = context.WithCancel(context.Background())
+	s.Era = new(ending.Signal)
 	t.snapshot.Store(s)
 	t.controller.Store(NoBroker)
 	t.forgetRoutes()
@@ -113,11 +114,11 @@ func (t *Topology) update(change func(*Snapshot)) {
 
 	// Waits end only now, so that whoever they wake sees the reason.
 	if s.Era != old.Era {
-		old.endEra()
+		old.Era.End(context.Canceled)
 	}
 	for _, before := range old.Brokers {
 		if after := s.Broker(before.ID); after == nil || after.monitor != before.monitor {
-			before.end(fmt.Errorf("broker %s has left %s", before.Name(), before.Address))
+			before.Alive.End(fmt.Errorf("broker %s has left %s", before.Name(), before.Address))
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time
 
 func (l *Lane) runAdopted(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 	l.own(conn)
-	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
+	ctx, cancel := l.withTimeout(wire.LoginTime)
 	err := l.checkCluster(ctx, conn)
 	cancel()
 	if err != nil {

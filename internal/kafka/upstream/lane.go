@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/ending"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
@@ -83,10 +84,10 @@ type Lane struct {
 	pool    *Pool
 	broker  *topology.Broker // This is as it was at the dial. The lane ends if it moves.
 	purpose Purpose
-	// ctx ends when the lane is asked to end, with the reason as its cause.
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	ended  func(error) // It is nil unless the lane was adopted.
+	// life ends when the lane is asked to end, with the reason as its cause.
+	life                ending.Signal
+	onBrokerGone, onEnd ending.Watch
+	ended               func(error) // It is nil unless the lane was adopted.
 
 	state       laneState
 	conn        *wire.Conn // It is nil while the lane is opening.
@@ -104,7 +105,7 @@ type Lane struct {
 func newLane(p *Pool, broker *topology.Broker, purpose Purpose) *Lane {
 	l := &Lane{pool: p, broker: broker, purpose: purpose, heard: p.now()}
 	l.progress.at = l.heard
-	l.ctx, l.cancel = context.WithCancelCause(broker.Alive)
+	l.onBrokerGone.Start(broker.Alive, func() { l.cancel(broker.Alive.Cause()) })
 	return l
 }
 
@@ -123,7 +124,7 @@ func (l *Lane) ShortOfMemory() bool { return l.pool.config.Responses.Exhausted()
 // MutedUntil returns when the broker's last throttle ends.
 func (l *Lane) MutedUntil() time.Time { return l.muted }
 
-func (l *Lane) isOpen() bool { return l.state == open && l.ctx.Err() == nil }
+func (l *Lane) isOpen() bool { return l.state == open && !l.life.Ended() }
 
 // Ready reports whether a request would leave at once and not queue behind
 // something slow.
@@ -238,6 +239,14 @@ func (l *Lane) receive(frame *buffer.Frame) error {
 		l.pool.config.Changed()
 	}
 	return nil
+}
+
+// cancel asks the lane to end. Any goroutine may call it.
+func (l *Lane) cancel(cause error) { l.life.End(cause) }
+
+// withTimeout returns a context for one step of opening the lane.
+func (l *Lane) withTimeout(timeout time.Duration) (context.Context, context.CancelFunc) {
+	return l.life.WithTimeout(timeout, wire.NoAnswer(timeout))
 }
 
 // Retire asks the lane to end. Its requests are reported as lost in a later step.

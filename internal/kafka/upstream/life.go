@@ -36,10 +36,10 @@ func (l *Lane) run(as wire.Identity) {
 
 func (l *Lane) dial(as wire.Identity) (*wire.Conn, error) {
 	config := &l.pool.config
-	if l.ctx.Err() != nil {
-		return nil, context.Cause(l.ctx)
+	if l.life.Ended() {
+		return nil, l.life.Cause()
 	}
-	ctx, cancel := wire.WithTimeout(l.ctx, max(config.Timeout, wire.LoginTime))
+	ctx, cancel := l.withTimeout(max(config.Timeout, wire.LoginTime))
 	defer cancel()
 	conn, err := wire.ConnectTo(ctx, config.Dial, l.broker.Address, as, l.expectedNode())
 	if err != nil && ctx.Err() != nil {
@@ -65,13 +65,13 @@ func (l *Lane) expectedNode() wire.Node {
 
 // own ties a connection's life to the lane's.
 func (l *Lane) own(conn *wire.Conn) {
-	context.AfterFunc(l.ctx, conn.Close)
+	l.onEnd.Start(&l.life, func() { go conn.Close() })
 	conn.Versions = l.pool.config.Topology.LearnVersions(l.broker, conn.Versions)
 }
 
 // prepare logs in, with nothing in flight, and opens the lane for requests.
 func (l *Lane) prepare(conn *wire.Conn) error {
-	ctx, cancel := wire.WithTimeout(l.ctx, wire.LoginTime)
+	ctx, cancel := l.withTimeout(wire.LoginTime)
 	defer cancel()
 	began := time.Now()
 	lifetime, err := l.pool.config.Login(ctx, conn)
@@ -133,7 +133,7 @@ func (l *Lane) askCluster(ctx context.Context, conn *wire.Conn) (id string, err 
 }
 
 // read always watches the connection, so it sees an idle close at once.
-func (l *Lane) read() { l.conn.Reader.Serve(l.ctx, l.receiveAll, l.afterReading) }
+func (l *Lane) read() { l.conn.Reader.Serve(&l.life, l.receiveAll, l.afterReading) }
 
 // errRenew interrupts reading for a new login.
 var errRenew = errors.New("the login is to be renewed")
@@ -170,7 +170,7 @@ func (l *Lane) receiveAll(frame *buffer.Frame) (err error) {
 		l.pool.config.Lock.Lengthy()
 	}
 	for err = l.receive(frame); err == nil && l.conn.Reader.Buffered(); {
-		frame, err = l.conn.Reader.Next(l.ctx)
+		frame, err = l.conn.Reader.Next(&l.life)
 		if err == nil {
 			err = l.receive(frame)
 		}
@@ -193,11 +193,12 @@ func (l *Lane) close(err error) {
 	p := l.pool
 	defer p.running.Done()
 	l.cancel(err)
+	l.onBrokerGone.Stop()
 	if l.conn != nil {
 		l.conn.Close() // From here on it is certain which frames left.
 	}
 	p.config.Lock.Do(func() {
-		cause := context.Cause(l.ctx)
+		cause := l.life.Cause()
 		p.lanes = slices.DeleteFunc(p.lanes, func(other *Lane) bool { return other == l })
 		l.report(cause)
 		l.failRequests(cause)
@@ -239,11 +240,11 @@ func (l *Lane) report(cause error) {
 	case errors.Is(cause, ErrBarred):
 		l.pool.bar(cause)
 		return
-	case errors.Is(cause, errRetired), l.broker.Alive.Err() != nil && l.Load() == 0:
+	case errors.Is(cause, errRetired), l.broker.Alive.Ended() && l.Load() == 0:
 		return
 	case errors.Is(cause, errDropped):
 		fault.Kind = observe.IdleClose
-	case byBroker && l.broker.Alive.Err() == nil:
+	case byBroker && !l.broker.Alive.Ended():
 		l.learnIdleLimit()
 		if l.carriesNothing() {
 			fault.Kind, fault.Detail = observe.IdleClose, ""

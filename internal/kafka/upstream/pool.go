@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/ending"
 	"culvert/internal/extra"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
@@ -80,8 +81,8 @@ type Pool struct {
 	running  sync.WaitGroup
 	watchdog *serial.Task
 
-	era      context.Context // This is the era of the first lane, or nil before it.
-	leaveEra func() bool
+	era      *ending.Signal // This is the era of the first lane, or nil before it.
+	onEraEnd ending.Watch
 	barred   error
 
 	failedOpens int           // So many dials or pings have failed in a row.
@@ -173,7 +174,7 @@ func (p *Pool) joinEra(clusterID string) error {
 	now := p.config.Topology.Snapshot()
 	if p.era == nil {
 		p.era = now.Era
-		p.leaveEra = context.AfterFunc(p.era, func() { p.config.Lock.Do(func() { p.bar(errReplaced) }) })
+		p.onEraEnd.Start(p.era, func() { go p.config.Lock.Do(func() { p.bar(errReplaced) }) })
 	}
 	if p.era != now.Era || clusterID != "" && clusterID != now.ClusterID {
 		return errReplaced
@@ -203,7 +204,5 @@ func (p *Pool) Close() {
 		l.Retire()
 	}
 	p.config.Lock.Outside(p.running.Wait)
-	if p.leaveEra != nil {
-		p.leaveEra()
-	}
+	p.onEraEnd.Stop()
 }

@@ -111,7 +111,7 @@ func (l *Lane) watch() {
 	if l.isSurplus() {
 		l.watchSurplus()
 	}
-	if l.ctx.Err() != nil || !l.Opening() && len(l.flying) == 0 {
+	if l.life.Ended() || !l.Opening() && len(l.flying) == 0 {
 		return
 	}
 	if len(l.flying) > 0 {
@@ -120,7 +120,7 @@ func (l *Lane) watch() {
 	now := l.pool.now()
 	silence, wait := l.silence()
 	l.actOnSilence(silence, wait)
-	if l.ctx.Err() == nil && l.overdue() && now.Sub(l.progress.probedAt) >= min(wait+suspectAfter, longWait) {
+	if !l.life.Ended() && l.overdue() && now.Sub(l.progress.probedAt) >= min(wait+suspectAfter, longWait) {
 		l.progress.probedAt = now
 		l.broker.Suspect()
 	}

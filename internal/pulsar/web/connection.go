@@ -65,7 +65,7 @@ func (p *Proxy) Serve(ctx context.Context, client Client) {
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			handling.Lock()
 			defer handling.Unlock()
-			if isWebSocket(r) && client.Drain != nil {
+			if isWebSocket(r) {
 				defer context.AfterFunc(client.Drain, c.hangUp)() // A WebSocket has no last answer to wait for.
 			}
 			c.ServeHTTP(w, r)
@@ -75,9 +75,7 @@ func (p *Proxy) Serve(ctx context.Context, client Client) {
 		ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelWarn),
 	}
 	defer context.AfterFunc(ctx, c.hangUp)()
-	if client.Drain != nil {
-		defer context.AfterFunc(client.Drain, func() { server.SetKeepAlivesEnabled(false) })()
-	}
+	defer context.AfterFunc(client.Drain, func() { server.SetKeepAlivesEnabled(false) })()
 	_ = server.Serve(listener{c}) // It ends with the connection.
 	handling.Lock()
 	defer handling.Unlock()
