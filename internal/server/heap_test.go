@@ -5,6 +5,7 @@ import (
 	"math"
 	"runtime/debug"
 	"testing"
+	"time"
 
 	"culvert/internal/memory"
 	"culvert/internal/transport"
@@ -32,6 +33,16 @@ func TestGarbageMayGrowToWhatTheBudgetsHaveGranted(t *testing.T) {
 	for granted, want := range map[int64]int{0: 60, 8 << 20: 60, 100 << 20: 500} {
 		if got := gcPercent(live, granted); got != want {
 			t.Errorf("with %d MiB granted, garbage may grow to %d%%, want %d%%", granted>>20, got, want)
+		}
+	}
+}
+
+func TestGarbageMayGrowWithThePaceOfAllocation(t *testing.T) {
+	earlier := collection{at: time.Unix(1, 0), allocated: 1 << 30}
+	for took, want := range map[time.Duration]int64{4 * leastInterval: 3 << 20, leastInterval / 2: 24 << 20, 0: 96 << 20} {
+		latest := collection{at: earlier.at.Add(took), allocated: earlier.allocated + 12<<20}
+		if got := latest.expectedAfter(earlier); got>>10 < want>>10-1 || got > want {
+			t.Errorf("after 12 MiB in %v, %d bytes are expected, want %d", took, got, want)
 		}
 	}
 }

@@ -65,6 +65,7 @@ func planSplit(c call, judge func(entry any) (Target, Failure)) Plan {
 	}
 	items := make(map[Target]int, len(targets))
 	p.outline.Items, p.byItem = make([]Item, 0, len(targets)), make([][]int, 0, len(targets))
+	firsts := make([]int, len(targets)) // Each item's first subject lies here, and most have no other.
 	for i, to := range targets {
 		if refusal, refused := refusals[i]; refused {
 			p.fail(i, refusal)
@@ -73,7 +74,7 @@ func planSplit(c call, judge func(entry any) (Target, Failure)) Plan {
 		item, known := items[to]
 		if !known {
 			item = len(items)
-			items[to], p.byItem = item, append(p.byItem, nil)
+			items[to], p.byItem = item, append(p.byItem, firsts[item:item:item+1])
 			p.addItem(to)
 		}
 		p.subjects[i].item, p.byItem[item] = item, append(p.byItem[item], i)
@@ -116,7 +117,9 @@ func (p *splitPlan) AppendPart(m *buffer.Message, items []int) { p.appendPart(m,
 
 func (p *splitPlan) Read(body wire.Body, broker int32, items []int) (Answer, error) {
 	answer, err := p.call.Read(body, broker, items)
-	answer.Request = p.part(items)
+	if p.rules.Route == Named { // No other answer is presented by what its part has asked.
+		answer.Request = p.part(items)
+	}
 	return answer, err
 }
 
