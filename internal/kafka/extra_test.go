@@ -131,8 +131,8 @@ func TestAReadDoesNotLieInASocketThroughALongPauseOfAllBrokers(t *testing.T) {
 			b.Endpoint().Freeze()
 			time.AfterFunc(55*time.Second, b.Endpoint().Restore)
 		}
-		for _, b := range s.Brokers {
-			s.connectMany(1)[0].Send(s.topic.Write("x", int32(slices.Index(s.Brokers, b))))
+		for i := range s.Brokers {
+			s.proxy.Connect().Send(s.topic.Write("x", int32(i)))
 		}
 		time.Sleep(31 * time.Second)
 		s.ForgetCalls()

@@ -29,7 +29,7 @@ var (
 // They run from its connect to the first login's success, and from the handshake
 // to the success of a later one.
 type login struct {
-	// gate belongs to the reading goroutine, which also uses it outside the lock.
+	// gate belongs to the reader, which also uses it outside the lock.
 	gate *auth.Gate
 	// relay is made as soon as the client may be pinned, since a task can pin it but cannot make one.
 	relay *relay.Relay

@@ -186,13 +186,17 @@ func (c *Conn) Peek(into []byte) []byte {
 }
 
 // Write implements net.Conn.
-func (c *Conn) Write(b []byte) (written int, err error) {
+func (c *Conn) Write(b []byte) (written int, _ error) {
 	c.out.turn.Lock()
 	defer c.out.turn.Unlock()
-	for n := 0; written < len(b) && err == nil; written += n {
-		n, err = c.give([]Piece{{Bytes: b[written:]}}, true)
+	for written < len(b) {
+		n, err := c.give([]Piece{{Bytes: b[written:]}}, true)
+		if err != nil {
+			return written, err
+		}
+		written += n
 	}
-	return written, err
+	return written, nil
 }
 
 // Send writes some of the first piece, and of those behind it if all lie in memory.

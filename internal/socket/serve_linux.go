@@ -75,7 +75,7 @@ func (c *Conn) endLongTurn() {
 // frame, and go on later under any worker, without the scheduler's help.
 type strand struct {
 	// resume runs the call until it returns an error, or is suspended, which gives nil.
-	resume func() (error, bool) //nolint:revive,staticcheck // The order is that of iter.Pull.
+	resume func() (error, bool)
 	stop   func()
 	yield  func(error) bool
 

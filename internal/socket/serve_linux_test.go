@@ -200,7 +200,9 @@ func TestAPeerThatNeverPausesHoldsUpNoOther(t *testing.T) {
 	say(t, goodPeer, 1, 7)
 	expect(t, goodPeer, 7)
 	check(t, greedy.Close())
-	<-ended
+	if err := <-ended; !errors.Is(err, net.ErrClosed) {
+		t.Errorf("it ended with %v", err)
+	}
 }
 
 func TestNoInputIsMissedHoweverItIsCut(t *testing.T) {

@@ -112,8 +112,11 @@ func (s *Snapshot) Broker(id int32) *Broker {
 
 // Identify returns the listed broker at a seed's address, and otherwise b.
 func (s *Snapshot) Identify(b *Broker) *Broker {
+	if !b.IsSeed() {
+		return b
+	}
 	for i := range s.Brokers {
-		if listed := &s.Brokers[i]; b.IsSeed() && listed.Listed() && listed.Address == b.Address {
+		if listed := &s.Brokers[i]; listed.Listed() && listed.Address == b.Address {
 			return listed
 		}
 	}

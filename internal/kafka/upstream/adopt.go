@@ -24,9 +24,8 @@ var errNotLoggedIn = errors.New("the broker does not take the login to be comple
 // never renewed and never given up, and it calls ended when it closes.
 func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)) *Lane {
 	l := newLane(p, broker, Only)
-	l.state, l.ended, p.lanes = checking, ended, append(p.lanes, l)
-	p.running.Add(1)
-	go l.runAdopted(conn, time.Time{}, 0)
+	l.ended = ended
+	p.takeOver(l, conn, time.Time{}, 0)
 	return l
 }
 
@@ -39,11 +38,15 @@ func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time
 		return
 	}
 	l := newLane(p, broker, Main)
-	l.state, l.spare, p.choice.nextRace = checking, true, p.now().Add(RaceAfter)
-	p.lanes = append(p.lanes, l)
+	l.spare, p.choice.nextRace = true, p.now().Add(RaceAfter)
+	p.takeOver(l, conn, began, lifetime)
+	l.watch()
+}
+
+func (p *Pool) takeOver(l *Lane, conn *wire.Conn, began time.Time, lifetime time.Duration) {
+	l.state, p.lanes = checking, append(p.lanes, l)
 	p.running.Add(1)
 	go l.runAdopted(conn, began, lifetime)
-	l.watch()
 }
 
 func (l *Lane) runAdopted(conn *wire.Conn, began time.Time, lifetime time.Duration) {

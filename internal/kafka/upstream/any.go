@@ -86,7 +86,11 @@ func (l *Lane) takesAny() bool {
 	brokers := l.pool.config.Topology.Snapshot()
 	b := brokers.Broker(l.broker.ID)
 	switch {
-	case l.purpose > Spare || b == nil || !b.Listed() && (!b.IsSeed() || !l.spare && brokers.ListedUp()):
+	case l.purpose > Spare, b == nil:
+		return false
+	case !b.Listed() && !b.IsSeed():
+		return false
+	case b.IsSeed() && brokers.ListedUp() && !l.spare:
 		return false
 	case b.Health == topology.Silent:
 		return !brokers.HasBetter(b, l.pool.config.Timeout)
