@@ -10,7 +10,8 @@ import (
 // Batching returns conn for use underneath TLS. TLS writes each record of
 // 16 KiB by itself, and waits until the socket has taken it. Through this, a Writer's
 // records share system calls, and a few of them can leave without a goroutine that
-// could wait. The handshake must be done before a Writer is used.
+// could wait. A Writer also never waits while it holds TLS's lock, which a read may need.
+// The handshake must be done before a Writer is used.
 func Batching(conn net.Conn) net.Conn {
 	return &batching{Conn: conn, socket: socket.Plain(conn)}
 }
@@ -27,17 +28,29 @@ type batching struct {
 // NetConn returns the connection underneath.
 func (b *batching) NetConn() net.Conn { return b.Conn }
 
+// Write is also called from within a read, to which TLS can owe an alert or a new key.
 func (b *batching) Write(p []byte) (int, error) {
-	b.mu.Lock()
+	locked := b.mu.TryLock()
+	if !locked {
+		b.stepAside()
+		b.mu.Lock()
+	}
 	defer b.mu.Unlock()
 	if unsent := &b.unsent[0].Bytes; b.chunk != nil && len(p) <= cap(*unsent)-len(*unsent) {
 		*unsent = append(*unsent, p...)
 		return len(p), nil
 	}
+	b.stepAside()
 	if err := b.flush(); err != nil {
 		return 0, err
 	}
 	return b.Conn.Write(p)
+}
+
+func (b *batching) stepAside() {
+	if b.socket != nil {
+		b.socket.StepAside()
+	}
 }
 
 func (b *batching) flush() (err error) {
@@ -48,10 +61,11 @@ func (b *batching) flush() (err error) {
 	return err
 }
 
-func (b *batching) begin() {
+// begin begins a batch for so many bytes of records.
+func (b *batching) begin(bytes int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.open(maxChunkBytes)
+	b.open(bytes)
 }
 
 // tryBegin begins a batch for one record, unless that could mean to wait.
@@ -60,12 +74,12 @@ func (b *batching) tryBegin() bool {
 		return false
 	}
 	defer b.mu.Unlock()
-	b.open(2 * recordBytes)
+	b.open(recordBytes)
 	return true
 }
 
-func (b *batching) open(size int) {
-	b.chunk = newChunk(size)
+func (b *batching) open(bytes int) {
+	b.chunk = newChunk(bytes + recordBytes) // The rest is for their headers.
 	b.unsent[0].Bytes = b.chunk.bytes[:0]
 }
 

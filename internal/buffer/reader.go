@@ -151,6 +151,9 @@ func (r *Reader) unwaitedBytes() int {
 // io.EOF only between frames. ctx ends a wait for the budget; to end a read,
 // close the connection. After an error the Reader is of no further use.
 func (r *Reader) Next(ctx context.Context) (*Frame, error) {
+	if r.polled != nil {
+		r.polled.StepAsideIfLate()
+	}
 	f := NewFrame()
 	if err := r.readFrame(ctx, f); err != nil {
 		if f.size > 0 && errors.Is(err, io.EOF) {

@@ -17,7 +17,8 @@ const lengthyBytes = 256 << 10
 // Reader's hooks must call StepAside before they wait, or work for long.
 func (r *Reader) Serve(ctx context.Context, take func(*Frame) error, end func(error)) {
 	if r.polled == nil {
-		go end(r.takeAll(ctx, take))
+		err := r.takeAll(ctx, take)
+		go end(err)
 		return
 	}
 	r.polled.Serve(func() error { return r.takeAll(ctx, take) }, end)

@@ -224,11 +224,15 @@ func (w *Writer) writeBlocking(batched int) (n int, err error) {
 	if w.socket != nil {
 		return w.socket.Send(pieces, true)
 	}
-	if w.under == nil || w.Pending() <= recordBytes {
+	if w.under == nil {
 		return w.writeRecords(pieces, SmallFrameBytes)
 	}
-	w.under.begin()
-	n, err = w.writeRecords(pieces, batchBytes)
+	limit := batchBytes
+	if w.Pending() <= recordBytes {
+		limit = recordBytes
+	}
+	w.under.begin(limit)
+	n, err = w.writeRecords(pieces, limit)
 	return n, errors.Join(err, w.under.end())
 }
 

@@ -181,7 +181,6 @@ func (s *session) dispatch(p link.Packet) error {
 		if p.Len() > wire.MaxLoginFrameBytes { // The credential is kept for as long as the connection lasts.
 			return link.BadInput(fmt.Errorf("an AUTH_RESPONSE of %d bytes exceeds the limit of %d", p.Len(), wire.MaxLoginFrameBytes))
 		}
-		s.client.StepAside() // To verify a token can take a request to its issuer.
 		return s.credentials.answer(p.Keep())
 	case wire.Ping:
 		s.observeCadence()

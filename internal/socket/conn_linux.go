@@ -51,6 +51,7 @@ func now() instant { return time.Since(epoch) }
 
 // Adopt takes over a TCP connection, and returns the Conn that replaces it. Any other
 // connection is returned as it is, and so is one for which there is no descriptor to spare.
+// This package then does nothing for it, as on another system.
 func Adopt(conn net.Conn) net.Conn {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
@@ -143,14 +144,15 @@ func (c *Conn) take(full int, attempt func(fd uintptr) (int, syscall.Errno)) (in
 		if !c.impatient && c.in.isOverdue() {
 			return 0, c.failure("read", os.ErrDeadlineExceeded)
 		}
-		ready := c.in.ready.Swap(false)
-		if !ready && c.impatient {
+		switch ready := c.in.ready.Swap(false); {
+		case !ready && c.impatient:
 			return 0, ErrIdle
-		} else if !ready {
+		case !ready:
 			c.await(&c.in)
 			continue
+		case !c.impatient:
+			c.StepAsideIfLate()
 		}
-		c.endLongTurn()
 		n, err := c.call(attempt)
 		if err == syscall.EAGAIN { //nolint:errorlint // Nothing has wrapped it yet.
 			continue

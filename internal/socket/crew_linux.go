@@ -15,7 +15,7 @@ import (
 const (
 	// helpAfter is how long the workers may go without a rest before one more is hired.
 	helpAfter = time.Millisecond
-	// A reader that still finds bytes after longTurn steps aside.
+	// A reader that still has input after longTurn steps aside.
 	longTurn = time.Millisecond
 	// A worker is looked at every stuckAfter, and replaced if its turn has lasted that long.
 	// This bounds the harm of a reader that waits without having stepped aside. To look
@@ -46,7 +46,7 @@ type worker struct {
 	released bool
 }
 
-// Backlog returns how many connections have input and wait for their turn.
+// Backlog returns how many connections have input and wait for their turn, up to eventsPerProcessor for each.
 func Backlog() int {
 	pollerMu.Lock()
 	defer pollerMu.Unlock()
@@ -67,7 +67,6 @@ func (p *poller) hire() {
 // work ends when there is nothing to do that another worker does not see to.
 func (p *poller) work(w *worker) {
 	pollerMu.Lock()
-	defer pollerMu.Unlock()
 	for !w.released {
 		switch {
 		case p.backlog() > 0:
@@ -83,6 +82,7 @@ func (p *poller) work(w *worker) {
 			}
 		}
 	}
+	pollerMu.Unlock()
 }
 
 func (p *poller) giveTurn(w *worker) {
@@ -112,10 +112,25 @@ func (p *poller) release(w *worker) {
 func (c *Conn) StepAside() {
 	pollerMu.Lock()
 	defer pollerMu.Unlock()
-	p := c.poller
-	if i := slices.IndexFunc(p.workers, func(w *worker) bool { return w.conn == c }); i >= 0 {
-		p.release(p.workers[i])
+	if w := c.worker(); w != nil {
+		c.poller.release(w)
 	}
+}
+
+// HoldsWorker reports whether other connections may have to wait for this one's turn to end.
+func (c *Conn) HoldsWorker() bool {
+	pollerMu.Lock()
+	defer pollerMu.Unlock()
+	return c.worker() != nil
+}
+
+func (c *Conn) worker() *worker {
+	for _, w := range c.poller.workers {
+		if w.conn == c {
+			return w
+		}
+	}
+	return nil
 }
 
 func (p *poller) startOverseer() {

@@ -23,6 +23,7 @@ func LimitUnsent(net.Conn, int)                           {}
 
 func (*Conn) Serve(func() error, func(error)) {}
 func (*Conn) StepAside()                      {}
+func (*Conn) StepAsideIfLate()                {}
 func (*Conn) SetWaiting(bool)                 {}
 func (*Conn) Drained() bool                   { return false }
 func (*Conn) Unread() int                     { return 0 }

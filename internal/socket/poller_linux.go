@@ -5,6 +5,7 @@ package socket
 import (
 	"cmp"
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -19,6 +20,9 @@ const (
 	endings = unix.EPOLLRDHUP | unix.EPOLLHUP | unix.EPOLLERR | unix.EPOLLPRI
 	inputs  = unix.EPOLLIN | endings
 	outputs = unix.EPOLLOUT | unix.EPOLLHUP | unix.EPOLLERR
+
+	// A poll takes up to eventsPerProcessor, which is enough for Backlog to show an overload.
+	eventsPerProcessor = 64
 )
 
 var (
@@ -34,7 +38,7 @@ type poller struct {
 
 	// These belong to the worker that polls.
 	attempt func(fd uintptr) bool // It is bound once, since a closure per call would be allocated.
-	room    [128]unix.EpollEvent
+	room    []unix.EpollEvent
 	events  []unix.EpollEvent
 	slept   bool
 
@@ -100,9 +104,9 @@ func newPoller() (*poller, error) {
 		epoll.Close()
 		return nil, err
 	}
-	p := &poller{epoll: epoll, raw: raw, fd: fd}
+	p := &poller{epoll: epoll, raw: raw, fd: fd, room: make([]unix.EpollEvent, eventsPerProcessor*runtime.GOMAXPROCS(0))}
 	p.attempt = func(fd uintptr) (done bool) {
-		p.events = takeEvents(fd, p.room[:])
+		p.events = takeEvents(fd, p.room)
 		p.slept = p.slept || len(p.events) == 0
 		return len(p.events) > 0
 	}

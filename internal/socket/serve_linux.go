@@ -2,7 +2,11 @@
 
 package socket
 
-import "iter"
+import (
+	"fmt"
+	"iter"
+	"runtime/debug"
+)
 
 // spareStrands is how many strands are kept for the next turns.
 const spareStrands = 32
@@ -33,8 +37,8 @@ func (c *Conn) Serve(read func() error, end func(error)) {
 // runAside gives the connection a turn on a goroutine that is no worker.
 func (c *Conn) runAside() {
 	pollerMu.Lock()
-	defer pollerMu.Unlock()
 	c.run(0)
+	pollerMu.Unlock()
 }
 
 // run is one turn, which lasts until the connection is parked or has ended. It is
@@ -63,8 +67,9 @@ func (c *Conn) run(asideAt instant) {
 	c.parked = true
 }
 
-// endLongTurn keeps a peer that sends without a pause from holding a worker.
-func (c *Conn) endLongTurn() {
+// StepAsideIfLate keeps a peer that sends much at once from holding a worker. A reader calls
+// it between the messages that one read has brought. A read that may wait does so itself.
+func (c *Conn) StepAsideIfLate() {
 	if s := c.strand; s != nil && s.asideAt != 0 && now() > s.asideAt {
 		s.asideAt = 0
 		c.StepAside()
@@ -93,12 +98,20 @@ func (c *crew) takeStrand() *strand {
 	}
 	s := new(strand)
 	s.resume, s.stop = iter.Pull(func(yield func(error) bool) {
+		defer addStack()
 		s.yield = yield
 		for wanted := true; wanted; {
 			wanted = yield(s.conn.read())
 		}
 	})
 	return s
+}
+
+// addStack keeps the place of a panic, which iter.Pull repeats on the worker's stack.
+func addStack() {
+	if value := recover(); value != nil {
+		panic(fmt.Sprintf("%v\n\n%s", value, debug.Stack()))
+	}
 }
 
 func (p *poller) keepStrand(s *strand) {

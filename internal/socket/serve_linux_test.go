@@ -46,6 +46,7 @@ func serve(conn *Conn, take func(first byte) error) <-chan error {
 	conn.Serve(func() error {
 		for {
 			var first [1]byte
+			conn.StepAsideIfLate()
 			conn.SetWaiting(false)
 			_, err := conn.Read(first[:])
 			conn.SetWaiting(true)

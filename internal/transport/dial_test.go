@@ -11,8 +11,6 @@ import (
 	"net/netip"
 	"net/url"
 	"testing"
-
-	"culvert/internal/socket"
 )
 
 func TestTarget(t *testing.T) {
@@ -124,7 +122,7 @@ func TestDialThroughProxy(t *testing.T) {
 			}), farSide))
 			defer conn.Close()
 			wantEcho(t, conn)
-			if socket.Bare(conn) != conn || checked.Addr().IsValid() || checked.Port() != 9092 {
+			if !isUnwrapped(conn) || checked.Addr().IsValid() || checked.Port() != 9092 {
 				t.Errorf("got a %T after a check of %v", conn, checked)
 			}
 			wantError(t, reach(t.Context(), dialer, "other.test:9092"), test.refusal)

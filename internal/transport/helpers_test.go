@@ -5,11 +5,14 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+
+	"culvert/internal/socket"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -138,4 +141,10 @@ func wantError(t *testing.T, err error, want string) {
 	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 		t.Fatalf("error %v, want %q", err, want)
 	}
+}
+
+// isUnwrapped reports whether a connection can take the fast path, where the system has one.
+func isUnwrapped(conn net.Conn) bool {
+	_, ordinary := conn.(*net.TCPConn)
+	return socket.Plain(conn) != nil || ordinary && runtime.GOOS != "linux"
 }

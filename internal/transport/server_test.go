@@ -15,7 +15,6 @@ import (
 	"github.com/pires/go-proxyproto"
 
 	"culvert/internal/memnet"
-	"culvert/internal/socket"
 )
 
 const front = "10.0.0.1:9092"
@@ -116,7 +115,7 @@ func TestProxyHeaderLeavesABareSocket(t *testing.T) {
 			reply := make([]byte, 5)
 			must(io.ReadFull(conn, reply))
 			client := <-service.clients
-			if socket.Bare(client.Conn) != client.Conn || string(reply) != "hello" {
+			if !isUnwrapped(client.Conn) || string(reply) != "hello" {
 				t.Errorf("the service read %q from a %T", reply, client.Conn)
 			}
 			if !strings.HasPrefix(client.Source.String(), test.source) || client.Destination.String() != test.destination {

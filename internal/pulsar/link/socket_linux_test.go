@@ -2,7 +2,6 @@ package link
 
 import (
 	"io"
-	"net"
 	"slices"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"culvert/internal/pulsar/pulsartest"
 	"culvert/internal/pulsar/wire"
 	"culvert/internal/socket"
+	"culvert/internal/socket/sockettest"
 )
 
 func check(t *testing.T, err error) {
@@ -21,22 +21,9 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func connected(t *testing.T) (conn *socket.Conn, peer *net.TCPConn) {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	dialled, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
-	check(t, err)
-	accepted, err := listener.Accept()
-	check(t, err)
-	accepted = socket.Adopt(accepted)
-	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
-	return socket.Plain(accepted), dialled.(*net.TCPConn)
-}
-
 func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
-	in, sender := connected(t)
-	out, _ := connected(t)
+	in, sender := sockettest.Connected(t)
+	out, _ := sockettest.Connected(t)
 	l := New(in, nil, nil, 0)
 	l.RelayTo(New(out, nil, nil, 0))
 	defer l.Release()
@@ -60,7 +47,7 @@ func TestCommandsBetweenLargeMessagesAreSeenOneByOne(t *testing.T) {
 // All that is sent here fits the socket's buffer, so only the kernel knows
 // that the peer is still working through it.
 func TestDrainedSeesIntoTheSocket(t *testing.T) {
-	conn, peer := connected(t)
+	conn, peer := sockettest.Connected(t)
 	check(t, peer.SetReadBuffer(32<<10))
 	check(t, conn.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) }))
 
@@ -84,7 +71,7 @@ func TestDrainedSeesIntoTheSocket(t *testing.T) {
 }
 
 func TestTheKernelHoldsLittleForAPeerUntilThatHasShownThatItReads(t *testing.T) {
-	conn, peer := connected(t)
+	conn, peer := sockettest.Connected(t)
 	l := New(conn, nil, nil, 0)
 	defer l.Close()
 	limit := func() (bytes int) {
@@ -103,5 +90,27 @@ func TestTheKernelHoldsLittleForAPeerUntilThatHasShownThatItReads(t *testing.T) 
 	l.Flush(time.Minute)
 	if got := limit(); got != 0 {
 		t.Errorf("the limit is still %d", got)
+	}
+}
+
+func TestAPausedLinkHoldsNoWorker(t *testing.T) {
+	conn, peer := sockettest.Connected(t)
+	l, held := New(conn, nil, nil, 0), make(chan bool)
+	go l.Serve(t.Context(), func(Packet) error { //nolint:errcheck // it ends with the test
+		if !conn.HoldsWorker() { // Serve itself has made this turn.
+			held <- false
+			return nil
+		}
+		l.Pause(func() {
+			if conn.HoldsWorker() {
+				t.Error("the pause holds up other connections")
+			}
+		})
+		held <- true
+		return nil
+	})
+	for tried := false; !tried; tried = <-held {
+		_, err := peer.Write(wire.Command{Type: wire.Ping}.Frame())
+		check(t, err)
 	}
 }
