@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"culvert/internal/memory"
-	"culvert/internal/socket"
 	"culvert/internal/socket/sockettest"
 )
 
@@ -53,25 +52,18 @@ func TestABurstThatCameInOneReadGivesUpItsWorker(t *testing.T) {
 	}
 }
 
-// A read takes that lock when it owes the peer an alert or a new key.
-func TestAStuckWriterLeavesTheLockOfTLSFree(t *testing.T) {
-	_, conn := tlsPipe(t)
-	w := NewWriter(conn, 0)
-	defer w.Close()
-	socket.LimitUnsent(conn, 1)
-	for range 100 {
-		for unsent := false; !unsent || w.Pending() == 0; _, unsent, _ = socket.Progress(conn) {
-			if w.Pending() == 0 {
-				m := NewMessage()
-				m.B = append(m.B, make([]byte, recordBytes)...)
-				w.Queue(m)
-				w.Flush()
-			}
-			runtime.Gosched()
-		}
-		runtime.Gosched()
-		if _, err := conn.Write(nil); err != nil {
-			t.Fatal(err)
-		}
+// TLS writes from within a read when it owes the peer an alert or a new key, and the peer may not be reading.
+func TestAWriteOfTLSItselfHoldsNoWorker(t *testing.T) {
+	peer, conn := tlsPipe(t)
+	r, held := NewReader(conn), make(chan bool)
+	r.Serve(t.Context(), func(f *Frame) error {
+		f.Release()
+		_, err := conn.Write([]byte{0})
+		held <- r.polled.HoldsWorker()
+		return err
+	}, func(error) {})
+	sendAside(peer, framed(nil))
+	if <-held {
+		t.Error("the write could have held up other connections")
 	}
 }
