@@ -80,3 +80,22 @@ func TestAClientThatWritesWithoutAcksIsSentForANewTokenInTime(t *testing.T) {
 		}
 	})
 }
+
+func TestALoginWaitsWhileAllBrokersAreTooSlowForTheirProbes(t *testing.T) {
+	runSecured(t, func(t *testing.T, s *secured) {
+		p := s.proxy(auth.Options{})
+		s.connect(p, as(auth.Plain, "alice"))
+		greeted := p.Connect()
+		greeted.Do(kmsg.NewPtrApiVersionsRequest())
+		recovery := time.Now().Add(25 * time.Second)
+		s.Intercept(kmsg.ApiVersions, func(call *kafkatest.Call) kmsg.Response {
+			time.Sleep(time.Until(recovery))
+			return call.Execute()
+		})
+		time.Sleep(20 * time.Second)
+		if p.Options.Observer.State().Ready {
+			t.Fatal("some broker still counts as up")
+		}
+		s.login(greeted, as(auth.Plain, "bob"))
+	})
+}

@@ -28,14 +28,14 @@ func (l *Logins) witnesses(client Client, mechanism string) []*topology.Broker {
 	}
 	if !isOpaque(mechanism) {
 		// The witness may stay as a lane, so it had best be at the broker that will be needed.
-		all := brokers.Candidates(rand.Uint32())
+		all := brokers.Hopefuls(rand.Uint32())
 		if i := slices.IndexFunc(all, func(b *topology.Broker) bool { return b.Listed() && b.ID == client.Meant }); i > 0 {
 			all[0], all[i] = all[i], all[0]
 		}
 		return all
 	}
 	// A ticket or a signature may be for one broker, so a client that tries again must get to each.
-	all := brokers.Candidates(0)
+	all := brokers.Hopefuls(0)
 	first := int(l.turns.Add(1)) % max(len(all), 1)
 	return slices.Concat(all[first:], all[:first])
 }

@@ -170,10 +170,20 @@ func (s *Snapshot) ListedUp() bool {
 
 // Candidates returns who could take a request that any broker can answer, best
 // first. Among equals, spread decides who comes first.
-func (s *Snapshot) Candidates(spread uint32) []*Broker {
+func (s *Snapshot) Candidates(spread uint32) []*Broker { return s.ranked(Unprobed, spread) }
+
+// Hopefuls is Candidates, or without any the silent brokers, which may only be slow.
+func (s *Snapshot) Hopefuls(spread uint32) []*Broker {
+	if candidates := s.Candidates(spread); len(candidates) > 0 {
+		return candidates
+	}
+	return s.ranked(Silent, spread)
+}
+
+func (s *Snapshot) ranked(worst Health, spread uint32) []*Broker {
 	var candidates []*Broker
 	for i := range s.Brokers {
-		if b := &s.Brokers[i]; !b.Health.Down() && (b.Listed() || b.IsSeed()) {
+		if b := &s.Brokers[i]; b.Health <= worst && (b.Listed() || b.IsSeed()) {
 			candidates = append(candidates, b)
 		}
 	}
