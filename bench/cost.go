@@ -82,7 +82,7 @@ func costRows(tls bool, goals targets, peers ...path) []row {
 		metrics: []metric{cpuPerGiB, throughput, peakResident},
 		bars:    bulkBars(goals.fetch),
 	}, {
-		name: "request", title: "16 clients, one small record at a time",
+		name: "request", title: "16 clients, one small record at a time", repeats: 15, // Its trials vary most.
 		columns: bulk.columns(few, roundTrips),
 		metrics: []metric{cpuPerRequest, requestRate},
 		bars:    []bar{{metric: cpuPerRequest, subject: culvertName, baseline: plainHAProxy.name, limit: goals.request, stretch: goals.requestStretch}},
