@@ -18,6 +18,7 @@ import (
 	"culvert/internal/certtest"
 	"culvert/internal/memory"
 	"culvert/internal/socket"
+	"culvert/internal/socket/sockettest"
 )
 
 func framed(body []byte) []byte {
@@ -26,22 +27,10 @@ func framed(body []byte) []byte {
 
 func tcpPipe(t testing.TB) (net.Conn, net.Conn) {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	a, err := net.Dial("tcp", l.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	b, err := l.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
-	a, b = socket.Adopt(a), socket.Adopt(b)
-	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
-	return a, b
+	accepted, peer := sockettest.Pair(t)
+	dialled := socket.Adopt(peer)
+	t.Cleanup(func() { _ = dialled.Close() })
+	return dialled, accepted
 }
 
 func tlsPipe(t testing.TB) (net.Conn, net.Conn) {

@@ -31,6 +31,15 @@ func (r *Reader) StepAside() {
 	}
 }
 
+// WaitBelow waits until at most so many bytes are pending in w, or w has ended. It steps
+// aside only if it has to wait. Any goroutine may call it.
+func (r *Reader) WaitBelow(w *Writer, bytes int) {
+	if w.Pending() > bytes {
+		r.StepAside()
+		_ = w.WaitBelow(bytes) // Whoever reads that connection finds out if it is broken.
+	}
+}
+
 // takeAll returns socket.ErrIdle in place of waiting for a frame to begin, if the poller can do that.
 func (r *Reader) takeAll(ctx context.Context, take func(*Frame) error) error {
 	for {

@@ -111,10 +111,7 @@ func (s *session) chargeAnswer(r *api.Request, m *buffer.Message) {
 // awaitReading waits until the client has taken enough of its answers to be
 // given more. It runs outside the lock.
 func (s *session) awaitReading() {
-	if allowed := s.unreadAllowed(); s.writer.Pending() > allowed {
-		s.reader.StepAside()
-		_ = s.writer.WaitBelow(allowed) // If writing has failed, the requests that did arrive are still read.
-	}
+	s.reader.WaitBelow(s.writer, s.unreadAllowed()) // If writing has failed, the requests that did arrive are still read.
 }
 
 func (s *session) unreadAllowed() int {

@@ -35,7 +35,7 @@ const closedFD = -1
 
 // direction is the input or the output of a Conn.
 type direction struct {
-	turn sync.Mutex // It admits one call at a time.
+	mu sync.Mutex // It admits one call at a time.
 	// ready is cleared before each attempt, and set by whatever makes another worth while.
 	ready    atomic.Bool
 	deadline atomic.Int64  // It is an instant, or zero.
@@ -138,8 +138,8 @@ func (c *Conn) Splice(into *Pipe, limit int) (int, error) {
 
 // take repeats an attempt until it brings bytes or fails. One that brings fewer than full has left none behind.
 func (c *Conn) take(full int, attempt func(fd uintptr) (int, syscall.Errno)) (int, error) {
-	c.in.turn.Lock()
-	defer c.in.turn.Unlock()
+	c.in.mu.Lock()
+	defer c.in.mu.Unlock()
 	for {
 		if !c.impatient && c.in.isOverdue() {
 			return 0, c.failure("read", os.ErrDeadlineExceeded)
@@ -189,8 +189,8 @@ func (c *Conn) Peek(into []byte) []byte {
 
 // Write implements net.Conn.
 func (c *Conn) Write(b []byte) (written int, _ error) {
-	c.out.turn.Lock()
-	defer c.out.turn.Unlock()
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
 	for written < len(b) {
 		n, err := c.give([]Piece{{Bytes: b[written:]}}, true)
 		if err != nil {
@@ -204,8 +204,8 @@ func (c *Conn) Write(b []byte) (written int, _ error) {
 // Send writes some of the first piece, and of those behind it if all lie in memory.
 // Unless it may wait, that can be nothing.
 func (c *Conn) Send(pieces []Piece, wait bool) (int, error) {
-	c.out.turn.Lock()
-	defer c.out.turn.Unlock()
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
 	return c.give(pieces, wait)
 }
 
@@ -250,7 +250,6 @@ func (c *Conn) Close() error {
 	if fd == closedFD {
 		return c.failure("close", net.ErrClosed)
 	}
-	c.ending.Store(true)
 	c.poller.rouse(c, &c.in)
 	c.poller.rouse(c, &c.out)
 	c.poller.dismiss(fd)

@@ -57,9 +57,7 @@ type formerAddress struct {
 }
 
 func newBroker(id int32, address string) Broker {
-	b := Broker{ID: id, Address: address, Health: Unprobed, monitor: newMonitor()}
-	b.Alive = new(ending.Signal)
-	return b
+	return Broker{ID: id, Address: address, Health: Unprobed, Alive: new(ending.Signal), monitor: newMonitor()}
 }
 
 // IsSeed reports whether this is an address from the settings, whose id is ours.

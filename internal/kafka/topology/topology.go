@@ -58,8 +58,7 @@ type Topology struct {
 func New(options Options) *Topology {
 	options.Observer = cmp.Or(options.Observer, new(observe.Listener))
 	t := &Topology{options: options}
-	s := &Snapshot{ClusterID: options.ClusterID, changed: make(chan struct{})}
-	s.Era = new(ending.Signal)
+	s := &Snapshot{ClusterID: options.ClusterID, Era: new(ending.Signal), changed: make(chan struct{})}
 	t.snapshot.Store(s)
 	t.controller.Store(NoBroker)
 	t.forgetRoutes()

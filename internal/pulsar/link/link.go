@@ -225,12 +225,7 @@ func (l *Link) Pause(wait func()) {
 }
 
 // Throttle waits until the peer has taken most of what is queued for it.
-func (l *Link) Throttle() {
-	if l.Pending() > backlogBytes {
-		l.StepAside()
-		_ = l.writer.WaitBelow(backlogBytes) // The link's reader reports a broken connection.
-	}
-}
+func (l *Link) Throttle() { l.reader.WaitBelow(l.writer, backlogBytes) }
 
 // Send writes a command of our own behind whatever is queued.
 func (l *Link) Send(cmd wire.Command) { l.send(cmd) }

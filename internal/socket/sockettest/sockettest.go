@@ -1,6 +1,5 @@
 //go:build linux && (amd64 || arm64)
 
-// Package sockettest makes connections and looks at the process's pipes, for tests.
 package sockettest
 
 import (
@@ -10,25 +9,11 @@ import (
 	"culvert/internal/socket"
 )
 
-// Connected returns the two ends of a connection on loopback, which last as long as the test.
-func Connected(t testing.TB) (conn *socket.Conn, peer *net.TCPConn) {
+// Connected is Pair, with the adopted end in its own type.
+func Connected(t testing.TB) (*socket.Conn, *net.TCPConn) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	dialled, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	accepted, err := listener.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
-	accepted = socket.Adopt(accepted)
-	t.Cleanup(func() { _, _ = dialled.Close(), accepted.Close() })
-	return socket.Plain(accepted), dialled.(*net.TCPConn)
+	conn, peer := Pair(t)
+	return socket.Plain(conn), peer
 }
 
 // TakePipes returns all the pipes that are to be had.
