@@ -31,16 +31,18 @@ linters:
           <<: &ours
             list-mode: lax
             deny: [{pkg: culvert/, desc: "see the rules in .golangci.yml"}]
-          files: ["**/internal/memory/*.go", "**/internal/ending/*.go", "**/internal/extra/*.go", "**/internal/rule/*.go", "!$test"]
+          files: ["**/internal/memory/*.go", "**/internal/clock/*.go", "**/internal/ending/*.go", "**/internal/extra/*.go", "**/internal/rule/*.go", "!$test"]
         socket:
           <<: *ours
           files: ["**/internal/socket/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
         buffer:
           <<: *ours
           files: ["**/internal/buffer/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/socket$
         observe:
@@ -48,12 +50,14 @@ linters:
           files: ["**/internal/observe/*.go", "!$test"]
           allow:
             - culvert/internal/rule$
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/buffer$
         transport:
           <<: *ours
           files: ["**/internal/transport/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -68,6 +72,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/wire/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -78,6 +83,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/serial/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -89,6 +95,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/topology/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -101,6 +108,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/auth/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -114,6 +122,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/upstream/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -128,6 +137,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/api/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -141,6 +151,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/view/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -156,6 +167,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/filter/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -168,6 +180,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/route/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -183,6 +196,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/fetch/*.go", "**/internal/kafka/share/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -200,6 +214,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/relay/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$
@@ -215,6 +230,7 @@ linters:
           <<: *ours
           files: ["**/internal/kafka/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -227,6 +243,7 @@ linters:
           <<: *ours
           files: ["**/internal/pulsar/*.go", "**/internal/pulsar/*/*.go", "!**/pulsartest/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -246,6 +263,7 @@ linters:
           <<: *ours
           files: ["**/internal/admin/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -256,6 +274,7 @@ linters:
           <<: *ours
           files: ["**/internal/doctor/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -272,6 +291,7 @@ linters:
           files: ["**/internal/demo/*.go", "!$test"]
           allow:
             - culvert/internal/kafka/filter$
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -287,6 +307,7 @@ linters:
           files: ["**/internal/config/*.go", "!$test"]
           allow:
             - culvert/internal/accesslog$
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -302,6 +323,7 @@ linters:
           allow:
             - culvert/internal/accesslog$
             - culvert/internal/pulsar/rehearsal$
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$
@@ -318,6 +340,7 @@ linters:
           <<: *ours
           files: ["**/internal/cli/*.go", "!$test"]
           allow:
+            - culvert/internal/clock$
             - culvert/internal/memory$
             - culvert/internal/ending$
             - culvert/internal/extra$

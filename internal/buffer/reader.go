@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/memory"
 	"culvert/internal/socket"
 )
@@ -97,7 +98,7 @@ type Reader struct {
 	start, end int // The bytes between them are read, but not yet in a frame.
 	nextChunk  int // The size of the next chunk follows recent traffic.
 	granted    int // So many of the bytes to come are paid for.
-	deadline   time.Time
+	deadline   clock.Instant
 	upload     *uploadWatch // It is nil until the first large frame.
 
 	received atomic.Int64
@@ -317,7 +318,7 @@ func (r *Reader) fill(inFrame bool) error {
 // await repeats take until it brings bytes or fails.
 func (r *Reader) await(inFrame bool, take func() (int, error)) (int, error) {
 	for {
-		if inFrame && r.Stall > 0 && time.Until(r.deadline) < r.Stall {
+		if inFrame && r.Stall > 0 && clock.Until(r.deadline) < r.Stall {
 			// The slack lets one deadline serve many reads.
 			r.setDeadline(time.Now().Add(r.Stall + r.Stall/8))
 		}
@@ -364,6 +365,6 @@ func (r *Reader) dropChunk() {
 }
 
 func (r *Reader) setDeadline(t time.Time) {
-	r.deadline = t
+	r.deadline = clock.At(t)
 	_ = r.conn.SetReadDeadline(t) // It fails only on a closed connection, which the read reports.
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/clock"
+
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"
@@ -41,7 +43,7 @@ const (
 type departure struct {
 	task  *serial.Task
 	cause error
-	until time.Time // The phases lastCall and halfClosed end then.
+	until clock.Instant // The phases lastCall and halfClosed end then.
 }
 
 // leave closes the client at the first moment when it is owed no answer. It
@@ -137,20 +139,20 @@ const drainGap = 500 * time.Millisecond
 // drainTurns spaces the closes of each client's connections.
 type drainTurns struct {
 	mu   sync.Mutex
-	next map[api.ClientKey]time.Time
+	next map[api.ClientKey]clock.Instant
 }
 
 // take returns how long a connection waits for its turn, which is at most longest.
 func (d *drainTurns) take(client api.ClientKey, longest time.Duration) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	wait := max(time.Until(d.next[client]), 0)
+	wait := max(clock.Until(d.next[client]), 0)
 	if wait > longest {
 		return 0 // So many are no single client, and the listener spreads those.
 	}
 	if d.next == nil {
-		d.next = map[api.ClientKey]time.Time{}
+		d.next = map[api.ClientKey]clock.Instant{}
 	}
-	d.next[client] = time.Now().Add(wait + drainGap)
+	d.next[client] = clock.Now().Add(wait + drainGap)
 	return wait
 }

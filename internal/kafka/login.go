@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/relay"
@@ -38,9 +39,9 @@ type login struct {
 	tokenWatcher *serial.Task
 
 	watcher  *serial.Task
-	deadline time.Time // It is zero once it is known that no login is due.
-	begun    bool      // The client has begun one, whether or not it had to.
-	waiting  bool      // The clock stands still, since it is the client that waits.
+	deadline clock.Instant // It is zero once it is known that no login is due.
+	begun    bool          // The client has begun one, whether or not it had to.
+	waiting  bool          // The clock stands still, since it is the client that waits.
 	bytes    int
 }
 
@@ -75,7 +76,7 @@ func (s *session) watchLogin() {
 	case len(s.proxy.topology.Snapshot().Versions()) == 0:
 		l.watcher.RunAt(s.lock.Now().Add(time.Second)) // No broker has told yet.
 	default:
-		l.deadline = time.Time{}
+		l.deadline = 0
 	}
 }
 
@@ -88,14 +89,14 @@ var errTokenEnds = errors.New("its token is about to end, and without acks it wo
 // token, if it does not renew the old one.
 func (s *session) watchToken() {
 	l := &s.login
-	if l.tokenWatcher != nil || l.gate.TokenEnd().Sub(s.lock.Now()) < tokenMargin {
+	if l.tokenWatcher != nil || time.Until(l.gate.TokenEnd()) < tokenMargin {
 		return
 	}
 	l.tokenWatcher = s.lock.NewTask(serial.Watching, func() {
 		switch end := l.gate.TokenEnd(); {
 		case end.IsZero():
-		case end.Sub(s.lock.Now()) > tokenMargin:
-			l.tokenWatcher.RunAt(end.Add(-tokenMargin))
+		case time.Until(end) > tokenMargin:
+			l.tokenWatcher.RunAt(s.lock.Now().Add(time.Until(end) - tokenMargin))
 		default:
 			s.leave(errTokenEnds, 0)
 		}
@@ -126,7 +127,8 @@ func (s *session) meterLogin(frameBytes int) {
 	if l.gate.Shut() {
 		s.reader.MaxBytes = min(s.reader.MaxBytes, max(transport.LoginBytes-l.bytes, 1))
 	} else {
-		l.deadline, l.begun, s.reader.Ledger = time.Time{}, false, &s.account.Requests
+		l.deadline, l.begun, s.reader.Ledger = 0, false, &s.account.Requests
+		l.watcher.Cancel()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/fetch"
 	"culvert/internal/kafka/serial"
@@ -37,8 +38,8 @@ type borrowing struct {
 	follower, watcher *serial.Task
 	upcoming          int32 // The frame that is being read is for this broker.
 
-	written   int64     // The client had taken so much at its latest progress,
-	writtenAt time.Time // which was then. It is zero while nothing is unread.
+	written   int64         // The client had taken so much at its latest progress,
+	writtenAt clock.Instant // which was then. It is zero while nothing is unread.
 }
 
 func (s *session) openBorrowing() {
@@ -126,7 +127,7 @@ func (s *session) watchUnread() {
 	b, now, written := &s.borrowing, s.lock.Now(), s.writer.Written()
 	switch stuckFor := now.Sub(b.writtenAt); {
 	case s.writer.Pending() == 0:
-		b.writtenAt = time.Time{}
+		b.writtenAt = 0
 		return
 	case b.writtenAt.IsZero(), written-b.written >= memory.ProgressBytes:
 		b.written, b.writtenAt = written, now

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/fetch"
@@ -66,8 +67,8 @@ type session struct {
 	answers   answerQueue
 	borrowing borrowing
 
-	mutedUntil time.Time   // A throttle lasts until then.
-	silence    func() bool // It is set once a filter has silenced the connection.
+	mutedUntil clock.Instant // A throttle lasts until then.
+	silence    func() bool   // It is set once a filter has silenced the connection.
 
 	handling bool // A request has been read and is not in line yet.
 	stopped  bool // The listener is stopping, and waits for nothing.

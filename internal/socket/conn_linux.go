@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"culvert/internal/clock"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -38,16 +40,9 @@ type direction struct {
 	mu sync.Mutex // It admits one call at a time.
 	// ready is cleared before each attempt, and set by whatever makes another worth while.
 	ready    atomic.Bool
-	deadline atomic.Int64  // It is an instant, or zero.
+	deadline clock.Atomic  // It is zero if there is none.
 	waiter   chan struct{} // A goroutine waits for its close. The poller's lock guards it.
 }
-
-// instant is a time that fits an atomic number.
-type instant = time.Duration
-
-var epoch = time.Now()
-
-func now() instant { return time.Since(epoch) }
 
 // Adopt takes over a TCP connection, and returns the Conn that replaces it. Any other
 // connection is returned as it is, and so is one for which there is no descriptor to spare.
@@ -225,14 +220,14 @@ func (c *Conn) give(pieces []Piece, wait bool) (int, error) {
 }
 
 func (d *direction) isOverdue() bool {
-	deadline := instant(d.deadline.Load())
-	return deadline != 0 && now() >= deadline
+	deadline := d.deadline.Load()
+	return !deadline.IsZero() && !clock.Now().Before(deadline)
 }
 
 // await returns once d is ready, or its deadline has passed.
 func (c *Conn) await(d *direction) {
-	if deadline := instant(d.deadline.Load()); deadline != 0 {
-		defer time.AfterFunc(deadline-now(), func() { c.poller.rouse(c, d) }).Stop()
+	if deadline := d.deadline.Load(); !deadline.IsZero() {
+		defer time.AfterFunc(clock.Until(deadline), func() { c.poller.rouse(c, d) }).Stop()
 	}
 	if d == &c.in && c.strand != nil {
 		c.strand.suspend()
@@ -293,10 +288,6 @@ func (c *Conn) SetWriteDeadline(t time.Time) error {
 }
 
 func (c *Conn) setDeadline(d *direction, t time.Time) {
-	var deadline instant
-	if !t.IsZero() {
-		deadline = max(t.Sub(epoch), 1)
-	}
-	d.deadline.Store(int64(deadline))
+	d.deadline.Store(clock.At(t))
 	c.poller.rouse(c, d) // A call that waits has to look at it.
 }

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"culvert/internal/clock"
 )
 
 // This file decides which goroutines give the served connections their turns. As long as
@@ -26,10 +28,10 @@ const (
 // crew is a poller's workers. The poller's lock guards it.
 type crew struct {
 	workers []*worker
-	polling bool    // One of them is in poll.
-	due     []*Conn // These have input, and wait for a turn,
-	served  int     // except for the first so many.
-	rested  instant // A poll last had to wait then, or a worker was hired.
+	polling bool          // One of them is in poll.
+	due     []*Conn       // These have input, and wait for a turn,
+	served  int           // except for the first so many.
+	rested  clock.Instant // A poll last had to wait then, or a worker was hired.
 
 	overseer *time.Timer
 	overseen bool // The overseer's timer runs.
@@ -40,8 +42,8 @@ type crew struct {
 
 // worker is a goroutine that gives turns, and polls when none is due.
 type worker struct {
-	conn  *Conn   // It has its turn, if it is not nil,
-	began instant // since then.
+	conn  *Conn         // It has its turn, if it is not nil,
+	began clock.Instant // since then.
 	// released tells that the worker has left the crew, and ends with this turn.
 	released bool
 }
@@ -60,7 +62,7 @@ func (c *crew) backlog() int { return len(c.due) - c.served }
 
 func (p *poller) hire() {
 	w := new(worker)
-	p.workers, p.rested = append(p.workers, w), now()
+	p.workers, p.rested = append(p.workers, w), clock.Now()
 	go p.work(w)
 }
 
@@ -78,7 +80,7 @@ func (p *poller) work(w *worker) {
 			slept := p.poll()
 			p.polling = false
 			if slept {
-				p.rested = now()
+				p.rested = clock.Now()
 			}
 		}
 	}
@@ -86,14 +88,14 @@ func (p *poller) work(w *worker) {
 }
 
 func (p *poller) giveTurn(w *worker) {
-	w.conn, w.began = p.due[p.served], now()
+	w.conn, w.began = p.due[p.served], clock.Now()
 	p.due[p.served] = nil
 	p.served++
-	if p.backlog() > 0 && w.began-p.rested > helpAfter && len(p.workers) < runtime.GOMAXPROCS(0) {
+	if p.backlog() > 0 && w.began.Sub(p.rested) > helpAfter && len(p.workers) < runtime.GOMAXPROCS(0) {
 		p.hire()
 	}
 	p.startOverseer()
-	w.conn.run(w.began + longTurn)
+	w.conn.run(w.began.Add(longTurn))
 	w.conn = nil
 }
 
@@ -149,7 +151,7 @@ func (p *poller) oversee() {
 	pollerMu.Lock()
 	defer pollerMu.Unlock()
 	for _, w := range slices.Clone(p.workers) {
-		if w.conn != nil && now()-w.began >= stuckAfter {
+		if w.conn != nil && clock.Since(w.began) >= stuckAfter {
 			p.release(w)
 		}
 		p.worked = p.worked || w.conn != nil

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"iter"
 	"runtime/debug"
+
+	"culvert/internal/clock"
 )
 
 // spareStrands is how many strands are kept for the next turns.
@@ -37,13 +39,13 @@ func (c *Conn) Serve(read func() error, end func(error)) {
 // runAside gives the connection a turn on a goroutine that is no worker.
 func (c *Conn) runAside() {
 	pollerMu.Lock()
-	c.run(0)
+	c.run(clock.Never)
 	pollerMu.Unlock()
 }
 
 // run is one turn, which lasts until the connection is parked or has ended. It is
 // called with the poller's lock, and releases that while the reader runs.
-func (c *Conn) run(asideAt instant) {
+func (c *Conn) run(asideAt clock.Instant) {
 	for goesOn := true; goesOn; goesOn = c.in.ready.Load() {
 		if c.strand == nil {
 			c.strand = c.poller.takeStrand()
@@ -70,8 +72,8 @@ func (c *Conn) run(asideAt instant) {
 // StepAsideIfLate keeps a peer that sends much at once from holding a worker. A reader calls
 // it between the messages that one read has brought. A read that may wait does so itself.
 func (c *Conn) StepAsideIfLate() {
-	if s := c.strand; s != nil && s.asideAt != 0 && now() > s.asideAt {
-		s.asideAt = 0
+	if s := c.strand; s != nil && clock.Now().After(s.asideAt) {
+		s.asideAt = clock.Never
 		c.StepAside()
 	}
 }
@@ -85,7 +87,7 @@ type strand struct {
 	yield  func(error) bool
 
 	conn    *Conn
-	asideAt instant // The turn is too long from then on. It is zero if that harms nobody.
+	asideAt clock.Instant // The turn is too long from then on.
 }
 
 func (s *strand) suspend() { s.yield(nil) }

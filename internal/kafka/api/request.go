@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/kafka/library"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/memory"
@@ -40,7 +41,7 @@ type Request struct {
 	// The body's frame is valid until Start returns. Whoever needs it for longer retains it.
 	wire.Request
 	Client  *Client
-	Arrived time.Time
+	Arrived clock.Instant
 
 	Descriptor *Descriptor
 	// Decoded is nil for an API that is Scanned. A filter may edit it.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"culvert/internal/clock"
+
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
@@ -63,7 +65,7 @@ type Witness struct {
 	Broker *topology.Broker
 	// Lifetime is that of the session, from Began on. It is zero if there is no end.
 	Lifetime time.Duration
-	Began    time.Time
+	Began    clock.Instant
 }
 
 // Pin opens the gate, and hands over the witness. The caller must serve the
@@ -77,5 +79,5 @@ func (g *Gate) Pin() Witness {
 }
 
 func (x *exchange) asWitness() Witness {
-	return Witness{Conn: x.witness, Broker: x.broker, Lifetime: x.lifetime, Began: x.sent}
+	return Witness{Conn: x.witness, Broker: x.broker, Lifetime: x.lifetime, Began: clock.At(x.sent)}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
+
 	"culvert/internal/extra"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
@@ -47,7 +49,7 @@ func (l *Logins) open(ctx context.Context, client Client, mechanism string, prev
 		x, err := l.openAt(ctx, broker.Address, client.Identity, mechanism, previous)
 		if err == nil {
 			x.broker, x.client = broker, client
-			broker.Heard(time.Now())
+			broker.Heard(clock.Now())
 		} else if ctx.Err() == nil {
 			broker.Suspect()
 		}

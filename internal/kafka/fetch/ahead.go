@@ -50,7 +50,7 @@ func (f *Fetcher) readAhead() {
 		f.stepper.RunAt(f.poll.aheadAt)
 		return
 	}
-	f.poll.aheadAt = time.Time{}
+	f.poll.aheadAt = 0
 	from := len(f.flights)
 	f.launch()
 	for _, fl := range f.flights[from:] {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/wire"
@@ -26,15 +27,8 @@ const (
 	lateStart = 250 * time.Millisecond
 )
 
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
 // answerAt returns when the client is answered if nothing more happens.
-func (f *Fetcher) answerAt() time.Time {
+func (f *Fetcher) answerAt() clock.Instant {
 	p := &f.poll
 	ready, bytes, unprimed := false, 0, false
 	for _, s := range f.wanted {
@@ -46,7 +40,7 @@ func (f *Fetcher) answerAt() time.Time {
 	}
 
 	// owed is until when brokers that should answer about now are waited for.
-	var owed time.Time
+	var owed clock.Instant
 	backlog := false
 	if unprimed {
 		owed = p.arrived.Add(grace)
@@ -55,13 +49,13 @@ func (f *Fetcher) answerAt() time.Time {
 		ours := fl.poll == p.number
 		inTime := !fl.due().After(p.deadline) || ours && !fl.repeat && fl.due().Before(p.deadline.Add(lateStart))
 		if fl.Wait == 0 || inTime && !ready && !p.cutShort {
-			owed = later(owed, fl.due().Add(grace))
+			owed = max(owed, fl.due().Add(grace))
 		}
 		unprimed = unprimed || ours && fl.priming
 		backlog = backlog || ours && fl.backlog
 	}
 	if !ready || p.wait == 0 {
-		return p.deadline.Add(min(later(p.deadline, owed).Sub(p.deadline), grace))
+		return p.deadline.Add(min(max(p.deadline, owed).Sub(p.deadline), grace))
 	}
 
 	switch {

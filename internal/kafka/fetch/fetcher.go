@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
@@ -60,9 +61,9 @@ type Fetcher struct {
 	stalls   int    // So many sub-fetches in a row have met silence.
 
 	poll          poll
-	answered      time.Time // The previous poll was answered then.
-	noRackBefore  time.Time
-	noGuessBefore time.Time
+	answered      clock.Instant // The previous poll was answered then.
+	noRackBefore  clock.Instant
+	noGuessBefore clock.Instant
 
 	stepper, sweeper *serial.Task
 	footprint        footprint
@@ -90,12 +91,12 @@ type poll struct {
 	maxBytes    int
 	rack        string
 	wait        time.Duration // The brokers get this wait.
-	arrived     time.Time
-	deadline    time.Time
+	arrived     clock.Instant
+	deadline    clock.Instant
 	cutShort    bool          // The deadline is not the client's.
 	turnaround  time.Duration // So long passed from the previous answer to this Fetch.
-	useful      time.Time     // It first had something to give then.
-	aheadAt     time.Time     // The next one's sub-fetches leave then, if they go early.
+	useful      clock.Instant // It first had something to give then.
+	aheadAt     clock.Instant // The next one's sub-fetches leave then, if they go early.
 }
 
 // New returns a Fetcher.
@@ -108,7 +109,7 @@ func New(config route.Config, locator *route.Locator, options Options) *Fetcher 
 	return f
 }
 
-func (f *Fetcher) now() time.Time { return f.Lock.Now() }
+func (f *Fetcher) now() clock.Instant { return f.Lock.Now() }
 
 // Start sends the sub-fetches that a Fetch needs, or answers it from what is
 // ready. The previous Fetch must be done.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
@@ -34,14 +35,14 @@ type flight struct {
 	session *brokerSession // It is nil outside a session.
 	slots   []*slot
 	poll    uint64
-	sent    time.Time
+	sent    clock.Instant
 
 	priming bool // It does not wait, because some slot is not primed.
 	backlog bool // It probably comes back at once, and large.
 	repeat  bool // It follows one that came back empty during the same poll.
 }
 
-func (fl *flight) due() time.Time { return fl.sent.Add(fl.Wait) }
+func (fl *flight) due() clock.Instant { return fl.sent.Add(fl.Wait) }
 
 // Answered implements upstream.Handler.
 func (fl *flight) Answered(body wire.Body) (time.Duration, error) {
@@ -129,7 +130,7 @@ func (fl *flight) takeError(s *slot, p *wire.Fetched) (moved bool) {
 	f := fl.fetcher
 	if s.replica == fl.broker && f.now().Before(s.replicaLease) {
 		// A follower's word is not final, not even that the offset is out of range.
-		s.replicaLease, s.primed = time.Time{}, false
+		s.replicaLease, s.primed = 0, false
 		if !route.WrongEpoch(p.Code) {
 			f.leaveReplica(s)
 		}
@@ -152,7 +153,7 @@ func (fl *flight) takeError(s *slot, p *wire.Fetched) (moved bool) {
 // leaveReplica goes back to the leader, which would send us straight to the
 // same replica if we named our rack.
 func (f *Fetcher) leaveReplica(s *slot) {
-	s.replicaLease, f.noRackBefore = time.Time{}, f.now().Add(noRackFor)
+	s.replicaLease, f.noRackBefore = 0, f.now().Add(noRackFor)
 }
 
 // Lost implements upstream.Handler. A read is always safe to repeat.

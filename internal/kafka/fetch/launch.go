@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
@@ -128,7 +129,7 @@ func (f *Fetcher) claimLane(broker *topology.Broker) *upstream.Lane {
 }
 
 // mutedUntil returns the end of a broker's throttle, which holds for both lanes.
-func (f *Fetcher) mutedUntil(broker int32) (until time.Time) {
+func (f *Fetcher) mutedUntil(broker int32) (until clock.Instant) {
 	for _, purpose := range []upstream.Purpose{upstream.Fetch, upstream.Overflow} {
 		if lane := f.Pool.Existing(broker, purpose); lane != nil && lane.MutedUntil().After(until) {
 			until = lane.MutedUntil()

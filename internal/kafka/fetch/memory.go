@@ -81,7 +81,7 @@ func (f *Fetcher) shed() {
 		fl.slots, fl.session = nil, nil
 	}
 	f.slots, f.wanted, f.recent, f.ready, f.fetched = map[wire.TopicPartition]*slot{}, nil, nil, nil, nil
-	f.incoming, f.outgoing, f.poll.aheadAt = wire.FetchRequest{}, wire.FetchRequest{}, time.Time{}
+	f.incoming, f.outgoing, f.poll.aheadAt = wire.FetchRequest{}, wire.FetchRequest{}, 0
 	f.footprint.hold.Release()
 	f.footprint = footprint{}
 }

@@ -3,6 +3,7 @@ package fetch
 import (
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/wire"
 )
@@ -41,23 +42,23 @@ type slot struct {
 	ticket  uint64       // While it is ready, this is its turn to be served, and otherwise to be filled.
 	flight  *flight      // It is set while the slot is flying.
 	result  wire.Fetched // It is set while the slot is ready, and holds its frame.
-	filled  time.Time
+	filled  clock.Instant
 
 	// Its way to a broker.
 	search       route.Search
 	outage       route.Outage
 	epoch        int32 // This is its leader's, as the route has it.
 	replica      int32 // It is read in place of the leader until the lease ends.
-	replicaLease time.Time
+	replicaLease clock.Instant
 
 	// What its broker has said lately.
 	news
 
 	// What its client has asked and been given.
 	want     wire.FetchPartition
-	asked    time.Time // It last did so then.
-	stated   int64     // This is the client's offset while the one in want is guessed.
-	served   time.Time
+	asked    clock.Instant // It last did so then.
+	stated   int64         // This is the client's offset while the one in want is guessed.
+	served   clock.Instant
 	member   bool // It is in the client's fetch session.
 	guessed  bool // The offset in want is ours, for reading ahead.
 	isRecent bool // It is in the Fetcher's recent.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
 	"culvert/internal/kafka/route"
@@ -61,9 +62,9 @@ type Relay struct {
 
 	// keepUntil is when pings must stop, since the broker closes the connection
 	// over any request behind the session's end. It is zero if there is none.
-	keepUntil time.Time
-	renewing  bool      // The client is logging in again, and nothing may come between.
-	leftAt    time.Time // The client disconnected then.
+	keepUntil clock.Instant
+	renewing  bool          // The client is logging in again, and nothing may come between.
+	leftAt    clock.Instant // The client disconnected then.
 	watcher   *serial.Task
 
 	lastTopic    wire.Topic
@@ -113,7 +114,7 @@ func (r *Relay) explain(cause error) error {
 }
 
 // noteSession takes the answer to a message of a login. Only the last has a lifetime.
-func (r *Relay) noteSession(began time.Time, lifetime time.Duration) {
+func (r *Relay) noteSession(began clock.Instant, lifetime time.Duration) {
 	if lifetime > 0 {
 		r.keepUntil, r.renewing = began.Add(lifetime/10*8), false
 		r.watcher.RunSoon()
@@ -156,7 +157,7 @@ func (r *Relay) Start(request *api.Request) error {
 	}
 	if r.renewing && request.Descriptor.Service != api.Login {
 		// No answer gave a lifetime, so the new session has no end.
-		r.keepUntil, r.renewing = time.Time{}, false
+		r.keepUntil, r.renewing = 0, false
 		r.watcher.RunSoon()
 	}
 	f := &flight{relay: r, request: request, sent: r.Lock.Now()}
@@ -193,7 +194,7 @@ type flight struct {
 	upstream.Request
 	relay   *Relay
 	request *api.Request
-	sent    time.Time
+	sent    clock.Instant
 	// take keeps the answer for the client, and returns its first error code.
 	take func(wire.Body) (code int16, throttle time.Duration, err error)
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/extra"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
@@ -85,7 +86,7 @@ func New(config Config, rule ResendRule, connection Connection) *Engine {
 // Locator returns the client's locator, which asks through this Engine.
 func (e *Engine) Locator() *Locator { return e.locator }
 
-func (e *Engine) now() time.Time { return e.Lock.Now() }
+func (e *Engine) now() clock.Instant { return e.Lock.Now() }
 
 // Wake has the waiting items looked at again before the step ends.
 func (e *Engine) Wake() {
@@ -113,7 +114,7 @@ type call struct {
 	surfaced bool    // A failure of ours has been reported.
 	// outlasted is when its client last proved to wait beyond its timeout while no
 	// broker answered. Those that come back get that time anew.
-	outlasted time.Time
+	outlasted clock.Instant
 }
 
 // Start sends the parts of a request that can leave now.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/wire"
 )
@@ -42,8 +43,8 @@ type holdKey struct {
 // hold is the late batches that one connection has for one partition.
 type hold struct {
 	key     holdKey
-	batches int       // So many lack a final outcome.
-	askedAt time.Time // Some batch first yielded to it then. Holds.mu guards this.
+	batches int           // So many lack a final outcome.
+	askedAt clock.Instant // Some batch first yielded to it then. Holds.mu guards this.
 }
 
 // lateness is an Engine's part in Holds.
@@ -104,7 +105,7 @@ func (e *Engine) arrivesLate(it *item) bool {
 
 // askHolds returns until when, at most, a batch that could leave now yields to
 // its client's older holds. The first to ask starts that time.
-func (e *Engine) askHolds(it *item) (latest time.Time) {
+func (e *Engine) askHolds(it *item) (latest clock.Instant) {
 	h := e.Holds
 	if it.Effect != api.PlainBatch || h.count.Load() == 0 {
 		return latest

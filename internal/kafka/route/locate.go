@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/topology"
@@ -35,10 +36,10 @@ type Locator struct {
 	lookups *[lookupKinds]lookupQueue // It is nil until the first question.
 	asker   *serial.Task
 	// withheldUntil is when the budget is next asked for a repeated lookup.
-	withheldUntil time.Time
+	withheldUntil clock.Instant
 
-	latest            int32     // This broker was found last.
-	latestAt, otherAt time.Time // It was last found then, and any other.
+	latest            int32         // This broker was found last.
+	latestAt, otherAt clock.Instant // It was last found then, and any other.
 }
 
 func newLocator(config *Config, start func(*api.Request)) *Locator {
@@ -53,7 +54,7 @@ type Search struct {
 	asking    bool  // A lookup is under way.
 	confirmed bool  // One has succeeded since the latest attempt.
 	code      int16 // The latest one was refused with this.
-	lookedAt  time.Time
+	lookedAt  clock.Instant
 }
 
 // Attempted notes that a request has left for the broker that was found.

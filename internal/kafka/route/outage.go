@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
@@ -20,23 +21,23 @@ var DownCode = kerr.NotLeaderForPartition.Code
 // Outage is a partition that a poll cannot read. The zero value is none.
 type Outage struct {
 	begun    bool
-	reported time.Time
+	reported clock.Instant
 }
 
 // Begun reports whether the partition is down.
 func (o *Outage) Begun() bool { return o.begun }
 
 // Due reports whether the next answer must carry DownCode.
-func (o *Outage) Due(now time.Time) bool { return o.begun && now.Sub(o.reported) >= reportEvery }
+func (o *Outage) Due(now clock.Instant) bool { return o.begun && now.Sub(o.reported) >= reportEvery }
 
 // Reported notes that an answer has carried it.
-func (o *Outage) Reported(now time.Time) { o.reported = now }
+func (o *Outage) Reported(now clock.Instant) { o.reported = now }
 
 // NoteOutage begins an outage at a location that is Down, unless a direct client
 // would still be waiting for that broker and nothing else waits behind it.
 func (l *Locator) NoteOutage(o *Outage, at Location, topic wire.Topic, api wire.API) {
 	b := at.Broker
-	if o.begun || b != nil && b.Health == topology.Silent && !l.Shared() && l.Lock.Now().Sub(b.Since) < usualTimeout {
+	if o.begun || b != nil && b.Health == topology.Silent && !l.Shared() && l.Lock.Now().Sub(clock.At(b.Since)) < usualTimeout {
 		return
 	}
 	o.begun = true

@@ -2,6 +2,8 @@ package route
 
 import (
 	"time"
+
+	"culvert/internal/clock"
 )
 
 // Facts is what is known about an attempt that failed.
@@ -32,14 +34,14 @@ const (
 // Backoff paces the attempts that follow a failure. The first comes at once.
 type Backoff struct {
 	// NotBefore is when the next attempt may start.
-	NotBefore time.Time
+	NotBefore clock.Instant
 
-	since time.Time
+	since clock.Instant
 	pause time.Duration
 }
 
 // Failed notes a failed attempt.
-func (b *Backoff) Failed(now time.Time) {
+func (b *Backoff) Failed(now clock.Instant) {
 	if b.since.IsZero() {
 		b.since = now
 	}
@@ -47,9 +49,9 @@ func (b *Backoff) Failed(now time.Time) {
 }
 
 // Forgive starts the time until Exhausted anew, and keeps the pace.
-func (b *Backoff) Forgive() { b.since = time.Time{} }
+func (b *Backoff) Forgive() { b.since = 0 }
 
 // Exhausted reports whether attempts have been failing for RetryFor.
-func (b *Backoff) Exhausted(now time.Time) bool {
+func (b *Backoff) Exhausted(now clock.Instant) bool {
 	return !b.since.IsZero() && now.Sub(b.since) >= RetryFor
 }

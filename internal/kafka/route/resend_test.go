@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"culvert/internal/clock"
 )
 
 func TestResend(t *testing.T) {
@@ -27,7 +29,7 @@ func TestResend(t *testing.T) {
 func TestBackoffStartsAtOnceAndIsBounded(t *testing.T) {
 	var b Backoff
 	var pauses []time.Duration
-	start := time.Unix(1, 0)
+	start := clock.Now()
 	now := start
 	for ; !b.Exhausted(now); now = b.NotBefore {
 		b.Failed(now)

@@ -2,8 +2,8 @@ package route
 
 import (
 	"slices"
-	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
@@ -18,7 +18,7 @@ type part struct {
 	lane    *upstream.Lane
 	items   []int
 	oneItem [1]int
-	began   time.Time
+	began   clock.Instant
 	// outrun tells that the items were offered to another broker too. The first
 	// answer counts.
 	outrun bool
@@ -104,7 +104,7 @@ func (p *part) broker() int32 { return max(p.lane.Broker(), observe.NoBroker) }
 func (it *item) mayRace() bool { return it.Target.Route == api.Any && it.Repeatable && !it.Writes() }
 
 // raceAt grows steeply, so that a request that is slow everywhere is not sent everywhere.
-func (p *part) raceAt() time.Time {
+func (p *part) raceAt() clock.Instant {
 	return p.began.Add(upstream.RaceAfter << (2 * min(len(p.call.racers)-1, 4)))
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/topology"
 )
@@ -37,7 +38,7 @@ func (c *call) timeout() time.Duration {
 }
 
 // waitingSince is when the call's timeout began. A broker's throttle does not count.
-func (c *call) waitingSince() time.Time {
+func (c *call) waitingSince() clock.Instant {
 	since := c.request.Arrived
 	for i := range c.items {
 		if it := &c.items[i]; it.state == flying && it.part.lane.MutedUntil().After(since) {
@@ -61,7 +62,7 @@ func (e *Engine) reviewDeadline(c *call) {
 }
 
 // deadlineOf returns when a call is answered in its brokers' place.
-func (e *Engine) deadlineOf(c *call, since time.Time) time.Time {
+func (e *Engine) deadlineOf(c *call, since clock.Instant) clock.Instant {
 	awaited := !c.own && !c.outline.Unanswered
 	switch {
 	case awaited && e.clientLeft:
@@ -130,7 +131,7 @@ func (e *Engine) closeBeforeClient() {
 
 // closingTime returns the last moment before the first of the client's timeouts,
 // and whether any of its records are held.
-func (e *Engine) closingTime() (at time.Time, held bool) {
+func (e *Engine) closingTime() (at clock.Instant, held bool) {
 	early := lastMoment
 	for _, c := range e.calls {
 		if c.own || c.outline.Unanswered {

@@ -14,9 +14,9 @@ package serial
 import (
 	"slices"
 	"sync"
-	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 )
 
 // Lock guards one client's state. Except for Enter, EnterFrom and Do, its methods and
@@ -27,7 +27,7 @@ type Lock struct {
 
 	mu      sync.Mutex
 	changed *sync.Cond // It is nil until somebody waits.
-	now     time.Time
+	now     clock.Instant
 	tasks   []*Task // They are sorted by turn.
 	alarm   alarm
 	anyDue  bool
@@ -40,7 +40,7 @@ type Lock struct {
 // Enter begins a step.
 func (l *Lock) Enter() {
 	l.mu.Lock()
-	l.now = time.Now()
+	l.now = clock.Now()
 }
 
 // EnterFrom begins a step from a Reader's Serve. Wherever that step has to wait, the Reader steps aside.
@@ -50,7 +50,7 @@ func (l *Lock) EnterFrom(reader *buffer.Reader) {
 		reader.StepAside()
 		l.mu.Lock()
 	}
-	l.now, l.reader = time.Now(), reader
+	l.now, l.reader = clock.Now(), reader
 }
 
 // Leave ends a step.
@@ -99,12 +99,12 @@ func (l *Lock) Wait(done func() bool) {
 	l.Outside(func() {})
 	for !done() {
 		l.changed.Wait()
-		l.now = time.Now()
+		l.now = clock.Now()
 	}
 }
 
 // Now returns when the step began.
-func (l *Lock) Now() time.Time { return l.now }
+func (l *Lock) Now() clock.Instant { return l.now }
 
 // Send queues m, to be written when the step ends. It returns what Queue does.
 func (l *Lock) Send(w *buffer.Writer, m *buffer.Message) int64 {
@@ -117,9 +117,7 @@ func (l *Lock) Send(w *buffer.Writer, m *buffer.Message) int64 {
 // Stop ends all tasks for good.
 func (l *Lock) Stop() {
 	l.stopped = true
-	if l.alarm.timer != nil {
-		l.alarm.timer.Stop()
-	}
+	l.alarm.clear()
 }
 
 func (l *Lock) runTasks() {

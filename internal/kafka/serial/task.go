@@ -1,9 +1,10 @@
 package serial
 
 import (
-	"math"
 	"slices"
 	"time"
+
+	"culvert/internal/clock"
 )
 
 // Turn is a task's place among those that are due in one step.
@@ -22,26 +23,20 @@ const (
 type Task struct {
 	lock *Lock
 	run  func()
-	at   instant // It is to run then.
+	at   clock.Instant // It is to run then.
 	turn Turn
 	due  bool
 }
 
-// instant is a time in a third of the room, since every connection has a dozen tasks.
-type instant time.Duration
-
-const never instant = math.MaxInt64
-
 // alarm is the one timer for all of a Lock's tasks.
 type alarm struct {
-	timer *time.Timer
-	zero  time.Time // Instants count from here.
-	at    instant   // The timer fires then.
+	timer *time.Timer   // It is nil while no task waits for a time.
+	at    clock.Instant // It fires then.
 }
 
 // NewTask returns a task that lives as long as the Lock. No task may call it.
 func (l *Lock) NewTask(turn Turn, run func()) *Task {
-	t := &Task{lock: l, turn: turn, run: run, at: never}
+	t := &Task{lock: l, turn: turn, run: run, at: clock.Never}
 	l.tasks = append(l.tasks, t)
 	slices.SortStableFunc(l.tasks, func(a, b *Task) int { return int(a.turn) - int(b.turn) })
 	return t
@@ -52,25 +47,22 @@ func (t *Task) RunSoon() { t.due, t.lock.anyDue = true, true }
 
 // RunAt runs the task no later than at. The timer is only ever made earlier, so
 // steady traffic does not touch it for each request.
-func (t *Task) RunAt(at time.Time) {
-	l, a := t.lock, &t.lock.alarm
-	if a.zero.IsZero() {
-		a.zero, a.at = l.now, never
-	}
-	t.at = min(t.at, instant(at.Sub(a.zero)))
-	l.wakeAt(t.at)
+func (t *Task) RunAt(at clock.Instant) {
+	t.at = min(t.at, at)
+	t.lock.wakeAt(t.at)
 }
 
-func (l *Lock) wakeAt(at instant) {
-	a := &l.alarm
-	if l.stopped || at >= a.at {
-		return
-	}
-	a.at = at
-	if wait := a.zero.Add(time.Duration(at)).Sub(l.now); a.timer == nil {
-		a.timer = time.AfterFunc(wait, l.ring)
-	} else {
-		a.timer.Reset(wait)
+// Cancel takes back the calls of RunAt.
+func (t *Task) Cancel() { t.at = clock.Never }
+
+func (l *Lock) wakeAt(at clock.Instant) {
+	switch a := &l.alarm; {
+	case l.stopped, at == clock.Never:
+	case a.timer == nil:
+		*a = alarm{time.AfterFunc(at.Sub(l.now), l.ring), at}
+	case at.Before(a.at):
+		a.at = at
+		a.timer.Reset(at.Sub(l.now))
 	}
 }
 
@@ -78,14 +70,21 @@ func (l *Lock) wakeAt(at instant) {
 func (l *Lock) ring() {
 	l.Enter()
 	defer l.Leave()
-	now, next := instant(l.now.Sub(l.alarm.zero)), never
+	next := clock.Never
 	for _, t := range l.tasks {
-		if t.at <= now {
-			t.at = never
+		if !l.now.Before(t.at) {
+			t.at = clock.Never
 			t.RunSoon()
 		}
 		next = min(next, t.at)
 	}
-	l.alarm.at = never
+	l.alarm.clear()
 	l.wakeAt(next)
+}
+
+func (a *alarm) clear() {
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+	*a = alarm{}
 }

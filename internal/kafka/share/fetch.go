@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
@@ -163,7 +164,7 @@ func (s *Server) fetchFrom(l *link, c *call, req *kmsg.ShareFetchRequest, partit
 // haul is what one broker's answer has brought for the client.
 type haul struct {
 	link    *link
-	at      time.Time
+	at      clock.Instant
 	refusal int16
 	results map[wire.TopicPartition]*result
 	records int64

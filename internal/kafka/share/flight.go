@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
@@ -21,7 +22,7 @@ type flight struct {
 	server *Server
 	link   *link
 	lane   *upstream.Lane
-	sent   time.Time
+	sent   clock.Instant
 	landed bool
 	// take gets the response, unless that is lost.
 	take func(kmsg.Response) (firstCode int16)

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/serial"
@@ -62,7 +63,7 @@ func New(config route.Config, locator *route.Locator, responses *memory.Ledger) 
 	return s
 }
 
-func (s *Server) now() time.Time { return s.Lock.Now() }
+func (s *Server) now() clock.Instant { return s.Lock.Now() }
 
 // call is the request in progress.
 type call struct {
@@ -71,7 +72,7 @@ type call struct {
 	client  *api.Request
 	session *session
 
-	deadline  time.Time
+	deadline  clock.Instant
 	firstTurn uint64 // The session had had so many turns before it.
 	bytes     int    // The answers from which it has records were so long.
 	hurried   bool
@@ -199,7 +200,7 @@ func (s *Server) isAwaited(f *flight) bool {
 }
 
 // answerAt returns when the client is answered if nothing more happens.
-func (s *Server) answerAt(c *call) time.Time {
+func (s *Server) answerAt(c *call) clock.Instant {
 	if c.fetch == nil || c.hurried || c.hasRecords || c.hasErrors || c.refusal != 0 {
 		return s.now()
 	}

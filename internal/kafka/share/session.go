@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/route"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/upstream"
@@ -79,12 +80,12 @@ type link struct {
 	// unsettled is the last offset that the client has been given of each partition,
 	// until it acknowledges that. It was last given any at deliveredAt.
 	unsettled   map[wire.TopicPartition]int64
-	deliveredAt time.Time
+	deliveredAt clock.Instant
 }
 
 // longestWait bounds a fetch of these partitions while the client owes the broker an acknowledgement. That
 // would queue behind the fetch, and the other leaders' records behind its outcome.
-func (l *link) longestWait(partitions []wire.TopicPartition, now time.Time) time.Duration {
+func (l *link) longestWait(partitions []wire.TopicPartition, now clock.Instant) time.Duration {
 	if !slices.ContainsFunc(partitions, l.isUnsettled) {
 		return maxWait
 	}
@@ -108,19 +109,19 @@ func (l *link) advance() int32 {
 }
 
 // restart makes the link open a new session, after a pause if it keeps failing.
-func (l *link) restart(now time.Time) {
+func (l *link) restart(now clock.Instant) {
 	l.epoch = opening
 	l.Failed(now)
 }
 
-func (l *link) mutedUntil() time.Time {
+func (l *link) mutedUntil() clock.Instant {
 	if l.lane == nil {
-		return time.Time{}
+		return 0
 	}
 	return l.lane.MutedUntil()
 }
 
-func (l *link) pausedUntil() time.Time {
+func (l *link) pausedUntil() clock.Instant {
 	if l.NotBefore.After(l.mutedUntil()) {
 		return l.NotBefore
 	}

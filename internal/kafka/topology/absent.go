@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/clock"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
@@ -25,8 +27,8 @@ const (
 
 type absences struct {
 	mu         sync.Mutex
-	named      map[int32]time.Time // Each was last named as an offline replica then.
-	surveyed   time.Time
+	named      map[int32]clock.Instant // Each was last named as an offline replica then.
+	surveyed   clock.Instant
 	wereListed []int32 // These brokers were on the list at the latest discovery.
 }
 
@@ -47,9 +49,9 @@ func (a *absences) add(id int32) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.named == nil {
-		a.named = map[int32]time.Time{}
+		a.named = map[int32]clock.Instant{}
 	}
-	a.named[id] = time.Now()
+	a.named[id] = clock.Now()
 }
 
 // Absent returns the ids of brokers that hold replicas, and that are not known otherwise.
@@ -58,7 +60,7 @@ func (t *Topology) Absent() []int32 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(a.named)), func(id int32) bool {
-		return s.Broker(id) != nil || time.Since(a.named[id]) > absentFor
+		return s.Broker(id) != nil || clock.Since(a.named[id]) > absentFor
 	})
 }
 
@@ -67,12 +69,14 @@ func (t *Topology) Absent() []int32 {
 func (a *absences) beginSurvey(listed []int32) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	maps.DeleteFunc(a.named, func(id int32, at time.Time) bool { return slices.Contains(listed, id) || time.Since(at) > absentFor })
+	maps.DeleteFunc(a.named, func(id int32, at clock.Instant) bool {
+		return slices.Contains(listed, id) || clock.Since(at) > absentFor
+	})
 	hasLeft := slices.ContainsFunc(a.wereListed, func(id int32) bool { return !slices.Contains(listed, id) })
-	due := a.surveyed.IsZero() || hasLeft || len(a.named) > 0 && time.Since(a.surveyed) >= surveyEvery
+	due := a.surveyed.IsZero() || hasLeft || len(a.named) > 0 && clock.Since(a.surveyed) >= surveyEvery
 	a.wereListed = listed
 	if due {
-		a.surveyed = time.Now()
+		a.surveyed = clock.Now()
 	}
 	return due
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 )
 
@@ -22,13 +23,13 @@ const (
 // discovery decides when a probe goes on to ask about the cluster.
 type discovery struct {
 	mu   sync.Mutex
-	last time.Time
+	last clock.Instant
 }
 
 func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	age := time.Since(d.last)
+	age := clock.Since(d.last)
 	if len(s.Mechanisms) > 0 {
 		// Each attempt would stand in the broker's log as a failed login. Only
 		// a restart can have changed the answer.
@@ -42,7 +43,7 @@ func (d *discovery) due(s *Snapshot, probed *Broker) bool {
 func (d *discovery) postpone(by time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.last = time.Now().Add(by)
+	d.last = clock.Now().Add(by)
 }
 
 // discover reads the list of brokers and the idle limit over a probe's

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 )
@@ -33,11 +34,11 @@ var probeIdentity = wire.Identity{ClientID: "culvert-probe"}
 type monitor struct {
 	wakeup    chan struct{}
 	suspected atomic.Bool
-	heard     atomic.Int64 // Some connection last got an answer then, in Unix milliseconds.
-	checked   atomic.Int64 // A lane's Metadata last showed it to be ours then, in the same unit.
+	heard     clock.Atomic // Some connection last got an answer then.
+	checked   clock.Atomic // A lane's Metadata last showed it to be ours then.
 	took      atomic.Int64 // The latest probe that was answered took this Duration.
-	probing   atomic.Int64 // The probe under way began then, in Unix milliseconds. It is zero without one.
-	probed    atomic.Int64 // The latest probe ended then, answered or not,
+	probing   clock.Atomic // The probe under way began then. It is zero without one.
+	probed    clock.Atomic // The latest probe ended then, answered or not,
 	lasted    atomic.Int64 // after this Duration. One that failed counts as the longest.
 	lingering atomic.Bool  // A probe with the longest patience is under way.
 	asking    atomic.Bool  // A probe's connection is being asked about the cluster.
@@ -61,10 +62,10 @@ func (b *Broker) Suspect() {
 
 // Heard notes an answer from the broker. A broker that serves the connections
 // it has is not down, even if it takes no new one.
-func (b *Broker) Heard(now time.Time) {
-	const precisionMillis = 100 // keeps clients from writing to shared memory for each answer
-	if heard := &b.monitor.heard; now.UnixMilli()-heard.Load() >= precisionMillis {
-		heard.Store(now.UnixMilli())
+func (b *Broker) Heard(now clock.Instant) {
+	const precision = 100 * time.Millisecond // It keeps clients from writing to shared memory for each answer.
+	if heard := &b.monitor.heard; now.Sub(heard.Load()) >= precision {
+		heard.Store(now)
 	}
 }
 
@@ -76,11 +77,11 @@ func (b *Broker) HungUp() {
 }
 
 // NoteCheck notes that a new lane has read our cluster's id in the broker's Metadata.
-func (b *Broker) NoteCheck(now time.Time) { b.monitor.checked.Store(now.UnixMilli()) }
+func (b *Broker) NoteCheck(now clock.Instant) { b.monitor.checked.Store(now) }
 
 // CheckedLately reports whether that was within a second, and the broker has not hung up since.
-func (b *Broker) CheckedLately(now time.Time) bool {
-	return now.Sub(time.UnixMilli(b.monitor.checked.Load())) < time.Second
+func (b *Broker) CheckedLately(now clock.Instant) bool {
+	return now.Sub(b.monitor.checked.Load()) < time.Second
 }
 
 // Outruns reports whether a new connection to the broker promises more than to go on
@@ -89,13 +90,13 @@ func (b *Broker) CheckedLately(now time.Time) bool {
 func (b *Broker) Outruns(waited time.Duration) bool {
 	slowness := time.Duration(b.monitor.lasted.Load())
 	if began := b.monitor.probing.Load(); began != 0 {
-		slowness = max(slowness, time.Since(time.UnixMilli(began)))
+		slowness = max(slowness, clock.Since(began))
 	}
 	return b.Health == Up && 2*slowness <= waited
 }
 
 // MayBeSlow reports whether a broker that counts as silent could yet answer the most patient probe.
-func (b *Broker) MayBeSlow(now time.Time) bool { return now.Sub(b.Since) < longestProbe }
+func (b *Broker) MayBeSlow(now clock.Instant) bool { return now.Sub(clock.At(b.Since)) < longestProbe }
 
 // Run probes the brokers until ctx ends.
 func (t *Topology) Run(ctx context.Context) {
@@ -130,11 +131,11 @@ func (t *Topology) watch(ctx context.Context, id int32, m *monitor) {
 		}
 		pause := reviveEvery
 		switch {
-		case !b.unlisted.IsZero() && time.Since(b.unlisted) > unlistedFor:
+		case !b.unlisted.IsZero() && clock.Since(b.unlisted) > unlistedFor:
 			t.update(func(s *Snapshot) {
 				s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return b.monitor == m && !b.Listed() })
 			})
-		case time.Since(b.foreign) < foreignFor:
+		case clock.Since(b.foreign) < foreignFor:
 		case b.IsSeed() && s.ListedUp() && !m.suspected.Load():
 			// Seeds matter only while no listed broker answers. What we knew of
 			// this one is going stale.
@@ -175,14 +176,14 @@ func (t *Topology) patience(b *Broker) time.Duration {
 // that follow give it enough time.
 func (t *Topology) linger(ctx context.Context, b *Broker) {
 	defer b.monitor.lingering.Store(false)
-	began := time.Now()
+	began := clock.Now()
 	conn, _, err := t.connect(ctx, b, longestProbe)
 	if err != nil {
 		return
 	}
 	conn.Close()
 	if !t.Snapshot().Usable(b.ID) { // Otherwise a later probe knows better.
-		b.monitor.took.Store(int64(time.Since(began)))
+		b.monitor.took.Store(int64(clock.Since(began)))
 	}
 }
 
@@ -190,19 +191,19 @@ func (t *Topology) linger(ctx context.Context, b *Broker) {
 // returns whether the broker answered as one of ours.
 func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) (answered bool) {
 	defer b.monitor.suspected.Store(false)
-	began := time.Now()
-	b.monitor.probing.Store(began.UnixMilli())
+	began := clock.Now()
+	b.monitor.probing.Store(began)
 	conn, health, err := t.connect(ctx, b, t.patience(b))
 	b.monitor.endProbe(began, err == nil)
 	if err != nil {
-		serving := time.Since(time.UnixMilli(b.monitor.heard.Load())) < t.options.Timeout
+		serving := clock.Since(b.monitor.heard.Load()) < t.options.Timeout
 		if ctx.Err() == nil && health != b.Health && !serving && !isOurOwn(err) {
 			t.updateBroker(b, func(b *Broker) { t.markDown(b, health, err) })
 			t.wakeAll(b)
 		}
 		return false
 	}
-	b.monitor.took.Store(int64(time.Since(began)))
+	b.monitor.took.Store(int64(clock.Since(began)))
 	// Clients are let in once versions are known, and must know by then whether
 	// they have to log in. A stranger must show that it has made way.
 	discoverFirst := len(t.Snapshot().Versions()) == 0 || b.Health == Foreign
@@ -213,7 +214,7 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 	answered = true
 	if b.Health != Up || b.Versions == nil || !sameVersions(b.Versions, conn.Versions) {
 		t.updateBroker(b, func(b *Broker) {
-			answered = time.Since(b.foreign) >= foreignFor
+			answered = clock.Since(b.foreign) >= foreignFor
 			if answered {
 				b.Versions = conn.Versions
 				t.markUp(b)
@@ -234,13 +235,13 @@ func (t *Topology) probe(ctx context.Context, b *Broker, aside *sync.WaitGroup) 
 	return answered
 }
 
-func (m *monitor) endProbe(began time.Time, answered bool) {
+func (m *monitor) endProbe(began clock.Instant, answered bool) {
 	lasted := longestProbe
 	if answered {
-		lasted = time.Since(began)
+		lasted = clock.Since(began)
 	}
 	m.lasted.Store(int64(lasted))
-	m.probed.Store(time.Now().UnixMilli())
+	m.probed.Store(clock.Now())
 	m.probing.Store(0)
 }
 
@@ -263,14 +264,14 @@ func (t *Topology) wakeAll(except *Broker) {
 
 // connect dials and shakes hands, and says what the outcome means.
 func (t *Topology) connect(ctx context.Context, b *Broker, patience time.Duration) (*wire.Conn, Health, error) {
-	began := time.Now()
+	began := clock.Now()
 	ctx, cancel := wire.WithTimeout(ctx, patience)
 	defer cancel()
 	conn, err := wire.Connect(ctx, t.options.Dial, b.Address, probeIdentity)
 	switch {
 	case err == nil:
 		return conn, Up, nil
-	case time.Since(began) >= patience || errors.Is(err, os.ErrDeadlineExceeded):
+	case clock.Since(began) >= patience || errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, Silent, err
 	}
 	return nil, Unreachable, err

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/ending"
 )
 
@@ -29,7 +30,7 @@ func (t *Topology) admitCluster(s *Snapshot, from int32, id string) error {
 	case t.options.ClusterID != "" || slices.ContainsFunc(s.Brokers, func(b Broker) bool { return b.ID != from && b.standsForCluster() }):
 		err := fmt.Errorf("%w: %s, not %s", ErrOtherCluster, id, s.ClusterID)
 		if b := s.Broker(from); b != nil {
-			b.foreign = time.Now()
+			b.foreign = clock.Now()
 			t.markDown(b, Foreign, err)
 			b.monitor.wake()
 		}
@@ -39,7 +40,7 @@ func (t *Topology) admitCluster(s *Snapshot, from int32, id string) error {
 		s.Era = new(ending.Signal)
 		s.Brokers = slices.DeleteFunc(s.Brokers, func(b Broker) bool { return !b.IsSeed() })
 		for i := range s.Brokers {
-			s.Brokers[i].foreign = time.Time{}
+			s.Brokers[i].foreign = 0
 		}
 		t.forgetRoutes()
 	}
@@ -50,5 +51,5 @@ func (t *Topology) admitCluster(s *Snapshot, from int32, id string) error {
 // standsForCluster holds for a while after a broker has left the list, since one
 // broker's word can take all of them off it.
 func (b *Broker) standsForCluster() bool {
-	return (b.Listed() || time.Since(b.unlisted) < foreignFor) && (!b.Health.Down() || b.Health == Silent && time.Since(b.Since) < goneAfter)
+	return (b.Listed() || clock.Since(b.unlisted) < foreignFor) && (!b.Health.Down() || b.Health == Silent && time.Since(b.Since) < goneAfter)
 }

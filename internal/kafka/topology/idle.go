@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"culvert/internal/clock"
 )
 
 const (
@@ -27,11 +29,11 @@ type idleLimit struct {
 
 type idleClose struct {
 	after time.Duration
-	at    time.Time
+	at    clock.Instant
 }
 
 // IdleLimit returns the shortest idle limit known, or the largest Duration.
-func (t *Topology) IdleLimit(now time.Time) time.Duration {
+func (t *Topology) IdleLimit(now clock.Instant) time.Duration {
 	limit := time.Duration(math.MaxInt64)
 	if configured := time.Duration(t.idle.configured.Load()); configured > 0 {
 		limit = configured
@@ -45,7 +47,7 @@ func (t *Topology) IdleLimit(now time.Time) time.Duration {
 // ClosedAfter notes that a broker closed a connection that had been quiet for
 // so long. A restart does that too, but to all connections at once, so it takes
 // two closes that agree and lie apart.
-func (t *Topology) ClosedAfter(quiet time.Duration, now time.Time) {
+func (t *Topology) ClosedAfter(quiet time.Duration, now clock.Instant) {
 	if quiet < shortestIdleLimit {
 		return
 	}

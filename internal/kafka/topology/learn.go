@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 )
 
@@ -58,7 +59,7 @@ func (t *Topology) rebootstrap(by int32) {
 		t.options.Log.Warn("a broker has sent Culvert back to its seeds", "broker", by)
 		for i := range s.Brokers {
 			if b := &s.Brokers[i]; b.Listed() {
-				b.unlisted, b.former = time.Now(), formerAddress{}
+				b.unlisted, b.former = clock.Now(), formerAddress{}
 			} else {
 				b.monitor.wake()
 			}
@@ -85,7 +86,7 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 	if err != nil {
 		return err
 	}
-	now, named := time.Now(), make(map[int32]bool, len(m.Brokers))
+	now, named := clock.Now(), make(map[int32]bool, len(m.Brokers))
 	for _, n := range m.Brokers {
 		if n.NodeID < 0 {
 			continue
@@ -95,7 +96,7 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 		if !b.Listed() {
 			b.monitor.wake()
 		}
-		b.unlisted = time.Time{}
+		b.unlisted = 0
 		if m.Version >= 1 {
 			b.Rack = wire.Text(n.Rack)
 		}
@@ -111,7 +112,7 @@ func (t *Topology) adopt(s *Snapshot, from int32, m *kmsg.MetadataResponse) erro
 // wasAt reports whether a broker that answers has lately left this address. A
 // broker with old metadata still names it.
 func (b *Broker) wasAt(address string) bool {
-	return b.Health == Up && b.former.address == address && time.Since(b.former.until) < unlistedFor
+	return b.Health == Up && b.former.address == address && clock.Since(b.former.until) < unlistedFor
 }
 
 // place returns the broker with this id, made anew if it has moved.
@@ -127,7 +128,7 @@ func (s *Snapshot) place(id int32, address string) *Broker {
 		}
 	}
 	if known {
-		b.former = formerAddress{s.Brokers[i].Address, time.Now()}
+		b.former = formerAddress{s.Brokers[i].Address, clock.Now()}
 		s.Brokers[i] = b
 	} else {
 		s.Brokers = slices.Insert(s.Brokers, i, b)

@@ -3,10 +3,10 @@ package topology
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 )
 
@@ -57,7 +57,7 @@ func (r *routes) forgetRoutes() {
 type topic struct {
 	wire.Topic
 	leaders []atomic.Uint64 // They are packed, and stand by partition.
-	learned atomic.Int64    // A broker last described it then, in Unix milliseconds.
+	learned clock.Atomic    // A broker last described it then.
 }
 
 // forgotten marks a route that a broker has refused. It is no leader's id.
@@ -103,11 +103,11 @@ func (r *routes) Leader(p wire.TopicPartition) (wire.Leader, bool) {
 }
 
 // LearnedAt returns when a broker last described a topic to any client.
-func (r *routes) LearnedAt(name wire.Topic) time.Time {
+func (r *routes) LearnedAt(name wire.Topic) clock.Instant {
 	if t, ok := r.topic(name); ok {
-		return time.UnixMilli(t.learned.Load())
+		return t.learned.Load()
 	}
-	return time.Time{}
+	return 0
 }
 
 // LeaderRefused notes that a broker denied leading a partition, or the epoch.
@@ -167,7 +167,7 @@ func (r *routes) learnTopic(m *kmsg.MetadataResponseTopic, brokers *Snapshot) {
 	if known, _ := r.byID.get(t.ID); known != t && t.ID != [16]byte{} {
 		r.byID.put(t.ID, t)
 	}
-	t.learned.Store(time.Now().UnixMilli())
+	t.learned.Store(clock.Now())
 	for i := range m.Partitions {
 		p := &m.Partitions[i]
 		if p.Partition < 0 || int(p.Partition) >= len(t.leaders) {

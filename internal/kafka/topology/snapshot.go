@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/ending"
 )
 
@@ -44,8 +45,8 @@ type Broker struct {
 	// be down is not enough, since a paused broker still answers what it was asked.
 	Alive *ending.Signal
 
-	unlisted time.Time // It left the cluster's list then. It is zero while it is on it.
-	foreign  time.Time // It last answered for another cluster then.
+	unlisted clock.Instant // It left the cluster's list then. It is zero while it is on it.
+	foreign  clock.Instant // It last answered for another cluster then.
 	former   formerAddress
 	monitor  *monitor
 }
@@ -53,7 +54,7 @@ type Broker struct {
 // formerAddress is where a broker was, and until when.
 type formerAddress struct {
 	address string
-	until   time.Time
+	until   clock.Instant
 }
 
 func newBroker(id int32, address string) Broker {
@@ -157,7 +158,7 @@ func (s *Snapshot) AnyOutruns(waited time.Duration) bool {
 // down. The others may have become as slow, and not have shown it yet.
 func (s *Snapshot) HasBetter(than *Broker, waited time.Duration) bool {
 	return slices.ContainsFunc(s.Brokers, func(b Broker) bool {
-		return b.Outruns(waited) && b.monitor.probed.Load() >= than.Since.UnixMilli()
+		return b.Outruns(waited) && b.monitor.probed.Load() >= clock.At(than.Since)
 	})
 }
 

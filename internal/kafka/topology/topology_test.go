@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"culvert/internal/clock"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/kafka/wire"
@@ -113,7 +115,7 @@ func TestAnotherClusterIsRefusedUntilOursIsGone(t *testing.T) {
 }
 
 func TestTheIdleLimitIsLearnedFromClosesButNotFromARestart(t *testing.T) {
-	routes, now := newTopology(), time.Unix(1000, 0)
+	routes, now := newTopology(), clock.Now()
 	for range 10 {
 		routes.ClosedAfter(time.Second, now)
 	}

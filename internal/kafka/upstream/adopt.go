@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
@@ -25,13 +26,13 @@ var errNotLoggedIn = errors.New("the broker does not take the login to be comple
 func (p *Pool) Adopt(broker *topology.Broker, conn *wire.Conn, ended func(error)) *Lane {
 	l := newLane(p, broker, Only)
 	l.ended = ended
-	p.takeOver(l, conn, time.Time{}, 0)
+	p.takeOver(l, conn, 0, 0)
 	return l
 }
 
 // Inherit makes an ordinary lane of such a connection, whose login began then. It
 // is closed if it finds no use.
-func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time, lifetime time.Duration) {
+func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began clock.Instant, lifetime time.Duration) {
 	broker = p.config.Topology.Snapshot().Identify(broker)
 	if p.Existing(broker.ID, Main) != nil {
 		conn.Close()
@@ -43,13 +44,13 @@ func (p *Pool) Inherit(broker *topology.Broker, conn *wire.Conn, began time.Time
 	l.watch()
 }
 
-func (p *Pool) takeOver(l *Lane, conn *wire.Conn, began time.Time, lifetime time.Duration) {
+func (p *Pool) takeOver(l *Lane, conn *wire.Conn, began clock.Instant, lifetime time.Duration) {
 	l.state, p.lanes = checking, append(p.lanes, l)
 	p.running.Add(1)
 	go l.runAdopted(conn, began, lifetime)
 }
 
-func (l *Lane) runAdopted(conn *wire.Conn, began time.Time, lifetime time.Duration) {
+func (l *Lane) runAdopted(conn *wire.Conn, began clock.Instant, lifetime time.Duration) {
 	l.own(conn)
 	ctx, cancel := l.withTimeout(wire.LoginTime)
 	err := l.checkCluster(ctx, conn)
@@ -73,7 +74,7 @@ func (l *Lane) identify() {
 
 // KeepAlive pings a lane that could otherwise be closed as idle, and returns
 // when to call it again. The answer may take as long as any other.
-func (l *Lane) KeepAlive(limit time.Duration) (again time.Time) {
+func (l *Lane) KeepAlive(limit time.Duration) (again clock.Instant) {
 	now := l.pool.now()
 	pause := min(keepEvery, l.pool.config.Topology.IdleLimit(now)/3)
 	if due := l.heard.Add(pause); now.Before(due) {

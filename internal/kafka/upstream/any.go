@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/topology"
 )
 
@@ -17,14 +18,14 @@ const maxDoubted = 2
 // choice is what decides among brokers when any of them would do.
 type choice struct {
 	spread   uint32
-	nextRace time.Time // Any starts nothing new before then.
-	doubted  []int32   // These may hold old metadata. The latest is last.
+	nextRace clock.Instant // Any starts nothing new before then.
+	doubted  []int32       // These may hold old metadata. The latest is last.
 }
 
 // Any returns a lane that can take a request now, by preference one to home.
 // If there is none, it sets about getting one and says when to ask again, at
 // which time it tries a further broker. So only dials and pings race here.
-func (p *Pool) Any(repeatable bool, home int32) (lane *Lane, again time.Time) {
+func (p *Pool) Any(repeatable bool, home int32) (lane *Lane, again clock.Instant) {
 	var coming *Lane
 	for _, l := range p.lanes {
 		switch {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/ending"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
@@ -30,7 +31,7 @@ type Request struct {
 	Handler Handler
 
 	correlation int32
-	sent        time.Time
+	sent        clock.Instant
 	end         int64 // The writer has written so many bytes once the frame has left.
 }
 
@@ -96,9 +97,9 @@ type Lane struct {
 	correlation int32
 	spare       bool // The lane was inherited, and no request has been written on it.
 
-	heard           time.Time // The last answer came then, or the dial began.
-	muted           time.Time // The broker throttles us until then.
-	renewAt, expiry time.Time // They are zero if the login lasts.
+	heard           clock.Instant // The last answer came then, or the dial began.
+	muted           clock.Instant // The broker throttles us until then.
+	renewAt, expiry clock.Instant // They are zero if the login lasts.
 	progress        progress
 }
 
@@ -122,7 +123,7 @@ func (l *Lane) Load() int { return len(l.held) + len(l.flying) }
 func (l *Lane) ShortOfMemory() bool { return l.pool.config.Responses.Exhausted() }
 
 // MutedUntil returns when the broker's last throttle ends.
-func (l *Lane) MutedUntil() time.Time { return l.muted }
+func (l *Lane) MutedUntil() clock.Instant { return l.muted }
 
 func (l *Lane) isOpen() bool { return l.state == open && !l.life.Ended() }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"culvert/internal/buffer"
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 )
@@ -57,7 +58,7 @@ func (l *Lane) dial(as wire.Identity) (*wire.Conn, error) {
 func (l *Lane) expectedNode() wire.Node {
 	_, newest, _ := wire.Range(l.broker.Versions, kmsg.ApiVersions.Int16())
 	clusterID := l.pool.config.Topology.Snapshot().ClusterID
-	if newest < wire.NamesNodeFrom || !l.broker.Listed() || !l.broker.CheckedLately(time.Now()) || clusterID == "" {
+	if newest < wire.NamesNodeFrom || !l.broker.Listed() || !l.broker.CheckedLately(clock.Now()) || clusterID == "" {
 		return wire.Node{}
 	}
 	return wire.Node{ClusterID: clusterID, ID: l.broker.ID}
@@ -73,7 +74,7 @@ func (l *Lane) own(conn *wire.Conn) {
 func (l *Lane) prepare(conn *wire.Conn) error {
 	ctx, cancel := l.withTimeout(wire.LoginTime)
 	defer cancel()
-	began := time.Now()
+	began := clock.Now()
 	lifetime, err := l.pool.config.Login(ctx, conn)
 	if err == nil && l.conn == nil {
 		err = l.checkCluster(ctx, conn)
@@ -85,7 +86,7 @@ func (l *Lane) prepare(conn *wire.Conn) error {
 }
 
 // open lets requests leave, under a login that began then.
-func (l *Lane) open(conn *wire.Conn, began time.Time, lifetime time.Duration) {
+func (l *Lane) open(conn *wire.Conn, began clock.Instant, lifetime time.Duration) {
 	conn.Reader.Trusted, conn.Reader.Ledger = true, l.pool.config.Responses
 	if l.purpose < Fetch {
 		conn.Reader.Swell = wire.Swell
@@ -93,7 +94,7 @@ func (l *Lane) open(conn *wire.Conn, began time.Time, lifetime time.Duration) {
 		conn.Reader.Skim = l.skim
 	}
 	l.pool.config.Lock.Do(func() {
-		l.conn, l.state, l.heard, l.renewAt = conn, open, l.pool.now(), time.Time{}
+		l.conn, l.state, l.heard, l.renewAt = conn, open, l.pool.now(), 0
 		if lifetime > 0 {
 			l.renewAt, l.expiry = began.Add(lifetime/10*7), began.Add(lifetime)
 		}
@@ -127,7 +128,7 @@ func (l *Lane) askCluster(ctx context.Context, conn *wire.Conn) (id string, err 
 	}
 	err = l.pool.config.Topology.LearnMetadata(l.broker.ID, brokers)
 	if err == nil {
-		l.broker.NoteCheck(time.Now())
+		l.broker.NoteCheck(clock.Now())
 	}
 	return wire.Text(brokers.ClusterID), err
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/ending"
 	"culvert/internal/extra"
 	"culvert/internal/kafka/serial"
@@ -101,7 +102,7 @@ func NewPool(config Config) *Pool {
 	return p
 }
 
-func (p *Pool) now() time.Time { return p.config.Lock.Now() }
+func (p *Pool) now() clock.Instant { return p.config.Lock.Now() }
 
 // Existing returns the lane to a broker for a purpose, or nil.
 func (p *Pool) Existing(broker int32, purpose Purpose) *Lane {
@@ -163,7 +164,7 @@ func (p *Pool) settled(ok bool) {
 		p.failedOpens = 0
 	}
 	if p.failedOpens <= 1 {
-		p.choice.nextRace = time.Time{}
+		p.choice.nextRace = 0
 	}
 	p.config.Changed()
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )
@@ -25,10 +26,10 @@ const (
 
 // progress is when the oldest request in flight, or else the dial, last got anywhere.
 type progress struct {
-	at       time.Time
+	at       clock.Instant
 	received int64
 	written  int64
-	probedAt time.Time // The silence last asked for a probe then.
+	probedAt clock.Instant // The silence last asked for a probe then.
 }
 
 // takeTurn starts the clock of the oldest request in flight.
@@ -161,7 +162,7 @@ func (l *Lane) outwaits(broker *topology.Broker) bool {
 // fault probably lies with the connection.
 func (l *Lane) actOnOwnSilence(broker *topology.Broker, silence time.Duration) {
 	switch {
-	case broker.Since.After(l.progress.at) && l.overdue() && l.needsAtMost(Expendable):
+	case clock.At(broker.Since).After(l.progress.at) && l.overdue() && l.needsAtMost(Expendable):
 		l.cancel(errSilent) // The broker has come back without it.
 	case l.isPastLimit(silence) && silence >= longWait:
 		l.cancel(errDropped)
