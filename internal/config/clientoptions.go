@@ -43,7 +43,7 @@ func (o clientOptions) under(prefix string) map[string]string {
 
 // harmless matches the key=value pairs that change nothing in whom a client
 // trusts or who it is, or that ask for what Culvert does anyway.
-var harmless = regexp.MustCompile(`(?i)^(` + strings.Join([]string{
+var harmless = []string{
 	// Formats are told from a file's content.
 	`(oauth\.)?ssl\.(key|trust)store\.type=(JKS|JCEKS|PKCS12|PEM)`,
 	`ssl\.protocol=(SSL|TLS|TLSv1\.[23])`,
@@ -67,15 +67,16 @@ var harmless = regexp.MustCompile(`(?i)^(` + strings.Join([]string{
 	`sasl\.oauthbearer\.method=oidc`,
 	`(sasl\.oauthbearer|oauth\.client\.credentials)\.grant\.type=client_credentials`,
 	`enable\.sasl\.oauthbearer\.unsecure\.jwt=false`,
-}, "|") + `)$`)
+}
 
 // refuseUnasked names the keys with one of the prefixes that would have an
 // effect in a client, and have none here.
 func (o clientOptions) refuseUnasked(prefixes ...string) error {
+	isHarmless := regexp.MustCompile(`(?i)^(` + strings.Join(harmless, "|") + `)$`).MatchString // It is too large to keep.
 	var refused []string
 	for _, key := range slices.Sorted(maps.Keys(o.values)) {
 		concerned := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-		if value := o.values[key]; concerned && !o.asked[key] && value != "" && !harmless.MatchString(key+"="+value) {
+		if value := o.values[key]; concerned && !o.asked[key] && value != "" && !isHarmless(key+"="+value) {
 			refused = append(refused, key)
 		}
 	}

@@ -50,14 +50,14 @@ type departure struct {
 // takes further requests for no longer than patience.
 func (s *session) leave(cause error, patience time.Duration) {
 	if s.phase == serving {
-		s.phase, s.departure.cause, s.departure.until = lastCall, cause, s.lock.Now().Add(patience)
+		s.phase, s.departure = lastCall, &departure{s.lock.NewTask(serial.Watching, s.depart), cause, s.lock.Now().Add(patience)}
 		s.departure.task.RunSoon()
 	}
 }
 
 // depart takes the connection from one phase to the next.
 func (s *session) depart() {
-	d, now := &s.departure, s.lock.Now()
+	d, now := s.departure, s.lock.Now()
 	s.hurryPolls(0)
 	if s.phase == lastCall && (s.answers.idle() && !s.handling || !now.Before(d.until)) {
 		s.phase = answering

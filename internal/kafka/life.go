@@ -14,7 +14,6 @@ type life struct {
 	ending          sync.Once
 	helpers         sync.WaitGroup // These are its goroutines that do not read.
 	onStop, onDrain ending.Watch
-	done            func() // It tells the listener that the client has been served.
 }
 
 // watch runs f as a helper once the signal has ended.

@@ -13,9 +13,7 @@ import (
 	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/auth"
-	"culvert/internal/kafka/relay"
 	"culvert/internal/kafka/serial"
-	"culvert/internal/kafka/upstream"
 	"culvert/internal/kafka/wire"
 	"culvert/internal/observe"
 	"culvert/internal/transport"
@@ -32,8 +30,6 @@ var (
 type login struct {
 	// gate belongs to the reader, which also uses it outside the lock.
 	gate *auth.Gate
-	// relay is made as soon as the client may be pinned, since a task can pin it but cannot make one.
-	relay *relay.Relay
 
 	// tokenWatcher is nil until a client with a token has written without acks.
 	tokenWatcher *serial.Task
@@ -203,9 +199,6 @@ func (s *session) relayBareLogin(frame *buffer.Frame) error {
 
 func (s *session) authenticate(req *kmsg.SASLAuthenticateRequest) (resp *kmsg.SASLAuthenticateResponse, err error) {
 	s.waitForBrokers(func() { resp, err = s.login.gate.Authenticate(s.ctx, req) })
-	if s.login.relay == nil && s.login.gate.PerhapsOver() {
-		s.login.relay = s.newRelay()
-	}
 	if err == nil && s.login.gate.Over() {
 		// The client must not hear of a success at the wrong broker, or it would
 		// send records that nobody answers for.
@@ -229,14 +222,6 @@ func loginError(err error) error {
 		return err
 	}
 	return errors.New(err.Error())
-}
-
-func (s *session) loginLane(ctx context.Context, conn *wire.Conn) (time.Duration, error) {
-	lifetime, err := s.login.gate.Login(ctx, conn)
-	if auth.IsRefusal(err) {
-		err = fmt.Errorf("%w: the broker refused the login at %s: %w", upstream.ErrBarred, conn.Address, err)
-	}
-	return lifetime, err
 }
 
 // ownLogin is how the topology logs in, or nil if Culvert has no identity.

@@ -42,11 +42,14 @@ type borrowing struct {
 	writtenAt clock.Instant // which was then. It is zero while nothing is unread.
 }
 
-func (s *session) openBorrowing() {
-	s.borrowing = borrowing{
-		follower: s.lock.NewTask(serial.Watching, s.followBroker), watcher: s.lock.NewTask(serial.Watching, s.watchUnread),
-		upcoming: topology.NoBroker,
+func (s *session) openBorrowing() *borrowing {
+	if s.borrowing == nil {
+		s.borrowing = &borrowing{
+			follower: s.lock.NewTask(serial.Watching, s.followBroker), watcher: s.lock.NewTask(serial.Watching, s.watchUnread),
+			upcoming: topology.NoBroker,
+		}
 	}
+	return s.borrowing
 }
 
 // charge counts a request's entries, and waits until there is memory to decode and route them.
@@ -105,7 +108,7 @@ func (s *session) chargeAnswer(r *api.Request, m *buffer.Message) {
 		m.B = slices.Clone(m.B) // A pooled buffer may be far larger than what is paid for.
 	}
 	if s.account.Responses.Borrows() || s.account.Requests.Borrows() {
-		s.borrowing.watcher.RunAt(s.lock.Now().Add(time.Second))
+		s.openBorrowing().watcher.RunAt(s.lock.Now().Add(time.Second))
 	}
 }
 
@@ -124,7 +127,7 @@ func (s *session) unreadAllowed() int {
 
 // watchUnread closes a client that sits on memory which others are waiting for.
 func (s *session) watchUnread() {
-	b, now, written := &s.borrowing, s.lock.Now(), s.writer.Written()
+	b, now, written := s.borrowing, s.lock.Now(), s.writer.Written()
 	switch stuckFor := now.Sub(b.writtenAt); {
 	case s.writer.Pending() == 0:
 		b.writtenAt = 0
@@ -145,15 +148,15 @@ func (s *session) previewFrame(start *buffer.Frame) {
 	defer s.lock.Leave()
 	s.awaitThrottle()
 	if leader, known := s.proxy.topology.Leader(first); isProduce && known {
-		s.borrowing.upcoming = leader.ID
+		s.openBorrowing().upcoming = leader.ID
 	}
 	s.followBroker()
 }
 
 // noteTaken follows each frame.
 func (s *session) noteTaken() {
-	if s.borrowing.upcoming != topology.NoBroker || s.account.Requests.Borrows() {
-		s.borrowing.upcoming = topology.NoBroker
+	if s.borrowing != nil && s.borrowing.upcoming != topology.NoBroker || s.account.Requests.Borrows() {
+		s.openBorrowing().upcoming = topology.NoBroker
 		s.followBroker()
 	}
 }
@@ -161,12 +164,13 @@ func (s *session) noteTaken() {
 // followBroker tells the budget which broker the connection's requests wait for:
 // that of the oldest, or else of the one that is being read.
 func (s *session) followBroker() {
+	b := s.openBorrowing()
 	id, waits := s.engine.Awaited()
 	if s.relay != nil {
 		id, waits = s.relay.Awaited()
 	}
 	if !waits {
-		id = s.borrowing.upcoming
+		id = b.upcoming
 	}
 	address := ""
 	if broker := s.proxy.topology.Snapshot().Broker(id); broker != nil {
@@ -174,6 +178,6 @@ func (s *session) followBroker() {
 	}
 	s.account.Requests.WaitsFor(address)
 	if waits {
-		s.borrowing.follower.RunAt(s.lock.Now().Add(followEvery))
+		b.follower.RunAt(s.lock.Now().Add(followEvery))
 	}
 }

@@ -38,7 +38,7 @@ func (s *session) loginClient() auth.Client {
 
 // pin makes the connection on which the client has logged in its only lane.
 func (s *session) pin() {
-	s.relay, s.viewFixed, s.client.Pinned = s.login.relay, true, true
+	s.relay, s.viewFixed, s.client.Pinned = s.newRelay(), true, true
 	s.relay.Adopt(s.login.gate.Pin())
 }
 

@@ -53,10 +53,10 @@ type session struct {
 	lock      serial.Lock
 	client    api.Client
 	intro     introduction
+	phase     phase
 	port      uint16     // The client has dialled this port.
 	owner     view.Owner // It is this broker's address.
-	phase     phase
-	departure departure
+	departure *departure // It is nil in the phase serving.
 	login     login
 	filters   filter.Chain
 	pool      *upstream.Pool
@@ -65,7 +65,7 @@ type session struct {
 	sharer    *share.Server  // It is nil until the first request of a share consumer.
 	relay     *relay.Relay   // It is nil unless the client is pinned, and then takes the place of those three.
 	answers   answerQueue
-	borrowing borrowing
+	borrowing *borrowing // It is nil until the connection first ties up much memory.
 
 	mutedUntil clock.Instant // A throttle lasts until then.
 	silence    func() bool   // It is set once a filter has silenced the connection.
@@ -99,27 +99,21 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	})
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,
-		Extra:     p.options.Extra.Connections,
+		Extra: p.options.Extra.Connections, Client: connection{s},
 		Responses: &s.account.Responses, Splices: s.writer.Splices(), Observer: s.observer, Identity: &s.client.Identity,
-		Login:       s.loginLane,
-		Changed:     func() { s.engine.Wake() },
-		Barred:      func(cause error) { s.leave(cause, 0) },
-		CloseClient: s.cancel,
 	})
 	s.engine = route.New(route.Config{
 		Lock: &s.lock, Topology: p.topology, Pool: s.pool, Observer: s.observer, Client: &s.client, Extra: p.options.Extra.Requests,
 		Holds: &p.holds,
-	}, p.options.Resend, route.Connection{HangUp: s.hangUp, Close: s.cancel, Unwatched: s.isUnwatched})
-	s.departure.task = s.lock.NewTask(serial.Watching, s.depart)
+	}, p.options.Resend, connection{s})
 	s.openAnswers()
-	s.openBorrowing()
 	s.openLogin()
 	return s
 }
 
 // serve is the start of the session's life, which goes on in receive and ends in close.
 func (s *session) serve() {
-	s.life.done = s.conn.Detach()
+	s.conn.Detach()
 	s.life.watch(&s.life.onStop, s.conn.Stop, s.stop)
 	s.life.watch(&s.life.onDrain, s.conn.Drain, s.drain)
 	s.reader.Serve(s.ctx, s.receive, s.close)
@@ -187,9 +181,6 @@ func (s *session) take(frame *buffer.Frame) (err error) {
 	return err
 }
 
-// isUnwatched reports whether the reader is held up, and would miss the client's close.
-func (s *session) isUnwatched() bool { return s.handling || !s.hasRoom() || s.reader.Paused() }
-
 // wait lets the session work until done reports true or the listener stops.
 func (s *session) wait(done func() bool) {
 	if !done() {
@@ -216,7 +207,9 @@ func (s *session) close(err error) {
 	}
 	var asked error
 	s.lock.Do(func() {
-		asked = s.departure.cause
+		if s.phase != serving {
+			asked = s.departure.cause
+		}
 		s.finishRequests()
 	})
 	s.cancel(err)
@@ -228,7 +221,7 @@ func (s *session) close(err error) {
 	s.life.helpers.Wait()
 	s.login.gate.Close()
 	s.observer.Close()
-	s.life.done()
+	s.conn.Done()
 }
 
 func (s *session) finishRequests() {

@@ -87,7 +87,7 @@ func (c *Client) set(field *string, value string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if *field != value {
-		*field = strings.Clone(value)
+		*field = unique.Make(value).Value() // This is a copy that clients share.
 	}
 }
 

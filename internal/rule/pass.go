@@ -126,7 +126,9 @@ func (p *Pass) count(isNew bool) (wait time.Duration, err error) {
 		next, wait = append(next, t), max(wait, turn)
 	}
 	leaveAll(had, next)
-	p.tallies.Store(&next)
+	if len(had)+len(next) > 0 {
+		p.tallies.Store(new(next))
+	}
 	return wait, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 
 	"culvert/internal/accesslog"
@@ -39,6 +40,9 @@ type reloadHistory struct{ ok, failed, lastFailed float64 }
 func newProcess(settings config.Process, version string, logTo io.Writer) *process {
 	p := &process{settings: settings, level: new(slog.LevelVar), budgets: memory.NewBudgets(int64(settings.Memory))}
 	p.setLevel()
+	if !settings.AdminPprof {
+		runtime.MemProfileRate = 0 // Nobody could read the samples, and their table takes a megabyte.
+	}
 	options := &slog.HandlerOptions{Level: p.level}
 	p.log = slog.New(slog.NewTextHandler(logTo, options))
 	if settings.LogFormat == "json" {

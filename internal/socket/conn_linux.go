@@ -26,8 +26,10 @@ type Conn struct {
 
 	inUse sync.RWMutex // Each system call holds it for reading, so that Close cannot free fd under one.
 	fd    int32        // It is closedFD after Close.
-	// ending is set once input has anything but plain bytes to report, such as the peer's close.
-	ending atomic.Bool
+	// parked tells that it is served, waits for input, and nobody runs it. The poller's lock guards this.
+	parked bool
+	// impatient tells that reads do not wait. It belongs to the reader.
+	impatient bool
 
 	in, out direction
 	service
@@ -39,7 +41,9 @@ const closedFD = -1
 type direction struct {
 	mu sync.Mutex // It admits one call at a time.
 	// ready is cleared before each attempt, and set by whatever makes another worth while.
-	ready    atomic.Bool
+	ready atomic.Bool
+	// ending is set once input has anything but plain bytes to report, such as the peer's close.
+	ending   atomic.Bool
 	deadline clock.Atomic  // It is zero if there is none.
 	waiter   chan struct{} // A goroutine waits for its close. The poller's lock guards it.
 }
@@ -152,7 +156,7 @@ func (c *Conn) take(full int, attempt func(fd uintptr) (int, syscall.Errno)) (in
 		if err == syscall.EAGAIN { //nolint:errorlint // Nothing has wrapped it yet.
 			continue
 		}
-		if n == 0 || n >= full || c.ending.Load() {
+		if n == 0 || n >= full || c.in.ending.Load() {
 			c.in.ready.Store(true)
 		}
 		if n == 0 && err == nil {

@@ -125,7 +125,7 @@ func (p *poller) poll() (slept bool) {
 			continue
 		}
 		if event.Events&endings != 0 {
-			c.ending.Store(true)
+			c.in.ending.Store(true)
 		}
 		if event.Events&outputs != 0 {
 			c.out.markReady()

@@ -11,7 +11,7 @@ import (
 )
 
 // spareStrands is how many strands are kept for the next turns.
-const spareStrands = 32
+const spareStrands = 8
 
 // service is how a Conn is read under Serve.
 type service struct {
@@ -19,10 +19,6 @@ type service struct {
 	end  func(error)
 	// strand is that of the call of read in progress, or nil.
 	strand *strand
-	// parked tells that the connection waits for input, and nobody runs it. The poller's lock guards it.
-	parked bool
-	// impatient tells that reads do not wait. It belongs to the reader.
-	impatient bool
 }
 
 // Serve has read called whenever there may be input, one call at a time, for as long as

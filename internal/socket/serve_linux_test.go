@@ -127,7 +127,7 @@ func TestACloseBehindAShortReadIsSeen(t *testing.T) {
 	conn, peer := connected(t)
 	say(t, peer, 1, 2, 3)
 	check(t, peer.Close())
-	for !conn.ending.Load() {
+	for !conn.in.ending.Load() {
 		runtime.Gosched()
 	}
 	if got, err := io.ReadAll(conn); err != nil || len(got) != 3 {

@@ -26,7 +26,7 @@ func interruptible(ctx context.Context, conn net.Conn, exchange func() error) er
 	err := exchange()
 	inTime := stop()
 	if !inTime {
-		return fmt.Errorf("the handshake did not finish: %w", ctx.Err())
+		return fmt.Errorf("the handshake did not finish: %w", context.Cause(ctx))
 	}
 	return err
 }
@@ -39,6 +39,9 @@ func hungUp(err error) bool {
 
 // addrPort is the zero value for an address that is not an IP and a port.
 func addrPort(addr net.Addr) netip.AddrPort {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return unmap(tcp.AddrPort())
+	}
 	parsed, _ := netip.ParseAddrPort(addr.String())
 	return unmap(parsed)
 }

@@ -40,14 +40,13 @@ func newGeneration(parent context.Context) *generation {
 	return g
 }
 
-func (g *generation) join() *member {
-	member := &member{generation: g}
-	member.onStop.Start(&g.stop, member.dismiss)
+func (m *member) join(g *generation) {
+	m.generation = g
+	m.onStop.Start(&g.stop, m.dismiss)
 	g.present.Add(1)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.members[member] = struct{}{}
-	return member
+	g.members[m] = struct{}{}
 }
 
 func (m *member) dismiss() { m.drain.End(context.Canceled) }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"culvert/internal/rule"
-	"culvert/internal/socket"
 )
 
 // acceptPause is the wait after a failed accept, which usually means that the
@@ -180,10 +179,11 @@ func (s *Server) usher(ctx context.Context, dials *Dials) {
 		case conn := <-s.lobby:
 			s.pacer.count(-1)
 			s.mu.Lock()
-			options, member := s.options, s.generation.join()
+			options, v := s.options, &visit{server: s, ticket: ticket{connCounts: &s.connCounts}}
+			v.member.join(s.generation)
 			s.work.Add(1)
 			s.mu.Unlock()
-			go s.serve(conn, member, &options)
+			go v.serve(conn, &options)
 		case <-ctx.Done():
 		}
 	}
@@ -200,60 +200,4 @@ func (s *Server) emptyLobby() {
 			return
 		}
 	}
-}
-
-func (s *Server) serve(conn net.Conn, member *member, options *Options) {
-	conn = socket.Adopt(conn)
-	ticket := &ticket{connCounts: &s.connCounts}
-	client := &Client{
-		Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(),
-		Drain: &member.drain, Stop: &member.generation.stop, DrainTimeout: options.DrainTimeout,
-	}
-	client.release = func() {
-		ticket.release()
-		client.Pass.Release()
-		conn.Close()
-		member.leave()
-		s.work.Done()
-	}
-	refusal, err := admit(client, ticket, options)
-	switch {
-	case err == nil:
-		options.Service.Serve(member.generation.ctx, client)
-	case !hungUp(err) && !member.drain.Ended():
-		s.refused[refusal].Add(1)
-		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
-		if options.Refused != nil {
-			options.Refused(client.Source, err)
-		}
-	}
-	if client.release != nil {
-		client.release()
-	}
-}
-
-// admit takes a client past the limits, its PROXY header and its TLS handshake.
-// With an error, it says at which of them the client failed.
-func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
-	if err := ticket.enter(options.MaxConnections); err != nil {
-		return TooManyConnections, err
-	}
-	ctx, cancel := client.Drain.WithTimeout(clientHandshakeTime, context.DeadlineExceeded)
-	defer cancel()
-	if listed(options.ProxyProtocolFrom, client.Source) {
-		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {
-			return BadProxyHeader, err
-		}
-	}
-	if err := ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource); err != nil {
-		return TooManyFromSource, err
-	}
-	client.Pass = options.Rules.NewPass(addrPort(client.Source).Addr())
-	if err := client.Pass.Enter(ctx); err != nil {
-		return ByRule, err
-	}
-	if options.TLS == nil {
-		return 0, nil
-	}
-	return FailedTLS, interruptible(ctx, client.Conn, func() error { return secureClient(client, options.TLS) })
 }

@@ -36,7 +36,8 @@ type Client struct {
 	// ends within the first half of it, and the client closed at its end.
 	DrainTimeout time.Duration
 
-	release func() // The Server calls it once the client has been served.
+	visit    *visit
+	detached bool
 }
 
 // SourceIP is the address in Source, as rules go by it.
@@ -46,14 +47,11 @@ func (c *Client) SourceIP() netip.Addr { return addrPort(c.Source).Addr() }
 func (c *Client) Port() uint16 { return addrPort(c.Destination).Port() }
 
 // Detach lets Serve return while the client is still being served, so that an
-// idle client needs no goroutine. The service calls done in place of returning.
-func (c *Client) Detach() (done func()) {
-	done, c.release = c.release, nil
-	if done == nil {
-		return func() {}
-	}
-	return done
-}
+// idle client needs no goroutine. The service calls Done in place of returning.
+func (c *Client) Detach() { c.detached = true }
+
+// Done tells the listener that a detached client has been served.
+func (c *Client) Done() { c.visit.end() }
 
 // HalfClose tells the client that nothing more will come, and gives it up to
 // patience to hang up. A full close with unread input would reset the connection,

@@ -116,6 +116,7 @@ func addFeatures(resp *kmsg.ApiVersionsResponse, brokers []*kmsg.ApiVersionsResp
 	if len(brokers) == 0 {
 		return
 	}
+	resp.SupportedFeatures = slices.Grow(resp.SupportedFeatures, len(brokers[0].SupportedFeatures))
 	for _, feature := range brokers[0].SupportedFeatures {
 		// Clients that know no version 4 fail on a minimum of 0 (KAFKA-17011).
 		if common, ok := commonFeature(feature.Name, brokers); ok && (common.MinVersion > 0 || resp.Version >= 4) {
@@ -126,6 +127,7 @@ func addFeatures(resp *kmsg.ApiVersionsResponse, brokers []*kmsg.ApiVersionsResp
 		return int(a.FinalizedFeaturesEpoch - b.FinalizedFeaturesEpoch)
 	})
 	resp.FinalizedFeaturesEpoch = newest.FinalizedFeaturesEpoch
+	resp.FinalizedFeatures = slices.Grow(resp.FinalizedFeatures, len(newest.FinalizedFeatures))
 	for _, f := range newest.FinalizedFeatures {
 		level := kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.MinVersionLevel, MaxVersionLevel: f.MaxVersionLevel}
 		if f.Name == "transaction.version" && !addsImplicitly(resp) {

@@ -18,8 +18,6 @@ type Library struct {
 	// they share an address, and lists each group once. Others stop consuming
 	// without an error, or repeat groups.
 	TellsIDsApart bool
-	// Verdict says in words why that is or is not so.
-	Verdict string
 	// Patient is set if it waits at least twice as long for the answer to a
 	// Produce as the timeout that it gives the broker.
 	Patient bool
@@ -27,6 +25,25 @@ type Library struct {
 	// cluster's list, and sends again what was in flight there.
 	Forsakes bool
 	NoNews   NoNews
+
+	named  bool    // It has given some name.
+	family *family // It is nil unless that name is known.
+}
+
+// Verdict says in words why it does or does not tell ids apart.
+func (l Library) Verdict() string {
+	switch f := l.family; {
+	case !l.named:
+		return "it has not named its library"
+	case f == nil:
+		return "its library is not known to tell ids at one address apart"
+	case f.since == nil:
+		return f.name + " repeats groups when ids share an address"
+	case l.TellsIDsApart:
+		return f.name + " tells ids at one address apart"
+	default:
+		return fmt.Sprintf("%s needs version %s for several ids at one address", f.name, strings.Trim(strings.ReplaceAll(fmt.Sprint(f.since), " ", "."), "[]"))
+	}
 }
 
 // NoNews is how a Fetch answer tells a library that a partition's leader has
@@ -86,24 +103,15 @@ func Recognise(hello Hello) Library {
 	if i < 0 {
 		return stranger(hello)
 	}
-	f := families[i]
-	known := Library{Patient: f.patient, Forsakes: f.forsakes, NoNews: f.noNews}
-	switch {
-	case f.since == nil:
-		known.Verdict = f.name + " repeats groups when ids share an address"
-	case hello.NamesBrokers || slices.Compare(numbers(hello.Version), f.since) >= 0:
-		known.TellsIDsApart, known.Verdict = true, f.name+" tells ids at one address apart"
-	default:
-		known.Verdict = fmt.Sprintf("%s needs version %s for several ids at one address", f.name, strings.Trim(strings.ReplaceAll(fmt.Sprint(f.since), " ", "."), "[]"))
+	f := &families[i]
+	return Library{
+		TellsIDsApart: f.since != nil && (hello.NamesBrokers || slices.Compare(numbers(hello.Version), f.since) >= 0),
+		Patient:       f.patient, Forsakes: f.forsakes, NoNews: f.noNews, named: true, family: f,
 	}
-	return known
 }
 
 func stranger(hello Hello) Library {
-	l := Library{Verdict: "its library is not known to tell ids at one address apart"}
-	if hello.Name == "" {
-		l.Verdict = "it has not named its library"
-	}
+	l := Library{named: hello.Name != ""}
 	if showsLastWatermarks.MatchString(hello.ClientID) {
 		l.NoNews = Repeat
 	}

@@ -35,7 +35,7 @@ func TestOnlyLibrariesKnownToCopeTellIDsApart(t *testing.T) {
 func FuzzRecognise(f *testing.F) {
 	f.Add("librdkafka", "2.9.0-rdkafka-2.8.0")
 	f.Fuzz(func(t *testing.T, name, version string) {
-		if got := Recognise(Hello{Name: name, Version: version}); got.Verdict == "" || name == "" && got.TellsIDsApart && !strings.Contains(version, "rdkafka") {
+		if got := Recognise(Hello{Name: name, Version: version}); got.Verdict() == "" || name == "" && got.TellsIDsApart && !strings.Contains(version, "rdkafka") {
 			t.Errorf("got %+v", got)
 		}
 	})

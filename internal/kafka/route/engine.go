@@ -24,7 +24,7 @@ import (
 )
 
 // tidyEvery is how often the chains that have emptied are dropped.
-const tidyEvery = 30 * time.Second
+const tidyEvery = 2 * time.Second
 
 // Config is what every sender of one client works with.
 type Config struct {
@@ -39,14 +39,14 @@ type Config struct {
 }
 
 // Connection is what an Engine needs from its client's connection.
-type Connection struct {
+type Connection interface {
 	// HangUp closes it once all answers are given, so that a client that gets none
 	// refreshes its metadata.
-	HangUp func(why string)
+	HangUp(why string)
 	// Close closes it at once.
-	Close func(error)
+	Close(error)
 	// Unwatched reports whether reading has paused, so that a close would go unseen.
-	Unwatched func() bool
+	Unwatched() bool
 }
 
 // Engine is the api.Sender of the requests that have a Plan.

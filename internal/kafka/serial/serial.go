@@ -123,8 +123,8 @@ func (l *Lock) Stop() {
 func (l *Lock) runTasks() {
 	for l.anyDue && !l.stopped {
 		l.anyDue = false
-		for _, t := range l.tasks {
-			if t.due {
+		for i := 0; i < len(l.tasks); i++ { //nolint:intrange // A task may add another.
+			if t := l.tasks[i]; t.due {
 				t.due = false
 				t.run()
 			}

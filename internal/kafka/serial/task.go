@@ -34,7 +34,7 @@ type alarm struct {
 	at    clock.Instant // It fires then.
 }
 
-// NewTask returns a task that lives as long as the Lock. No task may call it.
+// NewTask returns a task that lives as long as the Lock.
 func (l *Lock) NewTask(turn Turn, run func()) *Task {
 	t := &Task{lock: l, turn: turn, run: run, at: clock.Never}
 	l.tasks = append(l.tasks, t)

@@ -187,7 +187,7 @@ func (l *Lane) sendHeld() {
 			l.Retire()
 		case closeClient:
 			err := fmt.Errorf("broker %s does not support %v", l.broker.Name(), r.API)
-			l.pool.config.CloseClient(err)
+			l.pool.config.Client.Close(err)
 			l.cancel(err)
 		case wait:
 			blocked = true
@@ -237,7 +237,7 @@ func (l *Lane) receive(frame *buffer.Frame) error {
 	if len(l.flying) > 0 {
 		l.takeTurn()
 	} else if l.purpose <= Spare {
-		l.pool.config.Changed()
+		l.pool.config.Client.LanesChanged()
 	}
 	return nil
 }

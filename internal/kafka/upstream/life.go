@@ -75,7 +75,7 @@ func (l *Lane) prepare(conn *wire.Conn) error {
 	ctx, cancel := l.withTimeout(wire.LoginTime)
 	defer cancel()
 	began := clock.Now()
-	lifetime, err := l.pool.config.Login(ctx, conn)
+	lifetime, err := l.pool.config.Client.Login(ctx, conn)
 	if err == nil && l.conn == nil {
 		err = l.checkCluster(ctx, conn)
 	}

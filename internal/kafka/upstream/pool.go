@@ -48,17 +48,21 @@ type Config struct {
 	Observer *observe.Client
 	// Identity is the client's, which may change between steps.
 	Identity *wire.Identity
+	Client   Client
+}
 
+// Client is the connection that the lanes belong to.
+type Client interface {
 	// Login runs on each new lane, outside the lock. It runs again between
 	// requests once 70% of a lifetime other than zero has passed (KIP-368).
-	Login func(ctx context.Context, conn *wire.Conn) (lifetime time.Duration, err error)
-	// Changed is called when a lane has opened, closed or become idle.
-	Changed func()
+	Login(ctx context.Context, conn *wire.Conn) (lifetime time.Duration, err error)
+	// LanesChanged is called when a lane has opened, closed or become idle.
+	LanesChanged()
 	// Barred is called once, with an error that wraps ErrBarred. The open lanes
 	// go on working.
-	Barred func(error)
-	// CloseClient is called when a broker lacks a version that the client uses.
-	CloseClient func(error)
+	Barred(error)
+	// Close is called when a broker lacks a version that the client uses.
+	Close(error)
 }
 
 // Purpose tells apart the lanes to one broker. A broker serves one request at
@@ -166,7 +170,7 @@ func (p *Pool) settled(ok bool) {
 	if p.failedOpens <= 1 {
 		p.choice.nextRace = 0
 	}
-	p.config.Changed()
+	p.config.Client.LanesChanged()
 }
 
 // joinEra ties the client to the cluster of its first lane. What it knows of
@@ -186,7 +190,7 @@ func (p *Pool) joinEra(clusterID string) error {
 func (p *Pool) bar(cause error) {
 	if p.barred == nil {
 		p.barred = cause
-		p.config.Barred(cause)
+		p.config.Client.Barred(cause)
 	}
 }
 

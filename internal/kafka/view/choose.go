@@ -66,11 +66,11 @@ func (c *Cluster) Choose(viewer Viewer) Choice {
 	case o.Brokers == 1:
 		return virtual(1, "--virtual-brokers is 1")
 	case !viewer.Library.TellsIDsApart:
-		return virtual(1, viewer.Library.Verdict)
+		return virtual(1, viewer.Library.Verdict())
 	case o.Brokers > 1:
-		return virtual(o.Brokers, "--virtual-brokers is set, and "+viewer.Library.Verdict)
+		return virtual(o.Brokers, "--virtual-brokers is set, and "+viewer.Library.Verdict())
 	}
-	return Choice{View: realIDs, Name: "real ids", Reason: viewer.Library.Verdict}
+	return Choice{View: realIDs, Name: "real ids", Reason: viewer.Library.Verdict()}
 }
 
 // addressFor returns the address that a client is given, and whether that comes

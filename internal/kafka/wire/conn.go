@@ -171,11 +171,13 @@ func (c *Conn) Brokers(ctx context.Context) (*kmsg.MetadataResponse, error) {
 // stands for Culvert.
 type Software struct{ Name, Version string }
 
-var softwarePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,254}[a-zA-Z0-9])?$`)
+var softwarePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+const maxSoftwareBytes = 256
 
 // Checked returns s if brokers accept it (KIP-511), and the zero value otherwise.
 func (s Software) Checked() Software {
-	if softwarePattern.MatchString(s.Name) && softwarePattern.MatchString(s.Version) {
+	if max(len(s.Name), len(s.Version)) <= maxSoftwareBytes && softwarePattern.MatchString(s.Name) && softwarePattern.MatchString(s.Version) {
 		return s
 	}
 	return Software{}
