@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -49,7 +48,7 @@ func clientOf(f *File, only ...Selector) *observe.Client {
 	listener := new(observe.Listener)
 	listener.SetCodes(observe.Codes{Name: func(int16) string { return "TOPIC_AUTHORIZATION_FAILED" }})
 	listener.SetAccessLog(f.For("main", only))
-	c := listener.Connect(&net.TCPAddr{IP: net.IPv4(10, 0, 0, 7), Port: 50000})
+	c := listener.Connect(netip.MustParseAddrPort("10.0.0.7:50000"))
 	c.SetID("checkout")
 	return c
 }
@@ -130,7 +129,7 @@ func TestAClientThatNoProxySawIsAudited(t *testing.T) {
 	d, listener := &disk{room: 1 << 20}, new(observe.Listener)
 	f := start(d, slog.New(slog.DiscardHandler))
 	listener.SetAccessLog(f.For("main", []Selector{{Audit: true}}))
-	listener.Refused(&net.TCPAddr{IP: net.IPv4(10, 0, 0, 7), Port: 50000}, &rule.Refusal{Rule: "deny", Reason: "denies this client"})
+	listener.Refused(netip.MustParseAddrPort("10.0.0.7:50000"), &rule.Refusal{Rule: "deny", Reason: "denies this client"})
 	f.Close()
 	for _, want := range []string{`"source":"10.0.0.7:50000"`, `"outcome":"connection_refused"`, "denies this client"} {
 		if !strings.Contains(d.String(), want) {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"reflect"
 	"regexp"
@@ -40,7 +41,7 @@ func newProxy(name string) *proxy {
 }
 
 func (p *proxy) client(id string) *observe.Client {
-	c := p.Connect(&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000})
+	c := p.Connect(netip.MustParseAddrPort("127.0.0.1:50000"))
 	c.SetID(id)
 	return c
 }

@@ -2,7 +2,7 @@ package admin
 
 import (
 	"fmt"
-	"net"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -120,7 +120,7 @@ func TestASlowBrokerNamesItsClientsAndALongPollIsNotSlow(t *testing.T) {
 func TestRefusedLoginsKeepTheirHostsAndCauses(t *testing.T) {
 	p := newProxy("main")
 	for i, cause := range []string{"expired", "expired", "no token", "expired"} {
-		c := p.Connect(&net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2+i%3)), Port: 50000 + i})
+		c := p.Connect(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i%3)}), uint16(50000+i)))
 		c.Fault(observe.Fault{Kind: observe.LoginRefused, Detail: cause})
 		c.Close()
 	}

@@ -21,7 +21,7 @@ var errPortMoved = errors.New("its port has passed to another broker")
 // followOwner keeps the view in step with whose address the client has dialled.
 // Culvert may hear of that broker only after the client has.
 func (s *session) followOwner() {
-	switch owner := s.proxy.views.OwnerOf(s.port, s.conn.ServerName); {
+	switch owner := s.proxy.views.OwnerOf(s.conn.Destination.Port(), s.conn.ServerName); {
 	case owner == s.owner, owner.ID == topology.NoBroker:
 	case s.owner.ID == topology.NoBroker:
 		s.owner = owner
@@ -69,7 +69,7 @@ func (s *session) settlePin() error {
 	case s.relay.Err() != nil:
 		return s.relay.Err()
 	case meant == topology.NoBroker && s.owner.Reserved:
-		return fmt.Errorf("no broker has port %d", s.port)
+		return fmt.Errorf("no broker has port %d", s.conn.Destination.Port())
 	case meant != topology.NoBroker && meant != got && s.proxy.topology.Snapshot().Broker(meant) == nil:
 		return fmt.Errorf("the cluster has no broker %d", meant)
 	case meant != topology.NoBroker && meant != got:

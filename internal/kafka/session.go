@@ -54,8 +54,7 @@ type session struct {
 	client    api.Client
 	intro     introduction
 	phase     phase
-	port      uint16     // The client has dialled this port.
-	owner     view.Owner // It is this broker's address.
+	owner     view.Owner // The client has dialled this broker's address.
 	departure *departure // It is nil in the phase serving.
 	login     login
 	filters   filter.Chain
@@ -85,17 +84,16 @@ type session struct {
 func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session {
 	s := &session{
 		proxy: p, conn: conn, observer: p.options.Observer.Connect(conn.Source), account: p.options.Budgets.NewAccount(),
-		reader: buffer.NewReader(conn.Conn), writer: buffer.NewWriter(conn.Conn, unreadLimit), client: api.Client{Source: conn.Source},
+		reader: buffer.NewReader(conn.Conn), writer: buffer.NewWriter(conn.Conn, unreadLimit), client: api.Client{Source: &conn.Source},
 	}
 	s.ctx, s.life.cancel = context.WithCancelCause(ctx)
 	s.reader.MaxBytes, s.reader.Stall, s.reader.Ledger = p.options.MaxFrameBytes, clientStall, &s.account.Requests
 	s.reader.Preview, s.lock.Turnstile = s.previewFrame, p.turnstile
-	s.port = conn.Port()
-	s.owner = p.views.OwnerOf(s.port, conn.ServerName)
+	s.owner = p.views.OwnerOf(conn.Destination.Port(), conn.ServerName)
 	s.introduce(stranger)
 	s.observer.SetAccount(s.account)
 	s.filters = filter.NewChain(p.options.Filters, filter.Connection{
-		Source: conn.SourceIP(), Directory: directory{p.topology}, Observer: s.observer, Log: p.clientLog,
+		Source: conn.Source.Addr(), Directory: directory{p.topology}, Observer: s.observer, Log: p.clientLog,
 	})
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,

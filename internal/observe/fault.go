@@ -1,7 +1,7 @@
 package observe
 
 import (
-	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -168,7 +168,7 @@ func (c *Client) LastingFault(f Fault, lasts func() bool) {
 }
 
 // Refused records a client that was turned away before any proxy saw it.
-func (l *Listener) Refused(source net.Addr, cause error) {
+func (l *Listener) Refused(source netip.AddrPort, cause error) {
 	c := &Client{listener: l, connected: time.Now(), source: source.String()}
 	c.Fault(Fault{Kind: ConnectionRefused, Detail: cause.Error()})
 	status := c.status()

@@ -16,7 +16,7 @@ import (
 	"cmp"
 	"log/slog"
 	"maps"
-	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -126,11 +126,8 @@ func (l *Listener) State() State {
 }
 
 // Connect records a new connection, which the caller must Close.
-func (l *Listener) Connect(source net.Addr) *Client {
-	c := &Client{listener: l, connected: time.Now()}
-	if source != nil {
-		c.source = source.String()
-	}
+func (l *Listener) Connect(source netip.AddrPort) *Client {
+	c := &Client{listener: l, connected: time.Now(), source: source.String()}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.clients == nil {

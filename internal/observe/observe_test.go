@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,7 +16,7 @@ import (
 	"unicode/utf8"
 )
 
-var source = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000}
+var source = netip.MustParseAddrPort("127.0.0.1:50000")
 
 func kafkaListener(log *slog.Logger) *Listener {
 	l := NewListener(Info{Name: "test", Protocol: Kafka}, log)

@@ -25,7 +25,7 @@ func (s *session) serve() error {
 	case !web.Begins(first):
 		return s.serveBinary(first[:])
 	}
-	process := owners.Client{Host: addrPort(s.peer.Source).Addr()}
+	process := owners.Client{Host: s.peer.Source.Addr()}
 	s.web.Serve(s.ctx, web.Client{
 		Client: s.peer, First: first[:], Observed: s.observed, Memory: &s.account.Requests,
 		AskedPartitions: func(topic string) { s.owners.AskedPartitions(process, topic) },

@@ -2,7 +2,6 @@ package pulsar
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"culvert/internal/pulsar/target"
@@ -55,14 +54,9 @@ func (s *session) learn(body wire.Message, plain, secure wire.Bytes, ours bool) 
 // the client dialled gets an alias.
 func (s *session) name(body wire.Message, plain, secure wire.Bytes, broker target.Address) wire.Message {
 	const plainPort, securePort = 6650, 6651 // A tunnel's near end most likely has one of these.
-	if broker.Port == plainPort || broker.Port == securePort || broker.Port == addrPort(s.peer.Destination).Port() ||
+	if broker.Port == plainPort || broker.Port == securePort || broker.Port == s.peer.Destination.Port() ||
 		strings.EqualFold(broker.String(), s.options.Advertise) {
 		broker = broker.Alias()
 	}
 	return body.WithText(plain, "pulsar://"+broker.String()).WithText(secure, "pulsar+ssl://"+broker.String())
-}
-
-func addrPort(addr fmt.Stringer) netip.AddrPort {
-	parsed, _ := netip.ParseAddrPort(addr.String()) // Anything else than an IP address gives zero, which no rule matches.
-	return parsed
 }

@@ -54,7 +54,7 @@ func (s *session) handshake() (leg *cluster.Leg, named bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	s.process = owners.Client{Host: addrPort(s.peer.Source).Addr(), Version: connect.Body.Text(wire.ConnectClientVersion)}
+	s.process = owners.Client{Host: s.peer.Source.Addr(), Version: connect.Body.Text(wire.ConnectClientVersion)}
 	s.observed.SetSoftware(s.process.Version)
 
 	leg, err = h.logIn(connect.Body)

@@ -35,7 +35,7 @@ func (s *session) open(ctx context.Context, broker destination) (*cluster.Leg, e
 	}
 	hello := cluster.Hello{Command: connect, Ledger: &s.account.Responses}
 	if s.options.ProxyHeader {
-		hello.Header = proxyHeader(addrPort(s.peer.Source), addrPort(s.peer.Destination))
+		hello.Header = proxyHeader(s.peer.Source, s.peer.Destination)
 	}
 	if broker.Address == home {
 		return s.cluster.OpenAny(ctx, hello)

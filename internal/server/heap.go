@@ -20,7 +20,7 @@ const (
 	worthTrimming = 32 << 20
 	// Garbage may grow to leastGarbage, or to garbagePercent of what is live. Go's own
 	// rule collects a small heap ten times a second, and doubles a large one.
-	leastGarbage   = 12 << 20
+	leastGarbage   = 10 << 20
 	garbagePercent = 40
 	// It may also grow to what is allocated in leastInterval. Wide requests would
 	// otherwise be collected while they are in progress, every few of them.

@@ -39,11 +39,8 @@ func hungUp(err error) bool {
 
 // addrPort is the zero value for an address that is not an IP and a port.
 func addrPort(addr net.Addr) netip.AddrPort {
-	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return unmap(tcp.AddrPort())
-	}
-	parsed, _ := netip.ParseAddrPort(addr.String())
-	return unmap(parsed)
+	tcp, _ := addr.(*net.TCPAddr)
+	return unmap(tcp.AddrPort())
 }
 
 func unmap(addr netip.AddrPort) netip.AddrPort {

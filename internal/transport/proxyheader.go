@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -19,8 +18,7 @@ const (
 	proxyV2FixedBytes = 16 // They end with the length of the rest.
 )
 
-func listed(networks []netip.Prefix, addr net.Addr) bool {
-	ip := addrPort(addr).Addr()
+func listed(networks []netip.Prefix, ip netip.Addr) bool {
 	return slices.ContainsFunc(networks, func(network netip.Prefix) bool { return network.Contains(ip) })
 }
 
@@ -33,7 +31,7 @@ func readProxyHeader(client *Client) error {
 			"(make the load balancer send one, or narrow the list): %w", err)
 	}
 	if source, destination, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		client.Source, client.Destination = source, destination
+		client.Source, client.Destination = addrPort(source), addrPort(destination)
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ type Options struct {
 	// DrainTimeout is how long clients that were asked to leave may stay.
 	DrainTimeout time.Duration
 	// Refused is told of each client that the Service never sees. It may be nil.
-	Refused func(source net.Addr, cause error)
+	Refused func(source netip.AddrPort, cause error)
 	// Log gets a line for each refused client, so it should limit their rate.
 	// It may be nil.
 	Log *slog.Logger

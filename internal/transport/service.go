@@ -23,7 +23,7 @@ type Client struct {
 	Conn net.Conn
 	// Source is where the client is, and Destination the address it connected
 	// to. Both come from the PROXY header when there is one.
-	Source, Destination net.Addr
+	Source, Destination netip.AddrPort
 	// ServerName is the host that it named in its TLS handshake, or "".
 	ServerName string
 	// Pass has been through the rules that go by address. The service takes it
@@ -39,12 +39,6 @@ type Client struct {
 	visit    *visit
 	detached bool
 }
-
-// SourceIP is the address in Source, as rules go by it.
-func (c *Client) SourceIP() netip.Addr { return addrPort(c.Source).Addr() }
-
-// Port returns the port that the client connected to.
-func (c *Client) Port() uint16 { return addrPort(c.Destination).Port() }
 
 // Detach lets Serve return while the client is still being served, so that an
 // idle client needs no goroutine. The service calls Done in place of returning.

@@ -19,7 +19,7 @@ func (v *visit) serve(conn net.Conn, options *Options) {
 	conn = socket.Adopt(conn)
 	client, member := &v.client, &v.member
 	*client = Client{
-		Conn: conn, Source: conn.RemoteAddr(), Destination: conn.LocalAddr(),
+		Conn: conn, Source: addrPort(conn.RemoteAddr()), Destination: addrPort(conn.LocalAddr()),
 		Drain: &member.drain, Stop: &member.generation.stop, DrainTimeout: options.DrainTimeout, visit: v,
 	}
 	refusal, err := admit(client, &v.ticket, options)
@@ -28,7 +28,7 @@ func (v *visit) serve(conn net.Conn, options *Options) {
 		options.Service.Serve(member.generation.ctx, client)
 	case !hungUp(err) && !member.drain.Ended():
 		v.server.refused[refusal].Add(1)
-		options.Log.Warn("client refused", "client", client.Source.String(), "reason", err)
+		options.Log.Warn("client refused", "client", client.Source, "reason", err)
 		if options.Refused != nil {
 			options.Refused(client.Source, err)
 		}
@@ -54,15 +54,15 @@ func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
 	}
 	ctx, cancel := client.Drain.WithTimeout(clientHandshakeTime, context.DeadlineExceeded)
 	defer cancel()
-	if listed(options.ProxyProtocolFrom, client.Source) {
+	if listed(options.ProxyProtocolFrom, client.Source.Addr()) {
 		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {
 			return BadProxyHeader, err
 		}
 	}
-	if err := ticket.enterFrom(addrPort(client.Source).Addr(), options.MaxPerSource); err != nil {
+	if err := ticket.enterFrom(client.Source.Addr(), options.MaxPerSource); err != nil {
 		return TooManyFromSource, err
 	}
-	client.Pass = options.Rules.NewPass(addrPort(client.Source).Addr())
+	client.Pass = options.Rules.NewPass(client.Source.Addr())
 	if err := client.Pass.Enter(ctx); err != nil {
 		return ByRule, err
 	}

@@ -1,7 +1,7 @@
 package api
 
 import (
-	"net"
+	"net/netip"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,7 +17,7 @@ import (
 // Client is who is at the other end of a connection. It changes only between requests.
 type Client struct {
 	wire.Identity
-	Source net.Addr
+	Source *netip.AddrPort
 	// Principal is whom the client has logged in as, if Culvert can tell.
 	Principal string
 	Library   library.Library
@@ -27,13 +27,13 @@ type Client struct {
 }
 
 // ClientKey is as near as Culvert can tell which connections belong to one client.
-type ClientKey struct{ host, clientID string }
+type ClientKey struct {
+	host     netip.Addr
+	clientID string
+}
 
 // Key returns what the connection has in common with its client's others.
-func (c *Client) Key() ClientKey {
-	host, _, _ := net.SplitHostPort(c.Source.String())
-	return ClientKey{host, c.ClientID}
-}
+func (c *Client) Key() ClientKey { return ClientKey{c.Source.Addr(), c.ClientID} }
 
 // Request is one request of a client, from its frame to its answer. Each stage
 // fills in its own fields.

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"net/netip"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,7 +15,7 @@ import (
 func passProduce(rules ...rule.Rule) func() Need {
 	live := new(rule.Live)
 	live.Replace(rules)
-	chain := NewChain(Options{Rules: live}, Connection{Observer: new(observe.Listener).Connect(nil)})
+	chain := NewChain(Options{Rules: live}, Connection{Observer: new(observe.Listener).Connect(netip.AddrPort{})})
 	r := &api.Request{Client: new(api.Client), Descriptor: api.Lookup(kmsg.Produce.Int16())}
 	return func() Need {
 		need := chain.Prepare(r)

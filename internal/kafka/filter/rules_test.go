@@ -2,6 +2,7 @@ package filter
 
 import (
 	"log/slog"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,7 +40,7 @@ func newRig(rules ...rule.Rule) *rig {
 	g.rules.Replace(rules)
 	g.SetRules(&g.rules)
 	g.SetAccessLog(func(*observe.Access) {})
-	g.chain = NewChain(Options{Rules: &g.rules}, Connection{Directory: oneLeader{}, Observer: g.Connect(nil), Log: slog.New(slog.DiscardHandler)})
+	g.chain = NewChain(Options{Rules: &g.rules}, Connection{Directory: oneLeader{}, Observer: g.Connect(netip.AddrPort{}), Log: slog.New(slog.DiscardHandler)})
 	return g
 }
 

@@ -2,7 +2,7 @@ package view
 
 import (
 	"fmt"
-	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 
@@ -15,7 +15,7 @@ import (
 // Viewer is what decides a connection's view.
 type Viewer struct {
 	// Destination is the address that the client has connected to.
-	Destination net.Addr
+	Destination netip.AddrPort
 	ClientID    string
 	Library     library.Library
 	// Meant is the id that the client says it has connected to (KIP-1242), or
@@ -84,8 +84,7 @@ func (c *Cluster) addressFor(viewer Viewer) (at wire.Endpoint, overridden bool) 
 	if c.local[0].Host != "" {
 		return c.local[0], false
 	}
-	at, _ = endpoint(viewer.Destination.String())
-	return at, false
+	return wire.Endpoint{Host: viewer.Destination.Addr().String(), Port: int32(viewer.Destination.Port())}, false
 }
 
 func moved(brokers []wire.Endpoint, to wire.Endpoint) []wire.Endpoint {

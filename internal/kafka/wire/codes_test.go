@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"net/netip"
 	"testing"
 
 	"culvert/internal/observe"
@@ -9,7 +10,7 @@ import (
 func TestARebalanceIsCountedButIsNoTrouble(t *testing.T) {
 	l := new(observe.Listener)
 	l.SetCodes(Codes)
-	c := l.Connect(nil)
+	c := l.Connect(netip.AddrPort{})
 	c.Request(observe.Request{API: "Produce", Code: 6})
 	c.Request(observe.Request{API: "Heartbeat", Code: 27})
 	if got := l.Clients()[0]; got.Errors != 1 || got.LastError != "Produce: NOT_LEADER_OR_FOLLOWER" {

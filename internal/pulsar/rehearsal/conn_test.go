@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 	"testing"
 	"testing/iotest"
@@ -36,7 +37,7 @@ func FuzzBytesPassUnchanged(f *testing.F) {
 	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff and more"), uint16(3))
 	f.Fuzz(func(t *testing.T, stream []byte, cut uint16) {
 		socket := &recorded{in: iotest.HalfReader(bytes.NewReader(stream))}
-		c := Interceptor(nil, slog.New(slog.DiscardHandler))(t.Context(), socket, new(observe.Listener).Connect(nil)).(*conn)
+		c := Interceptor(nil, slog.New(slog.DiscardHandler))(t.Context(), socket, new(observe.Listener).Connect(netip.AddrPort{})).(*conn)
 		for chunk := range slices.Chunk(stream, int(cut)+1) {
 			_, _ = c.Write(chunk)
 		}

@@ -128,7 +128,7 @@ func (c *connection) hangUp() {
 	_ = c.Close()
 }
 
-func (c *connection) RemoteAddr() net.Addr { return c.client.Source }
+func (c *connection) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.client.Source) }
 
 // boundBody closes a client that stalls in a request's body. The server lifts the deadline at its end.
 func (c *connection) boundBody(r *http.Request) {
@@ -165,4 +165,4 @@ func (l listener) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func (l listener) Addr() net.Addr { return l.client.Destination }
+func (l listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.client.Destination) }
