@@ -88,6 +88,7 @@ linters:
             - culvert/internal/ending$
             - culvert/internal/extra$
             - culvert/internal/rule$
+            - culvert/internal/socket$
             - culvert/internal/buffer$
             - culvert/internal/observe$
             - culvert/internal/kafka/wire$

@@ -30,11 +30,7 @@ func (b *batching) NetConn() net.Conn { return b.Conn }
 
 // Write is also called from within a read, to which TLS can owe an alert or a new key.
 func (b *batching) Write(p []byte) (int, error) {
-	locked := b.mu.TryLock()
-	if !locked {
-		b.stepAside()
-		b.mu.Lock()
-	}
+	socket.Lock(&b.mu, b.stepAside)
 	defer b.mu.Unlock()
 	if unsent := &b.unsent[0].Bytes; b.chunk != nil && len(p) <= cap(*unsent)-len(*unsent) {
 		*unsent = append(*unsent, p...)

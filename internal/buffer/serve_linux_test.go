@@ -67,3 +67,38 @@ func TestAWriteOfTLSItselfHoldsNoWorker(t *testing.T) {
 		t.Error("the write could have held up other connections")
 	}
 }
+
+func TestAReaderThatWaitsForAWriterHoldsNoWorker(t *testing.T) {
+	conn, peer := sockettest.Connected(t)
+	unread, _ := net.Pipe()
+	r, w := NewReader(conn), NewWriter(unread, 0)
+	defer w.Close()
+	r.Serve(t.Context(), func(f *Frame) error {
+		defer f.Release()
+		w.Forward(f)
+		r.WaitBelow(w, 0)
+		return nil
+	}, func(error) {})
+	sendAside(peer, framed(nil))
+	sockettest.AwaitBlocked("WaitBelow")
+	if conn.HoldsWorker() {
+		t.Error("the wait holds up other connections")
+	}
+}
+
+func TestAWriteOfTLSThatWaitsForABatchHoldsNoWorker(t *testing.T) {
+	peer, conn := tlsPipe(t)
+	r, batch := NewReader(conn), batchingUnder(conn)
+	batch.mu.Lock()
+	defer batch.mu.Unlock()
+	r.Serve(t.Context(), func(f *Frame) error {
+		f.Release()
+		_, err := conn.Write([]byte{0})
+		return err
+	}, func(error) {})
+	sendAside(peer, framed(nil))
+	sockettest.AwaitBlocked("(*batching).Write")
+	if r.polled.HoldsWorker() {
+		t.Error("the wait holds up other connections")
+	}
+}

@@ -1,7 +1,10 @@
 package kafka_test
 
 import (
+	"bytes"
 	"encoding/binary"
+	"fmt"
+	"log/slog"
 	"runtime"
 	"slices"
 	"strings"
@@ -194,5 +197,18 @@ func TestARequestMayArriveByteByByte(t *testing.T) {
 		}
 		s.wantStored(0, "a")
 		s.wantStored(1, "a")
+	})
+}
+
+func TestTheJSONLogGivesAClientsAddressAsText(t *testing.T) {
+	prepare(t, func(s *stage) {
+		var log bytes.Buffer
+		s.start(kafka.Options{Log: slog.New(slog.NewJSONHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+		stranger := s.proxy.Connect()
+		s.write(stranger, size(-5))
+		synctest.Wait()
+		if want := fmt.Sprintf(`"client":"%v"`, stranger.Conn.LocalAddr()); !strings.Contains(log.String(), want) {
+			s.Errorf("want %s in %s", want, &log)
+		}
 	})
 }

@@ -5,7 +5,10 @@
 // Elsewhere Adopt leaves a connection as it is, and its reader is an ordinary goroutine.
 package socket
 
-import "net"
+import (
+	"net"
+	"sync"
+)
 
 // Piece is bytes on their way out, which lie in memory or else in a pipe.
 type Piece struct {
@@ -30,6 +33,15 @@ type idleError struct{}
 func (idleError) Error() string   { return "nothing has arrived" }
 func (idleError) Timeout() bool   { return true }
 func (idleError) Temporary() bool { return true }
+
+// Lock takes mu for a served reader, which steps aside if that means to wait.
+func Lock(mu *sync.Mutex, stepAside func()) {
+	locked := mu.TryLock()
+	if !locked {
+		stepAside()
+		mu.Lock()
+	}
+}
 
 // Wrapper is a connection on top of another, as one of TLS is.
 type Wrapper interface{ NetConn() net.Conn }

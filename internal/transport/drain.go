@@ -30,29 +30,40 @@ type generation struct {
 type member struct {
 	generation *generation
 	drain      ending.Signal
-	onStop     ending.Watch
 }
 
 func newGeneration(parent context.Context) *generation {
 	g := &generation{members: map[*member]struct{}{}}
 	g.ctx, g.end = context.WithCancel(parent)
-	context.AfterFunc(g.ctx, func() { g.stop.End(context.Canceled) })
+	context.AfterFunc(g.ctx, func() {
+		g.stop.End(context.Canceled)
+		for _, m := range g.list() {
+			m.dismiss()
+		}
+	})
 	return g
 }
 
 func (m *member) join(g *generation) {
 	m.generation = g
-	m.onStop.Start(&g.stop, m.dismiss)
 	g.present.Add(1)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.members[m] = struct{}{}
+	if g.stop.Ended() {
+		m.dismiss()
+	}
+}
+
+func (g *generation) list() []*member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.members))
 }
 
 func (m *member) dismiss() { m.drain.End(context.Canceled) }
 
 func (m *member) leave() {
-	m.onStop.Stop()
 	m.dismiss()
 	m.generation.mu.Lock()
 	delete(m.generation.members, m)
@@ -68,9 +79,7 @@ func (g *generation) drain(timeout time.Duration) {
 	deadline := time.AfterFunc(timeout, g.end)
 	defer deadline.Stop()
 
-	g.mu.Lock()
-	members := slices.Collect(maps.Keys(g.members))
-	g.mu.Unlock()
+	members := g.list()
 	for i, member := range members {
 		step := min(drainStep, timeout/2/time.Duration(len(members)))
 		defer time.AfterFunc(time.Duration(i)*step, member.dismiss).Stop()

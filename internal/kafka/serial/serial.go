@@ -17,6 +17,7 @@ import (
 
 	"culvert/internal/buffer"
 	"culvert/internal/clock"
+	"culvert/internal/socket"
 )
 
 // Lock guards one client's state. Except for Enter, EnterFrom and Do, its methods and
@@ -45,11 +46,7 @@ func (l *Lock) Enter() {
 
 // EnterFrom begins a step from a Reader's Serve. Wherever that step has to wait, the Reader steps aside.
 func (l *Lock) EnterFrom(reader *buffer.Reader) {
-	locked := l.mu.TryLock()
-	if !locked {
-		reader.StepAside()
-		l.mu.Lock()
-	}
+	socket.Lock(&l.mu, reader.StepAside)
 	l.now, l.reader = clock.Now(), reader
 }
 

@@ -39,3 +39,23 @@ func TestAStepThatWaitsHoldsNoWorker(t *testing.T) {
 		})
 	}
 }
+
+func TestAStepThatWaitsForTheLockHoldsNoWorker(t *testing.T) {
+	conn, peer := sockettest.Connected(t)
+	reader, lock := buffer.NewReader(conn), new(Lock)
+	lock.Enter()
+	defer lock.Leave()
+	reader.Serve(t.Context(), func(f *buffer.Frame) error {
+		f.Release()
+		lock.EnterFrom(reader)
+		lock.Leave()
+		return nil
+	}, func(error) {})
+	if _, err := peer.Write(make([]byte, buffer.PrefixBytes)); err != nil {
+		t.Fatal(err)
+	}
+	sockettest.AwaitBlocked("EnterFrom")
+	if conn.HoldsWorker() {
+		t.Error("the wait holds up other connections")
+	}
+}

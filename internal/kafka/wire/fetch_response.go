@@ -48,13 +48,14 @@ func Nothing(partition TopicPartition, code int16, marks Watermarks) Fetched {
 // ScanFetchResponse appends the partitions of body to dst. They point into the
 // body's frame, without holding it.
 func ScanFetchResponse(dst []Fetched, body Body) (FetchHeader, []Fetched, error) {
-	header, err := walkFetchResponse(body, func(p Fetched) { dst = append(dst, p) })
+	header, err := walkFetchResponse(body, 0, func(p Fetched) { dst = append(dst, p) })
 	return header, dst, err
 }
 
-func walkFetchResponse(body Body, visit func(Fetched)) (FetchHeader, error) {
+func walkFetchResponse(body Body, partitionBytes int, visit func(Fetched)) (FetchHeader, error) {
 	var header FetchHeader
 	s, version := body.scanner(), body.Version
+	s.partitionBytes = partitionBytes
 	if version >= 1 {
 		header.ThrottleMillis = s.int32()
 	}

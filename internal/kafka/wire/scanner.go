@@ -24,6 +24,8 @@ type scanner struct {
 	window   []byte // the bytes from offset on that lie together
 	flexible bool
 	bad      bool
+	// partitionBytes is how many bytes the frame must have for each partition.
+	partitionBytes int
 }
 
 var zeros [16]byte
@@ -152,7 +154,7 @@ func (s *scanner) partitions(byID bool, visit func(Topic)) {
 		topic := s.topic(byID)
 		n := s.count()
 		seen += n
-		if seen > MaxPartitions {
+		if seen > MaxPartitions || seen*s.partitionBytes > s.frame.Len() {
 			s.fail()
 		}
 		for ; n > 0 && !s.bad; n-- {

@@ -9,6 +9,10 @@ import (
 // These functions are for buffer.Reader.Skim. They look at all of a frame but its
 // records. What is wrong with it is found again once it is whole.
 
+// To skim a partition costs about as much as to copy worthSkimming bytes. The skim of
+// an answer that has fewer for each ends at once, and the rest is read into memory.
+const worthSkimming = 512
+
 // SkimRequest skims a Produce, and leaves any other request alone.
 func SkimRequest(arriving *buffer.Frame) {
 	r, err := ReadRequest(arriving)
@@ -21,6 +25,6 @@ func SkimRequest(arriving *buffer.Frame) {
 func SkimResponse(arriving *buffer.Frame, api API, correlation int32) {
 	body, err := ReadResponse(arriving, api, correlation)
 	if err == nil && api.Key == kmsg.Fetch.Int16() {
-		_, _ = walkFetchResponse(body, func(Fetched) {})
+		_, _ = walkFetchResponse(body, worthSkimming, func(Fetched) {})
 	}
 }

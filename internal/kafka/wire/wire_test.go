@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -316,4 +317,14 @@ func FuzzReadRequest(f *testing.F) {
 			t.Fatalf("read %+v", r)
 		}
 	})
+}
+
+func TestOnlyANameThatBrokersAcceptIsPassedOn(t *testing.T) {
+	for name, accepted := range map[string]bool{"a": true, "a-1.b": true, "a-": false, "": false, strings.Repeat("a", 256): true, strings.Repeat("a", 257): false} {
+		for _, s := range []Software{{name, "1"}, {"a", name}} {
+			if got := s.Checked() == s; got != accepted {
+				t.Errorf("%q is passed on: %t", s, got)
+			}
+		}
+	}
 }

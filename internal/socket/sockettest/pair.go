@@ -3,6 +3,9 @@ package sockettest
 
 import (
 	"net"
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
 	"culvert/internal/socket"
@@ -28,4 +31,16 @@ func Pair(t testing.TB) (conn net.Conn, peer *net.TCPConn) {
 	conn = socket.Adopt(accepted)
 	t.Cleanup(func() { _, _ = dialled.Close(), conn.Close() })
 	return conn, dialled.(*net.TCPConn)
+}
+
+// AwaitBlocked returns once some goroutine waits in a call of the function with this name.
+func AwaitBlocked(function string) {
+	isThere := func(stack string) bool {
+		return strings.Contains(stack, " [sync.") && strings.Contains(stack, function+"(")
+	}
+	for room := make([]byte, 1<<20); ; runtime.Gosched() {
+		if stacks := string(room[:runtime.Stack(room, true)]); slices.ContainsFunc(strings.Split(stacks, "\n\n"), isThere) {
+			return
+		}
+	}
 }
