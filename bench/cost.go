@@ -36,7 +36,7 @@ func costGroup() group {
 // tlsGroup has TLS on both sides of the proxy, where nothing can be spliced.
 func tlsGroup() group {
 	goals := targets{produce: 0.85, fetch: 0.9, request: 1.15, bulkStretch: 0.7, requestStretch: 0.7}
-	return group{name: "tls", repeats: 3, rows: costRows(true, goals, direct, plainHAProxy, bufferedHAProxy)[:3]}
+	return group{name: "tls", repeats: 7, rows: costRows(true, goals, direct, plainHAProxy, bufferedHAProxy)[:3]}
 }
 
 // watchingGroup shows what the access log and the usage metrics cost where they cost most.
@@ -87,7 +87,7 @@ func costRows(tls bool, goals targets, peers ...path) []row {
 		metrics: []metric{cpuPerRequest, requestRate},
 		bars:    []bar{{metric: cpuPerRequest, subject: culvertName, baseline: plainHAProxy.name, limit: goals.request, stretch: goals.requestStretch}},
 	}, waiting("delay", "A waiting consumer"), waiting("share", "A waiting share consumer", kgo.ShareGroup("bench")), {
-		name: "idle", title: "1,000 idle clients", repeats: 2,
+		name: "idle", title: "1,000 idle clients", repeats: 3,
 		columns: bulk.columns(few[1:], idleClients),
 		metrics: []metric{resident, peakResident},
 	}}

@@ -26,7 +26,7 @@ func tunnelGroup() group {
 			bars:    []bar{{metric: throughput, subject: culvertName, baseline: perBroker.name, limit: 0.95, stretch: 1}},
 		}
 	}
-	return group{name: "tunnel", repeats: 5, rows: []row{
+	return group{name: "tunnel", repeats: 7, rows: []row{
 		// With its default of 50,000 records in flight, the cores and not the link would limit the client.
 		newRow("produce", "franz-go, produce", streaming(producing(kgo.MaxBufferedBytes(16*miB)), 2)),
 		newRow("fetch", "franz-go, catch-up", streaming(consuming, 2)),

@@ -22,8 +22,13 @@ var zero = time.Now().Add(-80 * 365 * 24 * time.Hour)
 // Now returns the present.
 func Now() Instant { return Instant(time.Since(zero)) }
 
-// At returns the Instant of a time that derives from time.Now. The zero Time gives the zero Instant.
-func At(t time.Time) Instant { return Instant(max(t.Sub(zero), 0)) }
+// At returns the Instant of a time that derives from time.Now. Only the zero Time gives the zero Instant.
+func At(t time.Time) Instant {
+	if t.IsZero() {
+		return 0
+	}
+	return Instant(max(t.Sub(zero), 1))
+}
 
 // Since returns how long ago i was.
 func Since(i Instant) time.Duration { return Now().Sub(i) }

@@ -33,6 +33,9 @@ func TestZeroStaysZero(t *testing.T) {
 	if !At(time.Time{}).IsZero() {
 		t.Error("the zero Time has become a point in time")
 	}
+	if At(time.Time{}.Add(1)).IsZero() {
+		t.Error("a deadline long past has become none")
+	}
 }
 
 func TestALongWaitDoesNotEndInThePast(t *testing.T) {

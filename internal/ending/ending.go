@@ -103,15 +103,15 @@ func (w *Watch) unlink() (f func()) {
 }
 
 // WithTimeout returns a context that ends with s and its cause, or after the timeout
-// with the cause late. It shows no deadline. Once it is cancelled, it leaves nothing behind in s.
+// with the cause late. Once it is cancelled, it leaves nothing behind in s.
 func (s *Signal) WithTimeout(timeout time.Duration, late error) (context.Context, context.CancelFunc) {
-	ctx, end := context.WithCancelCause(context.Background())
-	w, timer := new(Watch), time.AfterFunc(timeout, func() { end(late) })
+	parent, end := context.WithCancelCause(context.Background())
+	w := new(Watch)
 	w.Start(s, func() { end(s.Cause()) })
+	ctx, cancel := context.WithTimeoutCause(parent, timeout, late)
 	return ctx, func() {
 		w.Stop()
-		timer.Stop()
-		end(nil)
+		cancel()
 	}
 }
 

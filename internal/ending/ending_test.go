@@ -53,6 +53,9 @@ func TestContextsFollowASignal(t *testing.T) {
 		if cause := context.Cause(short); !errors.Is(cause, errSecond) || s.first != nil || s.done != nil {
 			t.Errorf("a timeout gave %v, and left %v and %v", cause, s.first, s.done)
 		}
+		if !errors.Is(short.Err(), context.DeadlineExceeded) {
+			t.Errorf("a timeout passes for a caller that has left: %v", short.Err())
+		}
 
 		long, cancelLong := s.WithTimeout(time.Hour, errSecond)
 		defer cancelLong()

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"culvert/internal/clock"
-
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/serial"
 	"culvert/internal/kafka/wire"

@@ -130,6 +130,7 @@ func TestAnIdempotentProducerIsToldOfAMoveOnce(t *testing.T) {
 		play(t, func(s *stage) {
 			client, producer := s.proxy.ConnectJava(), &kafkatest.Producer{ID: 1}
 			s.wantOK(client.Do(producer.Write(s.topic, "a", 0)), 0)
+			time.Sleep(25 * time.Second)
 			s.topic.Move(0, s.Brokers[1])
 			if known {
 				s.client.Do(s.topic.Metadata())
@@ -143,5 +144,18 @@ func TestAnIdempotentProducerIsToldOfAMoveOnce(t *testing.T) {
 			s.wantOK(client.Do(write), 0)
 			s.wantStored(0, "a", "b")
 		})
+	})
+}
+
+func TestAProducerThatComesBackWithItsLeaderIsNotSentAway(t *testing.T) {
+	play(t, func(s *stage) {
+		client, producer := s.proxy.ConnectJava(), &kafkatest.Producer{ID: 1}
+		s.topic.Move(0, s.Brokers[1])
+		s.wantOK(client.Do(producer.Write(s.topic, "a", 0)), 0)
+		time.Sleep(time.Minute)
+		s.topic.Move(0, s.Brokers[0])
+		client.Do(s.topic.Metadata())
+		s.wantOK(client.Do(producer.Write(s.topic, "b", 0)), 0)
+		s.wantStored(0, "a", "b")
 	})
 }

@@ -93,7 +93,7 @@ func newSession(ctx context.Context, p *Proxy, conn *transport.Client) *session 
 	s.introduce(stranger)
 	s.observer.SetAccount(s.account)
 	s.filters = filter.NewChain(p.options.Filters, filter.Connection{
-		Source: conn.Source.Addr(), Directory: directory{p.topology}, Observer: s.observer, Log: p.clientLog,
+		Source: conn.SourceIP(), Directory: directory{p.topology}, Observer: s.observer, Log: p.clientLog,
 	})
 	s.pool = upstream.NewPool(upstream.Config{
 		Lock: &s.lock, Topology: p.topology, Dial: p.options.Dial, Timeout: p.options.BrokerTimeout,

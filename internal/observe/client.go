@@ -29,9 +29,9 @@ type Client struct {
 	writeRefused      atomic.Bool
 
 	mu                      sync.Mutex // guards the fields below
-	id, software, principal string
-	view, viewReason        string
-	broker                  string
+	id, software, principal shared
+	view, viewReason        shared
+	broker                  shared
 	account                 *memory.Account
 	countedIn, countedOut   uint64                  // The usage metrics have so many of the bytes.
 	topics                  []unique.Handle[string] // sorted
@@ -72,7 +72,7 @@ func (c *Client) SetBroker(id string) {
 func (c *Client) Broker() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.broker
+	return c.broker.String()
 }
 
 // SetAccount records where the connection's memory is counted.
@@ -82,12 +82,12 @@ func (c *Client) SetAccount(account *memory.Account) {
 	c.account = account
 }
 
-func (c *Client) set(field *string, value string) {
+func (c *Client) set(field *shared, value string) {
 	value = Shorten(value)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if *field != value {
-		*field = unique.Make(value).Value() // This is a copy that clients share.
+	if field.String() != value {
+		*field = share(value)
 	}
 }
 
@@ -136,7 +136,7 @@ func (c *Client) Close() {
 	}
 	c.mu.Lock()
 	c.account = nil
-	broker, troubled := c.broker, len(c.troubles) > 0
+	broker, troubled := c.broker.String(), len(c.troubles) > 0
 	c.mu.Unlock()
 	// A client may give up on its broker before Culvert has anything to tell it.
 	isDown := func(b Broker) bool { return b.ID == broker && !b.Up }

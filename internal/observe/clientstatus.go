@@ -25,11 +25,11 @@ func (i Identity) Host() string {
 func (c *Client) Identity() Identity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	id := c.id
+	id := c.id.String()
 	if len(c.roles) > 0 {
 		id = NameOf(c.sortedRoles())
 	}
-	return Identity{Source: c.source, ID: id, Software: c.software, Principal: c.principal}
+	return Identity{Source: c.source, ID: id, Software: c.software.String(), Principal: c.principal.String()}
 }
 
 // ClientStatus describes a connection.
@@ -90,7 +90,7 @@ func (c *Client) status() ClientStatus {
 		status.Topics[i] = topic.Value()
 	}
 	status.Roles, status.MoreRoles, status.MoreTopics = c.sortedRoles(), c.moreRoles, c.moreTopics
-	status.View, status.ViewReason, status.Broker = c.view, c.viewReason, c.broker
+	status.View, status.ViewReason, status.Broker = c.view.String(), c.viewReason.String(), c.broker.String()
 	status.Absorbed, status.Errors, status.Troubles = c.absorbed, c.errors, c.ownTroubles()
 	for _, t := range c.troubles {
 		switch t.Kind {

@@ -36,7 +36,7 @@ func (c *Client) SetRole(handle Handle, role Role) {
 	c.Topic(role.Topic)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	role = Role{keep(role.Name), keep(role.Topic), keep(role.Subscription), cmp.Or(role.Broker, c.broker)}
+	role = Role{keep(role.Name), keep(role.Topic), keep(role.Subscription), cmp.Or(role.Broker, c.broker.String())}
 	if c.roles == nil {
 		c.roles = map[Handle]Role{}
 	}
@@ -59,7 +59,7 @@ func (c *Client) Role(handle Handle) Role {
 func (c *Client) DropRole(handle Handle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.id = cmp.Or(c.roles[handle].Name, c.id)
+	c.id = share(cmp.Or(c.roles[handle].Name, c.id.String()))
 	delete(c.roles, handle)
 }
 

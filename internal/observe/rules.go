@@ -42,9 +42,9 @@ func (c *Client) Subject() rule.Subject {
 	source, _ := netip.ParseAddrPort(c.source)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	subject := rule.Subject{Source: source.Addr().Unmap().WithZone(""), Principal: c.principal, ClientID: c.id}
+	subject := rule.Subject{Source: source.Addr().Unmap().WithZone(""), Principal: c.principal.String(), ClientID: c.id.String()}
 	if c.listener.info.Protocol == Pulsar {
-		subject.ClientID = c.software
+		subject.ClientID = c.software.String()
 	}
 	return subject
 }

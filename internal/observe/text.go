@@ -3,6 +3,7 @@ package observe
 import (
 	"fmt"
 	"unicode/utf8"
+	"unique"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -29,4 +30,16 @@ func clip(text string, maxBytes int) string {
 		maxBytes--
 	}
 	return text[:maxBytes]
+}
+
+// shared is a copy of a string, which all clients share. The zero value is empty.
+type shared unique.Handle[string]
+
+func share(s string) shared { return shared(unique.Make(s)) }
+
+func (s shared) String() string {
+	if s == (shared{}) {
+		return ""
+	}
+	return unique.Handle[string](s).Value()
 }

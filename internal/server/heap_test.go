@@ -30,7 +30,7 @@ func TestGosMemoryLimitFollowsTheBudgetUnlessItIsGiven(t *testing.T) {
 
 func TestGarbageMayGrowToWhatTheBudgetsHaveGranted(t *testing.T) {
 	const live = 20 << 20
-	for granted, want := range map[int64]int{0: 60, 8 << 20: 60, 100 << 20: 500} {
+	for granted, want := range map[int64]int{0: 50, 8 << 20: 50, 100 << 20: 500} {
 		if got := gcPercent(live, granted); got != want {
 			t.Errorf("with %d MiB granted, garbage may grow to %d%%, want %d%%", granted>>20, got, want)
 		}

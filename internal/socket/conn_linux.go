@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"culvert/internal/clock"
-
 	"golang.org/x/sys/unix"
+
+	"culvert/internal/clock"
 )
 
 // Conn is a TCP connection whose socket is watched by our own poller, and not by

@@ -26,7 +26,7 @@ func interruptible(ctx context.Context, conn net.Conn, exchange func() error) er
 	err := exchange()
 	inTime := stop()
 	if !inTime {
-		return fmt.Errorf("the handshake did not finish: %w", context.Cause(ctx))
+		return fmt.Errorf("the handshake did not finish: %w", ctx.Err())
 	}
 	return err
 }
@@ -40,7 +40,8 @@ func hungUp(err error) bool {
 // addrPort is the zero value for an address that is not an IP and a port.
 func addrPort(addr net.Addr) netip.AddrPort {
 	tcp, _ := addr.(*net.TCPAddr)
-	return unmap(tcp.AddrPort())
+	at := tcp.AddrPort()
+	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
 }
 
 func unmap(addr netip.AddrPort) netip.AddrPort {

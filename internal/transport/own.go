@@ -23,7 +23,7 @@ type OwnListeners struct {
 func (o *OwnListeners) Set(addrs ...net.Addr) {
 	parsed := make([]netip.AddrPort, len(addrs))
 	for i, addr := range addrs {
-		parsed[i] = addrPort(addr)
+		parsed[i] = unmap(addrPort(addr))
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -40,6 +40,9 @@ type Client struct {
 	detached bool
 }
 
+// SourceIP is the address in Source, as rules go by it.
+func (c *Client) SourceIP() netip.Addr { return c.Source.Addr().WithZone("") }
+
 // Detach lets Serve return while the client is still being served, so that an
 // idle client needs no goroutine. The service calls Done in place of returning.
 func (c *Client) Detach() { c.detached = true }

@@ -54,15 +54,15 @@ func admit(client *Client, ticket *ticket, options *Options) (Refusal, error) {
 	}
 	ctx, cancel := client.Drain.WithTimeout(clientHandshakeTime, context.DeadlineExceeded)
 	defer cancel()
-	if listed(options.ProxyProtocolFrom, client.Source.Addr()) {
+	if listed(options.ProxyProtocolFrom, client.SourceIP()) {
 		if err := interruptible(ctx, client.Conn, func() error { return readProxyHeader(client) }); err != nil {
 			return BadProxyHeader, err
 		}
 	}
-	if err := ticket.enterFrom(client.Source.Addr(), options.MaxPerSource); err != nil {
+	if err := ticket.enterFrom(client.SourceIP(), options.MaxPerSource); err != nil {
 		return TooManyFromSource, err
 	}
-	client.Pass = options.Rules.NewPass(client.Source.Addr())
+	client.Pass = options.Rules.NewPass(client.SourceIP())
 	if err := client.Pass.Enter(ctx); err != nil {
 		return ByRule, err
 	}

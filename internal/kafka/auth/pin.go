@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"culvert/internal/clock"
-
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
 )

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"culvert/internal/clock"
-
 	"culvert/internal/extra"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"

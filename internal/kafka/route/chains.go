@@ -16,7 +16,7 @@ const (
 // chainTable finds the chain of a Target. Neighbouring partitions share a page,
 // because with an entry each the map outgrows the processor's cache in a wide request.
 type chainTable struct {
-	first  *page // Most connections need no other, and so no map.
+	first  *page // It stays. Most connections need no other, and so no map and no tidying.
 	others map[api.Target]*page
 }
 
@@ -82,9 +82,6 @@ func (t *chainTable) tidy(target api.Target) {
 }
 
 func (t *chainTable) dropEmpty() {
-	if t.first != nil && t.first.empty() {
-		t.first = nil
-	}
 	maps.DeleteFunc(t.others, func(_ api.Target, p *page) bool { return p.empty() })
 	if len(t.others) == 0 {
 		t.others = nil // A map never shrinks.

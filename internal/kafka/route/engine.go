@@ -24,7 +24,7 @@ import (
 )
 
 // tidyEvery is how often the chains that have emptied are dropped.
-const tidyEvery = 2 * time.Second
+const tidyEvery = 30 * time.Second
 
 // Config is what every sender of one client works with.
 type Config struct {
@@ -157,7 +157,9 @@ func (e *Engine) start(c *call) {
 		return
 	}
 	e.reviewer.RunAt(e.now().Add(reviewAfter))
-	e.tidier.RunAt(e.now().Add(tidyEvery))
+	if e.chains.others != nil {
+		e.tidier.RunAt(e.now().Add(tidyEvery))
+	}
 	e.split(c)
 }
 

@@ -145,7 +145,7 @@ func (e *Engine) judge(it *item, broker int32) {
 	e.ahead.note(it)
 	if it.Code == 0 {
 		if it.HasRecords() {
-			it.chain.stored = stored{broker, true}
+			it.chain.stored = stored{broker, e.now()}
 		}
 		e.accept(it)
 		return

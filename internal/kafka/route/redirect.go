@@ -1,8 +1,11 @@
 package route
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 	"culvert/internal/kafka/topology"
 	"culvert/internal/kafka/wire"
@@ -14,15 +17,21 @@ import (
 // refresh, and either could hold up the other. So the client is told of a move
 // once, as by a broker, where its retry can neither double nor reorder a record.
 
+// storedFor is how long a client is taken to believe in the broker that has last
+// stored its batch. Later it may have heard of a move, and of the move back.
+const storedFor = 30 * time.Second
+
 // stored is the broker that has last stored a batch of a chain.
 type stored struct {
-	by    int32
-	known bool
+	by int32
+	at clock.Instant
 }
+
+func (e *Engine) isRecent(s stored) bool { return e.now().Sub(s.at) < storedFor }
 
 // isRedirected reports whether the item's client is to hear that its leader has moved.
 func (e *Engine) isRedirected(it *item) bool {
-	return it.Effect == api.IdempotentBatch && it.chain.stored.known && !it.ambiguous && e.Client.View.Real()
+	return it.Effect == api.IdempotentBatch && e.isRecent(it.chain.stored) && !it.ambiguous && e.Client.View.Real()
 }
 
 // isForsaken reports whether the item was held for a broker whose connection its client
@@ -43,7 +52,7 @@ func (e *Engine) redirect(it *item, to wire.Leader) {
 // connection all the same, it is served.
 func (e *Engine) passOnMove(it *item) {
 	former := it.broker
-	if it.chain.stored.known {
+	if e.isRecent(it.chain.stored) {
 		former = it.chain.stored.by
 	}
 	e.fault(observe.LeaderMoved, former, it.Target, it.call.request.Name())

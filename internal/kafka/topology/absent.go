@@ -7,10 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"culvert/internal/clock"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 )
 

@@ -8,10 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"culvert/internal/clock"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/wire"
 )
 

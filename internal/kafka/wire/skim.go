@@ -10,7 +10,7 @@ import (
 // records. What is wrong with it is found again once it is whole.
 
 // To skim a partition costs about as much as to copy worthSkimming bytes. The skim of
-// an answer that has fewer for each ends at once, and the rest is read into memory.
+// an answer ends once its counts show fewer for each, and the rest is read into memory.
 const worthSkimming = 512
 
 // SkimRequest skims a Produce, and leaves any other request alone.
