@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"encoding/binary"
+
 	"culvert/internal/buffer"
 )
 
@@ -159,19 +161,16 @@ func (e encoder) fetched(version int16, p *Fetched) {
 // NextOffset returns the offset that follows the last whole batch, or -1 if
 // there is none or the records are in a format older than batches.
 func (p *Fetched) NextOffset() int64 {
-	const headerBytes = 27 // up to the last offset's delta
+	const lengthAt, lengthEnd, magicAt, lastDeltaAt, headerBytes = 8, 12, 16, 23, 27
 	next := int64(-1)
-	for s := (scanner{frame: p.Frame, offset: p.Records.From}); p.Records.To-s.offset >= headerBytes; {
-		base, end := s.int64(), int(s.int32())
-		end += s.offset
-		s.int32() // the leader's epoch
-		magic := s.int8()
-		if magic < 2 || end > p.Records.To || end < s.offset+10 {
+	for at := p.Records.From; p.Records.To-at >= headerBytes; {
+		header := p.Frame.Bytes(at, at+headerBytes)
+		size := lengthEnd + int(int32(binary.BigEndian.Uint32(header[lengthAt:])))
+		if int8(header[magicAt]) < 2 || size < headerBytes || size > p.Records.To-at {
 			break
 		}
-		s.skip(6) // the checksum and the attributes
-		next = base + int64(s.int32()) + 1
-		s.skip(end - s.offset)
+		next = int64(binary.BigEndian.Uint64(header)) + int64(int32(binary.BigEndian.Uint32(header[lastDeltaAt:]))) + 1
+		at += size
 	}
 	return next
 }
