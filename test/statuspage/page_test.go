@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"strings"
@@ -80,7 +81,7 @@ func (s *scene) brokersUp(first, second bool) {
 }
 
 func connect(listener *observe.Listener, id, software, principal string, topics ...string) *observe.Client {
-	c := listener.Connect(&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 50000})
+	c := listener.Connect(netip.MustParseAddrPort("127.0.0.1:50000"))
 	c.SetID(id)
 	c.SetSoftware(software)
 	c.SetPrincipal(principal)
