@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // clientOptions are a client's properties, or the options of its login module.
@@ -41,9 +42,9 @@ func (o clientOptions) under(prefix string) map[string]string {
 	return found
 }
 
-// harmless matches the key=value pairs that change nothing in whom a client
+// harmlessPairs match the key=value pairs that change nothing in whom a client
 // trusts or who it is, or that ask for what Culvert does anyway.
-var harmless = []string{
+var harmlessPairs = []string{
 	// Formats are told from a file's content.
 	`(oauth\.)?ssl\.(key|trust)store\.type=(JKS|JCEKS|PKCS12|PEM)`,
 	`ssl\.protocol=(SSL|TLS|TLSv1\.[23])`,
@@ -69,14 +70,18 @@ var harmless = []string{
 	`enable\.sasl\.oauthbearer\.unsecure\.jwt=false`,
 }
 
+// harmless is compiled on first use, since it is large and most processes never need it.
+var harmless = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^(` + strings.Join(harmlessPairs, "|") + `)$`)
+})
+
 // refuseUnasked names the keys with one of the prefixes that would have an
 // effect in a client, and have none here.
 func (o clientOptions) refuseUnasked(prefixes ...string) error {
-	isHarmless := regexp.MustCompile(`(?i)^(` + strings.Join(harmless, "|") + `)$`).MatchString // It is too large to keep.
 	var refused []string
 	for _, key := range slices.Sorted(maps.Keys(o.values)) {
 		concerned := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-		if value := o.values[key]; concerned && !o.asked[key] && value != "" && !isHarmless(key+"="+value) {
+		if value := o.values[key]; concerned && !o.asked[key] && value != "" && !harmless().MatchString(key+"="+value) {
 			refused = append(refused, key)
 		}
 	}

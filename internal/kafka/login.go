@@ -85,14 +85,15 @@ var errTokenEnds = errors.New("its token is about to end, and without acks it wo
 // token, if it does not renew the old one.
 func (s *session) watchToken() {
 	l := &s.login
-	if l.tokenWatcher != nil || time.Until(l.gate.TokenEnd()) < tokenMargin {
+	if end := l.gate.TokenEnd(); l.tokenWatcher != nil || end.IsZero() || time.Until(end) < tokenMargin {
 		return
 	}
 	l.tokenWatcher = s.lock.NewTask(serial.Watching, func() {
-		switch end := l.gate.TokenEnd(); {
+		end := l.gate.TokenEnd()
+		switch left := time.Until(end); {
 		case end.IsZero():
-		case time.Until(end) > tokenMargin:
-			l.tokenWatcher.RunAt(s.lock.Now().Add(time.Until(end) - tokenMargin))
+		case left > tokenMargin:
+			l.tokenWatcher.RunAt(s.lock.Now().Add(left - tokenMargin))
 		default:
 			s.leave(errTokenEnds, 0)
 		}

@@ -68,7 +68,7 @@ func throttleResponse(r *api.Request) {
 }
 
 func (s *session) mute(pause time.Duration) {
-	if until := s.lock.Now().Add(pause); pause > 0 && until.After(s.mutedUntil) {
-		s.mutedUntil = until
+	if pause > 0 {
+		s.mutedUntil = max(s.mutedUntil, s.lock.Now().Add(pause))
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unique"
 
 	"culvert/internal/memory"
 )
@@ -33,8 +32,8 @@ type Client struct {
 	view, viewReason        shared
 	broker                  shared
 	account                 *memory.Account
-	countedIn, countedOut   uint64                  // The usage metrics have so many of the bytes.
-	topics                  []unique.Handle[string] // sorted
+	countedIn, countedOut   uint64   // The usage metrics have so many of the bytes.
+	topics                  []shared // sorted
 	roles                   map[Handle]Role
 	moreTopics, moreRoles   bool
 	errors, absorbed        uint64
@@ -104,14 +103,14 @@ func (c *Client) Topic(name string) {
 	name = Shorten(name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := sort.Search(len(c.topics), func(i int) bool { return c.topics[i].Value() >= name })
+	i := sort.Search(len(c.topics), func(i int) bool { return c.topics[i].String() >= name })
 	switch {
-	case i < len(c.topics) && c.topics[i].Value() == name:
+	case i < len(c.topics) && c.topics[i].String() == name:
 	case len(c.topics) == maxTopics:
 		c.moreTopics = true
 	default:
 		// The clone keeps name from escaping, so a caller's string(bytes) stays on its stack.
-		c.topics = slices.Insert(c.topics, i, unique.Make(strings.Clone(name)))
+		c.topics = slices.Insert(c.topics, i, share(strings.Clone(name)))
 	}
 }
 

@@ -87,7 +87,7 @@ func (c *Client) status() ClientStatus {
 	}
 	status.Topics = make([]string, len(c.topics))
 	for i, topic := range c.topics {
-		status.Topics[i] = topic.Value()
+		status.Topics[i] = topic.String()
 	}
 	status.Roles, status.MoreRoles, status.MoreTopics = c.sortedRoles(), c.moreRoles, c.moreTopics
 	status.View, status.ViewReason, status.Broker = c.view.String(), c.viewReason.String(), c.broker.String()

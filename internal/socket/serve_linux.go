@@ -68,7 +68,7 @@ func (c *Conn) run(asideAt clock.Instant) {
 // StepAsideIfLate keeps a peer that sends much at once from holding a worker. A reader calls
 // it between the messages that one read has brought. A read that may wait does so itself.
 func (c *Conn) StepAsideIfLate() {
-	if s := c.strand; s != nil && clock.Now().After(s.asideAt) {
+	if s := c.strand; s != nil && s.asideAt != clock.Never && clock.Now().After(s.asideAt) {
 		s.asideAt = clock.Never
 		c.StepAside()
 	}

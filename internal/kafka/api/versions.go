@@ -2,7 +2,6 @@ package api
 
 import (
 	"math"
-	"regexp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -26,9 +25,6 @@ var (
 	})
 )
 
-// software is what brokers accept as a client's name and version.
-var software = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
-
 // Versions answers ApiVersions. A version that Culvert cannot read is refused in
 // version 0 (KIP-511), so encode the response in the version that it has.
 func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapshot) *kmsg.ApiVersionsResponse {
@@ -41,7 +37,7 @@ func Versions(req *kmsg.ApiVersionsRequest, view View, cluster *topology.Snapsho
 	resp.Version = req.Version
 	identified := req.Version >= 5 && req.ClusterID != nil
 	switch {
-	case req.Version >= 3 && (!software.MatchString(req.ClientSoftwareName) || !software.MatchString(req.ClientSoftwareVersion)),
+	case req.Version >= 3 && !(wire.Software{Name: req.ClientSoftwareName, Version: req.ClientSoftwareVersion}).WellFormed(),
 		req.Version >= 5 && identified != (req.NodeID != -1):
 		resp.ErrorCode = kerr.InvalidRequest.Code
 	case identified && (cluster.ClusterID != "" && *req.ClusterID != cluster.ClusterID || !view.Serves(req.NodeID)):

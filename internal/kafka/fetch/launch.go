@@ -131,8 +131,8 @@ func (f *Fetcher) claimLane(broker *topology.Broker) *upstream.Lane {
 // mutedUntil returns the end of a broker's throttle, which holds for both lanes.
 func (f *Fetcher) mutedUntil(broker int32) (until clock.Instant) {
 	for _, purpose := range []upstream.Purpose{upstream.Fetch, upstream.Overflow} {
-		if lane := f.Pool.Existing(broker, purpose); lane != nil && lane.MutedUntil().After(until) {
-			until = lane.MutedUntil()
+		if lane := f.Pool.Existing(broker, purpose); lane != nil {
+			until = max(until, lane.MutedUntil())
 		}
 	}
 	return until

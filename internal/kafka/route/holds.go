@@ -124,9 +124,7 @@ func (e *Engine) askHolds(it *item) (latest clock.Instant) {
 		if older.askedAt.IsZero() {
 			older.askedAt = e.now()
 		}
-		if until := older.askedAt.Add(longest); until.After(latest) {
-			latest = until
-		}
+		latest = max(latest, older.askedAt.Add(longest))
 	}
 	return latest
 }

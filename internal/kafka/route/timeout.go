@@ -41,8 +41,8 @@ func (c *call) timeout() time.Duration {
 func (c *call) waitingSince() clock.Instant {
 	since := c.request.Arrived
 	for i := range c.items {
-		if it := &c.items[i]; it.state == flying && it.part.lane.MutedUntil().After(since) {
-			since = it.part.lane.MutedUntil()
+		if it := &c.items[i]; it.state == flying {
+			since = max(since, it.part.lane.MutedUntil())
 		}
 	}
 	return since

@@ -121,9 +121,4 @@ func (l *link) mutedUntil() clock.Instant {
 	return l.lane.MutedUntil()
 }
 
-func (l *link) pausedUntil() clock.Instant {
-	if l.NotBefore.After(l.mutedUntil()) {
-		return l.NotBefore
-	}
-	return l.mutedUntil()
-}
+func (l *link) pausedUntil() clock.Instant { return max(l.NotBefore, l.mutedUntil()) }

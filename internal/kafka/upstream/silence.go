@@ -52,10 +52,7 @@ func (l *Lane) noteProgress() {
 // silence returns how long the broker has owed us bytes, and how much of that
 // it was asked to wait.
 func (l *Lane) silence() (silence, wait time.Duration) {
-	since := l.progress.at
-	if l.muted.After(since) {
-		since = l.muted
-	}
+	since := max(l.progress.at, l.muted)
 	switch {
 	case len(l.flying) > 0:
 		return l.pool.now().Sub(since), l.flying[0].Wait

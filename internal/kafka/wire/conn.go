@@ -175,9 +175,14 @@ var softwarePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9]
 
 const maxSoftwareBytes = 256
 
-// Checked returns s if brokers accept it (KIP-511), and the zero value otherwise.
+// WellFormed reports whether brokers accept the name and the version (KIP-511).
+func (s Software) WellFormed() bool {
+	return softwarePattern.MatchString(s.Name) && softwarePattern.MatchString(s.Version)
+}
+
+// Checked returns s if it is well formed and short enough to pass on, and the zero value otherwise.
 func (s Software) Checked() Software {
-	if max(len(s.Name), len(s.Version)) <= maxSoftwareBytes && softwarePattern.MatchString(s.Name) && softwarePattern.MatchString(s.Version) {
+	if max(len(s.Name), len(s.Version)) <= maxSoftwareBytes && s.WellFormed() {
 		return s
 	}
 	return Software{}
