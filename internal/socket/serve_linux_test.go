@@ -4,6 +4,8 @@ package socket
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -191,18 +193,20 @@ func TestAPeerThatNeverPausesHoldsUpNoOther(t *testing.T) {
 	greedy, greedyPeer := connected(t)
 	began := make(chan struct{})
 	begin := sync.OnceFunc(func() { close(began) })
+	// The peer stops when it is told to. A close would reset it in the middle of a write.
+	feeding, stop := context.WithCancel(t.Context())
 	ended := serve(greedy, func(byte) error {
 		begin()
 		_, err := greedyPeer.Write([]byte{0})
-		return err
+		return cmp.Or(err, feeding.Err())
 	})
 	say(t, greedyPeer, 0, 0, 0)
 	<-began
 	say(t, goodPeer, 1, 7)
 	expect(t, goodPeer, 7)
-	check(t, greedy.Close())
-	if err := <-ended; !errors.Is(err, net.ErrClosed) {
-		t.Errorf("it ended with %v", err)
+	stop()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Errorf("the peer stopped early, with %v", err)
 	}
 }
 
