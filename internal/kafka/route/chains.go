@@ -3,13 +3,13 @@ package route
 import (
 	"maps"
 
+	"culvert/internal/clock"
 	"culvert/internal/kafka/api"
 )
 
 const (
 	pageChains = 16
-	// keptPages is how many pages stay for reuse after they have emptied, for
-	// up to tidyEvery.
+	// keptPages is how many pages stay after they have emptied, until dropIdle finds them idle.
 	keptPages = 4 << 10
 )
 
@@ -30,11 +30,11 @@ func pageKey(target api.Target) api.Target {
 	return target
 }
 
-// empty does without slices.ContainsFunc: inlined into dropEmpty, that crashes
-// Go 1.26's compiler in a build for fuzzing.
-func (p *page) empty() bool {
+// isIdleSince reports whether the page has no work, and no batch that was stored after then.
+// It does without slices.ContainsFunc: inlined into dropIdle, that crashes Go 1.26's compiler in a build for fuzzing.
+func (p *page) isIdleSince(then clock.Instant) bool {
 	for _, ch := range &p.chains {
-		if ch != nil && !ch.empty() {
+		if ch != nil && (!ch.empty() || ch.stored.at.After(then)) {
 			return false
 		}
 	}
@@ -76,13 +76,13 @@ func (t *chainTable) tidy(target api.Target) {
 	if len(t.others) <= keptPages {
 		return
 	}
-	if p := t.others[pageKey(target)]; p != nil && p.empty() {
+	if p := t.others[pageKey(target)]; p != nil && p.isIdleSince(clock.Never) {
 		delete(t.others, p.key)
 	}
 }
 
-func (t *chainTable) dropEmpty() {
-	maps.DeleteFunc(t.others, func(_ api.Target, p *page) bool { return p.empty() })
+func (t *chainTable) dropIdle(since clock.Instant) {
+	maps.DeleteFunc(t.others, func(_ api.Target, p *page) bool { return p.isIdleSince(since) })
 	if len(t.others) == 0 {
 		t.others = nil // A map never shrinks.
 	}

@@ -40,8 +40,21 @@ func TestOnlyPagesWithoutWorkAreDropped(t *testing.T) {
 	if len(table.others) != keptPages {
 		t.Errorf("%d pages are kept beside the first, want %d", len(table.others), keptPages)
 	}
-	table.dropEmpty()
+	table.dropIdle(0)
 	if ch, _ := table.get(partition("a", keptPages*pageChains+1)); ch != busy || len(table.others) != 0 {
 		t.Errorf("%d pages are left beside the first, which has the busy chain", len(table.others))
+	}
+}
+
+func TestAPageStaysUntilItsLastBatchIsOld(t *testing.T) {
+	table := chainTable{}
+	table.get(partition("first", 0))
+	ch, _ := table.get(partition("second", 0))
+	ch.stored.at = 100
+	if table.dropIdle(99); len(table.others) != 1 {
+		t.Error("a page with a recent batch was dropped")
+	}
+	if table.dropIdle(100); table.others != nil {
+		t.Error("a page with only an old batch was kept")
 	}
 }

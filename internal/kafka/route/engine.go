@@ -23,7 +23,7 @@ import (
 	"culvert/internal/observe"
 )
 
-// tidyEvery is how often the chains that have emptied are dropped.
+// tidyEvery is how often the chains that are idle are dropped.
 const tidyEvery = 30 * time.Second
 
 // Config is what every sender of one client works with.
@@ -79,7 +79,7 @@ func New(config Config, rule ResendRule, connection Connection) *Engine {
 	e.locator = newLocator(&e.Config, e.startOwn)
 	e.sender = config.Lock.NewTask(serial.Sending, e.sendWaiting)
 	e.reviewer = config.Lock.NewTask(serial.Watching, e.review)
-	e.tidier = config.Lock.NewTask(serial.Watching, e.chains.dropEmpty)
+	e.tidier = config.Lock.NewTask(serial.Watching, e.tidy)
 	return e
 }
 
@@ -157,10 +157,20 @@ func (e *Engine) start(c *call) {
 		return
 	}
 	e.reviewer.RunAt(e.now().Add(reviewAfter))
+	e.tidyLater()
+	e.split(c)
+}
+
+// tidy spares the chains whose client is still to be told of a move.
+func (e *Engine) tidy() {
+	e.chains.dropIdle(e.now().Add(-storedFor))
+	e.tidyLater()
+}
+
+func (e *Engine) tidyLater() {
 	if e.chains.others != nil {
 		e.tidier.RunAt(e.now().Add(tidyEvery))
 	}
-	e.split(c)
 }
 
 // finish ends a call whose items are all done.
