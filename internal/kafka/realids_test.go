@@ -149,19 +149,18 @@ func TestAnIdempotentProducerIsToldOfAMoveOnce(t *testing.T) {
 
 func TestAMoveIsToldOnEveryTopicOfAConnection(t *testing.T) {
 	play(t, func(s *stage) {
-		client, producer := s.proxy.ConnectJava(), &kafkatest.Producer{ID: 1}
-		s.wantOK(client.Do(producer.Write(s.topic, "a", 0)), 0)
+		client, first := s.proxy.ConnectJava(), &kafkatest.Producer{ID: 1}
+		s.wantOK(client.Do(first.Write(s.topic, "a", 0)), 0)
 		second := s.CreateTopic("second", 1)
-		producer = &kafkatest.Producer{ID: 2}
-		for round := range 6 {
-			// The pauses add up, so that some of them span a tidying of the connection's routes.
+		// The pauses add up, so that some of them span a tidying of the connection's chains.
+		for round := range int64(6) {
+			producer := &kafkatest.Producer{ID: 2 + round}
 			second.Move(0, s.Brokers[round%2])
 			client.Do(second.Metadata())
 			s.wantOK(client.Do(producer.Write(second, "a", 0)), 0)
 			time.Sleep(25 * time.Second)
 			second.Move(0, s.Brokers[2])
 			s.wantCodes(client.Do(producer.Write(second, "b", 0)), codes{0: notLeader})
-			producer = &kafkatest.Producer{ID: producer.ID + 1}
 		}
 	})
 }

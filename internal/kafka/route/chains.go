@@ -71,8 +71,8 @@ func (t *chainTable) addPage(key api.Target) *page {
 	return p
 }
 
-// tidy drops a target's page if it is empty and one too many.
-func (t *chainTable) tidy(target api.Target) {
+// trim drops a target's page if it is empty and one too many.
+func (t *chainTable) trim(target api.Target) {
 	if len(t.others) <= keptPages {
 		return
 	}

@@ -35,7 +35,7 @@ func TestOnlyPagesWithoutWorkAreDropped(t *testing.T) {
 	busy.failing = 1
 	for n := int32(0); n < 2*keptPages*pageChains; n += pageChains {
 		table.get(partition("a", n))
-		table.tidy(partition("a", n))
+		table.trim(partition("a", n))
 	}
 	if len(table.others) != keptPages {
 		t.Errorf("%d pages are kept beside the first, want %d", len(table.others), keptPages)

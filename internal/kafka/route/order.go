@@ -60,7 +60,7 @@ func (e *Engine) leave(it *item) {
 		it.chain.last = it.prev
 	}
 	it.prev, it.next = nil, nil
-	e.chains.tidy(it.Target)
+	e.chains.trim(it.Target)
 }
 
 func (ch *chain) empty() bool { return ch.last == nil && ch.failing == 0 }
@@ -139,7 +139,7 @@ func (e *Engine) doomLater(it *item) {
 	c.request.Written = func() {
 		for _, it := range c.failed {
 			it.chain.failing--
-			e.chains.tidy(it.Target)
+			e.chains.trim(it.Target)
 		}
 	}
 }
